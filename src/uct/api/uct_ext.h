@@ -1,0 +1,153 @@
+/*
+ * uct_ext.h - what Weft's UCP asks of a transport beyond uct.h. Not installed.
+ *
+ * Every interface keeps these rules:
+ *
+ *  - Active messages of one endpoint arrive once and in order, whichever call sent them. One that
+ *    was accepted arrives with no further call by the sender, even if the endpoint is destroyed
+ *    next. Neither connecting nor flushing needs a progress call from the peer.
+ *  - Handlers, pending requests and completions run only inside progress (for the exceptions, see
+ *    UCT_EXT_FLAG_DEFER and UCT_CB_FLAG_ASYNC). They may send, and may create endpoints.
+ *  - A lost peer is reported once per endpoint, to the error handler, and only after everything
+ *    that has arrived from that peer was delivered. Until then a send succeeds or returns
+ *    UCS_ERR_NO_RESOURCE; afterwards it returns the error. The transport logs nothing above the
+ *    diag level for it, since only the caller knows whether the peer had a right to leave.
+ *  - After uct_ep_flush() with UCT_FLUSH_FLAG_CANCEL, or uct_ep_destroy(), the endpoint touches no
+ *    buffer and no completion of the caller's. The former runs outstanding completions with
+ *    UCS_ERR_CANCELED before it returns UCS_OK; only uct_ep_destroy() may follow it.
+ */
+#ifndef UCT_EXT_H
+#define UCT_EXT_H
+
+#include <uct/api/uct.h>
+
+#include <stdbool.h>
+
+BEGIN_C_DECLS
+
+/** The receiving end of one remote endpoint. It belongs to the transport. */
+typedef struct uct_source {
+    uint64_t owner; /**< The user's own; 0 when the first message arrives. */
+    uct_ep_h ep;    /**< The local endpoint if it was connected with uct_ep_connect_to_ep(). */
+} uct_source_t;
+
+/**
+ * The remote endpoint was destroyed or its process is gone, and its last message was delivered.
+ * Runs from progress, only if the owner is not 0, and not when the interface closes.
+ */
+typedef void (*uct_source_closed_cb_t)(void *arg, uct_source_t *source);
+
+/**
+ * Says where the payload (@a length bytes) of an am_zcopy message belongs, so that a transport can
+ * receive it in place. It has no side effect, and is asked again before every write to the buffer.
+ * If the first answer is NULL, the message is delivered whole as usual. Otherwise the handler gets
+ * the header alone, with UCT_CB_PARAM_FLAG_PLACED and a length that counts the payload too. After
+ * a later NULL the rest is discarded, and the handler does not run.
+ */
+typedef void *(*uct_am_locate_cb_t)(void *arg, uct_source_t *source, uint8_t id, const void *header,
+                                    size_t header_length, size_t length);
+
+/** Sees a message that the peer has not begun. Returns true to withdraw it, false to stop. */
+typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size_t length);
+
+enum {
+    /** For a handler: the payload is already where uct_am_locate_cb_t said. */
+    UCT_CB_PARAM_FLAG_PLACED = UCS_BIT(8),
+    /** For am_bcopy: another send follows at once, so the two may leave together. */
+    UCT_SEND_FLAG_MORE = UCS_BIT(8)
+};
+
+enum {
+    /** A transport that could deliver inside the send call (self) waits for progress instead. */
+    UCT_EXT_FLAG_DEFER = UCS_BIT(0)
+};
+
+/** The user sets these once, between uct_iface_open() and the first send or progress call. */
+typedef struct uct_ext_hooks {
+    unsigned flags;         /**< UCT_EXT_FLAG_*. */
+    uint32_t revocable_ids; /**< Bit map of the ids that uct_ep_am_revoke() may withdraw. */
+    uct_source_closed_cb_t source_closed;
+    uct_am_locate_cb_t locate;
+    void *arg;
+} uct_ext_hooks_t;
+
+/** Each may be NULL. See the calls of the same names below. */
+typedef struct uct_ext_ops {
+    ucs_status_t (*ep_am_revoke)(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
+    bool (*source_is_closing)(uct_source_t *source);
+    const char *(*iface_why_unreachable)(uct_iface_h iface, const uct_device_addr_t *dev_addr,
+                                         const uct_iface_addr_t *iface_addr);
+} uct_ext_ops_t;
+
+/** Every interface starts with this. */
+typedef struct uct_ext_iface {
+    uct_iface_t super;
+    const uct_ext_ops_t *ext_ops; /**< Never NULL. */
+    uct_source_t *source;         /**< On entry to a message handler: who sent the message. */
+    uct_ext_hooks_t hooks;
+    /** put_zcopy and get_zcopy up to this size end inside the call, if none is in progress. */
+    size_t max_sync_zcopy;
+} uct_ext_iface_t;
+
+static inline uct_ext_iface_t *uct_ext_iface(uct_iface_h iface)
+{
+    return (uct_ext_iface_t *)iface;
+}
+
+/**
+ * Take back messages with revocable ids, oldest first, so that the caller can do their work itself
+ * when the peer is not polling. Each message is either handled by the peer or withdrawn, never
+ * both, and the peer handles no revocable message of @a ep while @a cb runs. @a cb must not use
+ * @a ep. Pending requests make no difference.
+ *
+ * @return UCS_OK if the handler of every revocable message that was not withdrawn has returned,
+ *         UCS_INPROGRESS if @a cb stopped the walk, UCS_ERR_BUSY if the peer is in such a handler
+ *         now, or UCS_ERR_UNSUPPORTED.
+ */
+static inline ucs_status_t uct_ep_am_revoke(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
+
+    return (ops->ep_am_revoke != NULL) ? ops->ep_am_revoke(ep, cb, arg) : UCS_ERR_UNSUPPORTED;
+}
+
+/**
+ * Whether the remote endpoint has been cancelled or destroyed, even if messages remain. A false
+ * answer means that what was read from the peer's memory before this call was read in time.
+ */
+static inline bool uct_source_is_closing(uct_iface_h iface, uct_source_t *source)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    return (ops->source_is_closing != NULL) && ops->source_is_closing(source);
+}
+
+/** After uct_iface_is_reachable() said no: the reason, as a constant phrase for a person. */
+static inline const char *uct_iface_why_unreachable(uct_iface_h iface,
+                                                    const uct_device_addr_t *dev_addr,
+                                                    const uct_iface_addr_t *iface_addr)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    return (ops->iface_why_unreachable != NULL)
+               ? ops->iface_why_unreachable(iface, dev_addr, iface_addr)
+               : "the peer is out of its reach";
+}
+
+/**
+ * Whether one interface of @a tl_name can serve several devices. If so, uct_iface_open() takes
+ * their names joined by commas, and each endpoint finds a path that works.
+ */
+bool uct_md_tl_joins_devices(uct_md_h md, const char *tl_name);
+
+/**
+ * Whether an address from a peer is well formed for @a iface. The calls of uct.h take no lengths,
+ * so they may be given only addresses that passed this check.
+ */
+bool uct_iface_address_is_valid(uct_iface_h iface, const uct_device_addr_t *dev_addr,
+                                size_t dev_addr_length, const uct_iface_addr_t *iface_addr,
+                                size_t iface_addr_length);
+
+END_C_DECLS
+
+#endif
