@@ -1,0 +1,514 @@
+/*
+ * ucp_test.cc - the fixture, its nodes, the log and child processes.
+ */
+#include "ucp_test.h"
+
+#include <ucs/debug/log_def.h>
+
+#include <algorithm>
+#include <cstring>
+#include <dirent.h>
+#include <mutex>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace
+{
+struct saved_variable {
+    std::string name;
+    bool was_set;
+    std::string value;
+};
+
+std::vector<node *> nodes;
+std::vector<node *> parents_nodes;
+std::vector<saved_variable> saved_variables;
+std::vector<std::string> log_messages;
+std::mutex log_lock;
+
+ucs_log_func_rc_t keep_message(const char *, unsigned, const char *, ucs_log_level_t level,
+                               const ucs_log_component_config_t *, const char *format, va_list args)
+{
+    if (level != UCS_LOG_LEVEL_ERROR && level != UCS_LOG_LEVEL_WARN) {
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    }
+    char text[2048];
+    vsnprintf(text, sizeof(text), format, args);
+    std::lock_guard<std::mutex> guard(log_lock);
+    log_messages.push_back(text);
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+void expect_silence()
+{
+    for (const std::string &message : take_log()) {
+        ADD_FAILURE() << "unexpected log message: " << message;
+    }
+}
+
+unsigned kind_of(const std::string &tls)
+{
+    if (tls == "self") {
+        return ON_SELF;
+    }
+    if (contains(tls, "posix")) {
+        return contains(tls, "cma") ? ON_CMA : ON_POSIX;
+    }
+    return contains(tls, "sysv") ? ON_SYSV : ON_NET;
+}
+
+void move_all(int fd, void *buffer, size_t length, bool sending)
+{
+    for (char *at = static_cast<char *>(buffer); length > 0;) {
+        ssize_t moved = sending ? send(fd, at, length, MSG_NOSIGNAL) : read(fd, at, length);
+        if (moved < 0 && errno == EINTR) {
+            continue;
+        }
+        require(moved > 0, "the other process is still there", __FILE__, __LINE__);
+        at += moved;
+        length -= moved;
+    }
+}
+} // namespace
+
+void PrintTo(ucs_status_t status, std::ostream *out)
+{
+    *out << ucs_status_string(status);
+}
+
+void require(bool holds, const char *what, const char *file, int line)
+{
+    if (!holds) {
+        throw std::runtime_error(std::string(file) + ":" + std::to_string(line) + ": " + what);
+    }
+}
+
+void require_ok(ucs_status_t status, const char *what, const char *file, int line)
+{
+    if (status != UCS_OK) {
+        require(false, (std::string(what) + ": " + ucs_status_string(status)).c_str(), file, line);
+    }
+}
+
+bytes pattern(size_t size, uint64_t seed)
+{
+    /* A prime period, so that a misplaced piece of any usual size shows. */
+    static const bytes pool = [] {
+        bytes random(262147, 0);
+        uint64_t state = 1;
+        for (char &byte : random) {
+            state = state * 6364136223846793005u + 1442695040888963407u;
+            byte  = state >> 56;
+        }
+        return random;
+    }();
+
+    bytes result;
+    result.reserve(size);
+    for (size_t from = seed * 7919 % pool.size(); result.size() < size; from = 0) {
+        result.append(pool, from, size - result.size());
+    }
+    return result;
+}
+
+testing::AssertionResult same_bytes(const bytes &expected, const bytes &actual)
+{
+    if (expected == actual) {
+        return testing::AssertionSuccess();
+    }
+    auto at = std::mismatch(expected.begin(), expected.end(), actual.begin(), actual.end()).first;
+    return testing::AssertionFailure()
+           << "expected " << expected.size() << " bytes, got " << actual.size() << ", equal up to "
+           << at - expected.begin();
+}
+
+bool contains(const std::string &text, const std::string &part)
+{
+    return text.find(part) != std::string::npos;
+}
+
+std::string printed(const std::function<void(FILE *)> &print)
+{
+    char *buffer;
+    size_t length;
+    FILE *stream = open_memstream(&buffer, &length);
+    print(stream);
+    fclose(stream);
+    std::string text(buffer, length);
+    free(buffer);
+    return text;
+}
+
+double now()
+{
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+size_t open_descriptors()
+{
+    DIR *directory = opendir("/proc/self/fd");
+    REQUIRE(directory != nullptr);
+    size_t count = 0;
+    while (readdir(directory) != nullptr) {
+        ++count;
+    }
+    closedir(directory);
+    return count;
+}
+
+size_t resident_bytes()
+{
+    FILE *file = fopen("/proc/self/statm", "re");
+    size_t pages;
+    REQUIRE(file != nullptr && fscanf(file, "%*u %zu", &pages) == 1);
+    fclose(file);
+    return pages * getpagesize();
+}
+
+extern "C" __attribute__((weak)) void __sanitizer_print_stack_trace();
+
+bool sanitized()
+{
+    return __sanitizer_print_stack_trace != nullptr;
+}
+
+void configure(const std::string &name, const char *value)
+{
+    std::string variable = "UCX_" + name;
+    const char *old      = getenv(variable.c_str());
+    saved_variables.push_back({variable, old != nullptr, (old != nullptr) ? old : ""});
+    (value != nullptr) ? setenv(variable.c_str(), value, 1) : unsetenv(variable.c_str());
+}
+
+std::vector<std::string> take_log()
+{
+    std::lock_guard<std::mutex> guard(log_lock);
+    std::vector<std::string> taken;
+    taken.swap(log_messages);
+    return taken;
+}
+
+testing::AssertionResult logged_once(const std::string &part)
+{
+    std::vector<std::string> log = take_log();
+    if (log.size() == 1 && contains(log[0], part)) {
+        return testing::AssertionSuccess();
+    }
+    return testing::AssertionFailure()
+           << "expected one message with \"" << part << "\", got " << testing::PrintToString(log);
+}
+
+unsigned progress()
+{
+    unsigned events = 0;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+        events += nodes[i]->away ? 0 : ucp_worker_progress(nodes[i]->worker);
+    }
+    return events;
+}
+
+bool progress_until(const std::function<bool()> &condition, double seconds)
+{
+    double deadline = now() + seconds;
+    for (unsigned idle = 0; !condition();) {
+        if (now() > deadline) {
+            return false;
+        }
+        idle = (progress() == 0) ? idle + 1 : 0;
+        /* The process that we wait for may need this core. */
+        if (idle > 200) {
+            usleep(20);
+        }
+    }
+    return true;
+}
+
+void settle()
+{
+    for (unsigned quiet = 0; quiet < 300;) {
+        quiet = (progress() == 0) ? quiet + 1 : 0;
+        if (quiet % 100 == 99) {
+            usleep(300);
+        }
+    }
+}
+
+ucs_status_t wait_for(ucs_status_ptr_t request)
+{
+    if (!UCS_PTR_IS_PTR(request)) {
+        return UCS_PTR_STATUS(request);
+    }
+    REQUIRE(progress_until([&] { return ucp_request_check_status(request) != UCS_INPROGRESS; }));
+    ucs_status_t status = ucp_request_check_status(request);
+    ucp_request_free(request);
+    return status;
+}
+
+node::options::options()
+{
+    /* Only what the masks name may be read. */
+    memset(&context, 0xa5, sizeof(context));
+    memset(&worker, 0xa5, sizeof(worker));
+    context.field_mask = UCP_PARAM_FIELD_FEATURES;
+    context.features   = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 |
+                       UCP_FEATURE_AM | UCP_FEATURE_STREAM;
+    worker.field_mask = 0;
+}
+
+node::node(const options &options)
+{
+    REQUIRE_OK(ucp_init(&options.context, nullptr, &context));
+    ucs_status_t created = ucp_worker_create(context, &options.worker, &worker);
+    if (created != UCS_OK) {
+        ucp_cleanup(context);
+    }
+    REQUIRE_OK(created);
+    nodes.push_back(this);
+}
+
+node::~node()
+{
+    away = false;
+    try {
+        while (!endpoints.empty()) {
+            ucp_ep_h ep               = release(endpoints.back());
+            ucp_request_param_t param = {};
+            param.op_attr_mask        = UCP_OP_ATTR_FIELD_FLAGS;
+            param.flags               = UCP_EP_CLOSE_FLAG_FORCE;
+            wait_for(ucp_ep_close_nbx(ep, &param));
+        }
+    } catch (const std::exception &error) {
+        ADD_FAILURE() << error.what();
+    }
+    nodes.erase(std::remove(nodes.begin(), nodes.end(), this), nodes.end());
+    ucp_worker_destroy(worker);
+    ucp_cleanup(context);
+}
+
+bytes node::address(uint32_t flags) const
+{
+    ucp_worker_attr_t attr;
+    attr.field_mask    = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS;
+    attr.address_flags = flags;
+    REQUIRE_OK(ucp_worker_query(worker, &attr));
+    bytes copy(reinterpret_cast<char *>(attr.address), attr.address_length);
+    ucp_worker_release_address(worker, attr.address);
+    return copy;
+}
+
+ucs_status_t node::try_connect(ucp_ep_params_t params, ucp_ep_h *ep)
+{
+    if ((params.field_mask & UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE) &&
+        params.err_mode != UCP_ERR_HANDLING_MODE_NONE) {
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        params.err_handler.arg = this;
+        params.err_handler.cb  = [](void *self, ucp_ep_h failed, ucs_status_t status) {
+            static_cast<node *>(self)->failures.push_back({failed, status});
+        };
+    }
+    ucs_status_t status = ucp_ep_create(worker, &params, ep);
+    if (status == UCS_OK) {
+        endpoints.push_back(*ep);
+    }
+    return status;
+}
+
+ucs_status_t node::try_connect(const bytes &address, ucp_err_handling_mode_t mode, ucp_ep_h *ep)
+{
+    ucp_ep_params_t params;
+    memset(&params, 0xa5, sizeof(params));
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+    params.address    = reinterpret_cast<const ucp_address_t *>(address.data());
+    params.err_mode   = mode;
+    return try_connect(params, ep);
+}
+
+ucp_ep_h node::connect(const bytes &address, ucp_err_handling_mode_t mode)
+{
+    ucp_ep_h ep;
+    REQUIRE_OK(try_connect(address, mode, &ep));
+    return ep;
+}
+
+ucp_ep_h node::release(ucp_ep_h ep)
+{
+    endpoints.erase(std::remove(endpoints.begin(), endpoints.end(), ep), endpoints.end());
+    return ep;
+}
+
+ucs_status_t node::close(ucp_ep_h ep, uint32_t flags)
+{
+    return op().flags(flags).close(release(ep)).wait();
+}
+
+size_t node::used(const std::string &protocol) const
+{
+    std::string info  = printed([&](FILE *out) { ucp_worker_print_info(worker, out); });
+    std::string label = "protocol " + protocol + ": ";
+    require(contains(info, label), ("a count of " + protocol).c_str(), __FILE__, __LINE__);
+    return std::stoul(info.substr(info.find(label) + label.size()));
+}
+
+size_t node::await_message(ucp_tag_t tag)
+{
+    ucp_tag_recv_info_t info;
+    REQUIRE(progress_until([&] { return ucp_tag_probe_nb(worker, tag, FULL_TAG, 0, &info); }));
+    return info.length;
+}
+
+void channel::send(const bytes &message)
+{
+    size_t length = message.size();
+    bytes frame   = bytes(reinterpret_cast<char *>(&length), sizeof(length)) + message;
+    move_all(fd, frame.data(), frame.size(), true);
+}
+
+bool channel::ready(int timeout_ms)
+{
+    pollfd event = {fd, POLLIN, 0};
+    return poll(&event, 1, timeout_ms) > 0;
+}
+
+bytes channel::recv()
+{
+    REQUIRE(progress_until([&] { return ready(); }));
+    return recv_away();
+}
+
+bytes channel::recv_away()
+{
+    for (double deadline = now() + 2 * DEADLINE; !ready(1000);) {
+        REQUIRE(now() < deadline);
+    }
+    size_t length;
+    move_all(fd, &length, sizeof(length), false);
+    bytes message(length, 0);
+    move_all(fd, message.data(), length, false);
+    return message;
+}
+
+child::child(const std::function<void(channel &parent)> &body)
+{
+    int ends[2];
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
+    fflush(nullptr);
+    pid = fork();
+    REQUIRE(pid >= 0);
+    fd = ends[pid == 0];
+    ::close(ends[pid != 0]);
+    if (pid != 0) {
+        return;
+    }
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    parents_nodes.swap(nodes);
+    nodes.clear();
+    log_messages.clear();
+    const testing::TestResult *result =
+        testing::UnitTest::GetInstance()->current_test_info()->result();
+    int inherited = result->total_part_count();
+    try {
+        body(*this);
+    } catch (const std::exception &error) {
+        ADD_FAILURE() << "in a child: " << error.what();
+    }
+    expect_silence();
+    fflush(nullptr);
+    _exit(result->total_part_count() > inherited);
+}
+
+child::~child()
+{
+    kill();
+    ::close(fd);
+}
+
+void child::join()
+{
+    int status;
+    REQUIRE(progress_until([&] { return waitpid(pid, &status, WNOHANG) == pid; }));
+    pid = 0;
+    EXPECT_EQ(0, status) << "the wait status of a child";
+}
+
+void child::kill()
+{
+    if (pid != 0) {
+        ::kill(pid, SIGKILL);
+        while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+        }
+        pid = 0;
+    }
+}
+
+std::vector<std::string> transports(unsigned kinds)
+{
+    const char *chosen = getenv("WEFT_TEST_TLS");
+    std::istringstream list(chosen ? chosen : "self;posix,cma,self;posix,self;sysv,self;tcp,self");
+    std::vector<std::string> result;
+    for (std::string tls; std::getline(list, tls, ';');) {
+        if (kind_of(tls) & kinds) {
+            result.push_back(tls);
+        }
+    }
+    return result;
+}
+
+std::string transport_label(const testing::TestParamInfo<std::string> &info)
+{
+    std::string label = info.param.substr(0, info.param.find(",self"));
+    std::replace_if(
+        label.begin(), label.end(), [](char c) { return !isalnum(c); }, '_');
+    return label;
+}
+
+void ucp_test::SetUp()
+{
+    /* The last resort against a call that blocks for ever. */
+    alarm(6 * DEADLINE);
+    ucs_log_push_handler(keep_message);
+    configure("TLS", GetParam().c_str());
+    if (contains(GetParam(), "tcp")) {
+        configure("NET_DEVICES", "lo");
+    }
+}
+
+void ucp_test::TearDown()
+{
+    disconnect();
+    expect_silence();
+    ucs_log_pop_handler();
+    for (; !saved_variables.empty(); saved_variables.pop_back()) {
+        const saved_variable &old = saved_variables.back();
+        old.was_set ? setenv(old.name.c_str(), old.value.c_str(), 1) : unsetenv(old.name.c_str());
+    }
+    alarm(0);
+}
+
+bool ucp_test::on(unsigned kinds) const
+{
+    return kind_of(GetParam()) & kinds;
+}
+
+void ucp_test::connect(const node::options &options)
+{
+    disconnect();
+    sender   = new node(options);
+    receiver = on(ON_SELF) ? sender : new node(options);
+    ep       = sender->connect(receiver->address());
+}
+
+void ucp_test::disconnect()
+{
+    if (receiver != sender) {
+        delete sender;
+    }
+    delete receiver;
+    sender = receiver = nullptr;
+}
