@@ -1,0 +1,107 @@
+# One makefile builds everything. Each folder's module.am appends to the lists that start here.
+
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/src -Isrc -I$(srcdir)/test/gtest \
+              -DSYSCONFDIR='"$(sysconfdir)"'
+AM_CFLAGS   = -std=gnu11 -pthread -fno-semantic-interposition $(WARNINGS) $(SANITIZER)
+AM_CXXFLAGS = -std=gnu++17 -pthread $(GTEST_CFLAGS) $(WARNINGS) -Wno-missing-field-initializers \
+              $(SANITIZER)
+
+bin_PROGRAMS    =
+bin_SCRIPTS     =
+noinst_PROGRAMS =
+check_PROGRAMS  =
+dist_man_MANS   =
+public_headers  =
+TESTS           =
+CLEANFILES      =
+EXTRA_DIST      = LICENSE autogen.sh
+
+# Libraries
+
+lib_LTLIBRARIES = libucs.la libucm.la libuct.la libucp.la
+
+# $ORIGIN makes each library load its own siblings, never those of a UCX on the same machine.
+library_flags = -version-info 0:0:0 -Wl,-Bsymbolic-functions -Wl,-rpath,'$$ORIGIN'
+if !ENABLE_SANITIZER
+library_flags += -Wl,-z,defs
+endif
+
+# A sibling is named by its file, behind -Wl. Given the .la, libtool would record the build tree
+# as a run path and link again during make install, where it can pick up the system's UCX.
+libucs_la_SOURCES      =
+libucs_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/ucs/libucs.map
+libucs_la_LIBADD       = $(NUMA_LIBS) -lm
+libucs_la_DEPENDENCIES = src/ucs/libucs.map
+
+libucm_la_SOURCES      =
+libucm_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/ucm/libucm.map
+libucm_la_DEPENDENCIES = src/ucm/libucm.map
+
+libuct_la_SOURCES      =
+libuct_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/uct/libuct.map \
+                         -Wl,.libs/libucs.so,.libs/libucm.so
+libuct_la_LIBADD       = $(RDMACM_LIBS) $(VERBS_LIBS) -lm
+libuct_la_DEPENDENCIES = src/uct/libuct.map libucs.la libucm.la
+
+libucp_la_SOURCES      =
+libucp_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/ucp/libucp.map \
+                         -Wl,.libs/libuct.so,.libs/libucs.so,.libs/libucm.so
+libucp_la_LIBADD       = -lm
+libucp_la_DEPENDENCIES = src/ucp/libucp.map libuct.la libucs.la libucm.la
+
+EXTRA_DIST += src/ucs/libucs.map src/ucm/libucm.map src/uct/libuct.map src/ucp/libucp.map
+
+# What a program links with to use each layer.
+ucs_libs = libucs.la libucm.la
+uct_libs = libuct.la $(ucs_libs)
+ucp_libs = libucp.la $(uct_libs)
+
+include src/ucs/module.am
+include src/ucm/module.am
+include src/uct/module.am
+include src/ucp/module.am
+include src/tools/module.am
+
+# Tests
+
+test_common = test/gtest/common/main.cc test/gtest/common/test.cc test/gtest/common/test.h
+
+test_ucs_SOURCES = $(test_common)
+test_ucs_LDADD   = $(ucs_libs) $(GTEST_LIBS)
+test_ucs_LDFLAGS = -no-install
+
+test_uct_SOURCES = $(test_common)
+test_uct_LDADD   = $(uct_libs) $(GTEST_LIBS)
+test_uct_LDFLAGS = -no-install
+
+test_ucp_SOURCES = $(test_common)
+test_ucp_LDADD   = $(ucp_libs) $(GTEST_LIBS)
+test_ucp_LDFLAGS = -no-install
+
+include test/gtest/ucs/module.am
+include test/gtest/uct/module.am
+include test/gtest/ucp/module.am
+
+if HAVE_GTEST
+check_PROGRAMS += test_ucs test_uct test_ucp
+TESTS          += test_ucs test_uct test_ucp
+else
+check-local:
+	@echo "make check needs googletest: install it (libgtest-dev) and run configure again" >&2
+	@exit 1
+endif
+
+# Headers keep their path below src/, which automake's own rules cannot do.
+
+EXTRA_DIST += $(public_headers)
+
+install-data-local:
+	@for header in $(public_headers:src/%=%); do \
+	    $(MKDIR_P) "$(DESTDIR)$(includedir)/$${header%/*}" && \
+	    $(INSTALL_HEADER) "$(srcdir)/src/$$header" "$(DESTDIR)$(includedir)/$$header" || exit 1; \
+	done
+
+uninstall-local:
+	for header in $(public_headers:src/%=%); do rm -f "$(DESTDIR)$(includedir)/$$header"; done
