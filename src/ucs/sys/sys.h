@@ -1,0 +1,69 @@
+/*
+ * sys.h - facts about this host and process, and what a failed system call means.
+ */
+#ifndef UCS_SYS_H
+#define UCS_SYS_H
+
+#include <ucs/sys/compiler.h>
+#include <ucs/type/status.h>
+
+#include <stdio.h>
+#include <sys/types.h>
+
+BEGIN_C_DECLS
+
+typedef enum {
+    UCS_SYS_NS_TYPE_IPC,
+    UCS_SYS_NS_TYPE_NET,
+    UCS_SYS_NS_TYPE_PID,
+    UCS_SYS_NS_TYPE_USER,
+    UCS_SYS_NS_TYPE_LAST
+} ucs_sys_namespace_type_t;
+
+/** Equal in all processes under one running kernel, whatever their containers. */
+uint64_t ucs_get_system_id(void);
+
+/** The inode of this thread's namespace, looked up on each call; 0 if /proc does not tell. */
+uint64_t ucs_sys_get_ns(ucs_sys_namespace_type_t type);
+
+const char *ucs_get_host_name(void);
+
+size_t ucs_get_page_size(void);
+
+/** The default huge page size, or 0 if the kernel has none. */
+size_t ucs_get_huge_page_size(void);
+
+/** Fit for a secret token. Keeps no state, so a forked child draws other numbers. */
+uint64_t ucs_random_u64(void);
+
+/**
+ * When @a pid started, in ticks since boot. With the pid, it identifies a process for good.
+ *
+ * @return UCS_OK; UCS_ERR_NO_ELEM if /proc has no such process, or it has exited and only awaits
+ *         its parent; another error if /proc could not be read, which says nothing about it.
+ */
+ucs_status_t ucs_sys_get_proc_start_time(pid_t pid, uint64_t *start_time_p);
+
+/** Read a small file into a string of at most @a max bytes. Returns its length, or -1 and errno. */
+ssize_t ucs_read_file_str(char *buf, size_t max, const char *path_format, ...) UCS_F_PRINTF(3, 4);
+
+/**
+ * Open "stdout", "stderr" or a path, which may start with "file:" and in which %p is the pid and
+ * %h the host. A file is opened with fopen()'s @a mode. Returns NULL and errno on failure.
+ */
+FILE *ucs_open_output(const char *name, const char *mode);
+
+void ucs_close_output(FILE *stream);
+
+/** The status that stands for errno value @a err. Never UCS_OK or UCS_ERR_NO_RESOURCE. */
+ucs_status_t ucs_errno_status(int err);
+
+/**
+ * Text to print after strerror(@a err): "; " and the limit that was hit, or "" if @a err is not
+ * about a limit. Valid until this thread's next call. Keeps errno.
+ */
+const char *ucs_errno_hint(int err);
+
+END_C_DECLS
+
+#endif
