@@ -6,7 +6,6 @@
 #include <ucs/debug/log.h>
 
 #include <chrono>
-#include <cstdarg>
 #include <cstring>
 #include <dirent.h>
 #include <linux/filter.h>
@@ -72,37 +71,28 @@ scoped_env::~scoped_env()
 static std::mutex log_lock;
 static std::vector<std::string> *log_sink;
 
-static ucs_log_func_rc_t on_log(const char *file, unsigned line, const char *function,
-                                ucs_log_level_t level, const ucs_log_component_config_t *component,
-                                const char *format, va_list arguments)
+static bool on_log(ucs_log_level_t level, const char *message, void *)
 {
     if (level == UCS_LOG_LEVEL_FATAL) {
-        return UCS_LOG_FUNC_RC_CONTINUE;
+        return false;
     }
-
-    char message[8192];
-    va_list copy;
-    va_copy(copy, arguments);
-    vsnprintf(message, sizeof(message), format, copy);
-    va_end(copy);
 
     std::lock_guard<std::mutex> guard(log_lock);
     if (log_sink != nullptr) {
         log_sink->emplace_back(message);
-        return UCS_LOG_FUNC_RC_STOP;
+        return true;
     }
     if (level <= UCS_LOG_LEVEL_WARN) {
-        ADD_FAILURE_AT(file, static_cast<int>(line)) << "logged outside a log_capture: " << message;
+        ADD_FAILURE() << "logged outside a log_capture: " << message;
     }
-    return UCS_LOG_FUNC_RC_CONTINUE;
+    return false;
 }
 
 void log_capture::install()
 {
-    auto unlock = [] { log_lock.unlock(); };
-
-    pthread_atfork([] { log_lock.lock(); }, unlock, unlock);
-    ucs_log_push_handler(on_log);
+    /* The thread that held the lock does not exist in a child. */
+    pthread_atfork(nullptr, nullptr, [] { new (&log_lock) std::mutex; });
+    ucs_log_push_handler(on_log, nullptr);
 }
 
 log_capture::log_capture()
