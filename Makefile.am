@@ -16,7 +16,7 @@ dist_man_MANS   =
 public_headers  =
 TESTS           =
 CLEANFILES      =
-EXTRA_DIST      = LICENSE autogen.sh
+EXTRA_DIST      = LICENSE autogen.sh contrib test/mpi
 
 # Libraries
 
@@ -58,13 +58,27 @@ ucs_libs = libucs.la libucm.la
 uct_libs = libuct.la $(ucs_libs)
 ucp_libs = libucp.la $(uct_libs)
 
+# Installed files find each other by relative paths, so the tree can be moved.
+relative   = $$(realpath -ms --relative-to="$(1)" "$(2)")
+tool_flags = -Wl,-rpath,\$$ORIGIN/$(call relative,$(bindir),$(libdir))
+substitute = sed -e 's|@VERSION[@]|$(VERSION)|; s|@UCX_VERSION[@]|1.22.0|' \
+                 -e 's|@prefix[@]|$(prefix)|; s|@libdir[@]|$(libdir)|' \
+                 -e "s|@libdir_from_bindir[@]|$(call relative,$(bindir),$(libdir))|" \
+                 -e "s|@libdir_from_prefix[@]|$(call relative,$(prefix),$(libdir))|" \
+                 -e "s|@includedir_from_prefix[@]|$(call relative,$(prefix),$(includedir))|" \
+                 -e "s|@includedir_from_libdir[@]|$(call relative,$(libdir),$(includedir))|"
+
 include src/ucs/module.am
 include src/ucm/module.am
 include src/uct/module.am
 include src/ucp/module.am
 include src/tools/module.am
+include src/tools/run/module.am
+include contrib/packaging/module.am
 
 # Tests
+
+LOG_COMPILER = timeout --foreground 1200 $(srcdir)/contrib/isolate
 
 test_common = test/gtest/common/main.cc test/gtest/common/test.cc test/gtest/common/test.h
 
@@ -81,6 +95,7 @@ test_ucp_LDADD   = $(ucp_libs) $(GTEST_LIBS)
 test_ucp_LDFLAGS = -no-install
 
 include test/gtest/ucs/module.am
+include test/gtest/ucm/module.am
 include test/gtest/uct/module.am
 include test/gtest/ucp/module.am
 
