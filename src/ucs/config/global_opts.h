@@ -13,8 +13,9 @@ typedef struct {
     char *log_file;
     int warn_unused_env_vars;
     char *stats_dest;
-    unsigned profile_mode;
+    uint64_t profile_mode;
     char *profile_file;
+    size_t profile_log_size;
 } ucs_global_opts_t;
 
 extern ucs_global_opts_t ucs_global_opts;

@@ -101,9 +101,12 @@ bool ucs_config_allow_list_allows(const ucs_config_allow_list_t *list, const cha
             ucs_config_release_##release, ucs_config_help_##help, ucs_config_doc_nop, arg \
     }
 
-/* A type that owns no memory. */
-#define UCS_CONFIG_SCALAR(read, write, clone, syntax) \
-    UCS_CONFIG_TYPE(read, write, clone, nop, generic, syntax)
+/* A type that owns no memory. It pastes for itself: passed on, "bool" would become "_Bool". */
+#define UCS_CONFIG_SCALAR(read, write, clone, syntax)                                   \
+    {                                                                                   \
+        ucs_config_sscanf_##read, ucs_config_sprintf_##write, ucs_config_clone_##clone, \
+            ucs_config_release_nop, ucs_config_help_generic, ucs_config_doc_nop, syntax \
+    }
 
 /** int */
 #define UCS_CONFIG_TYPE_INT UCS_CONFIG_SCALAR(int, int, int, "an integer")
@@ -145,8 +148,8 @@ bool ucs_config_allow_list_allows(const ucs_config_allow_list_t *list, const cha
 #define UCS_CONFIG_TYPE_STRING UCS_CONFIG_TYPE(string, string, string, string, generic, "text")
 /** unsigned or an enum: an index into @a names, which ends with NULL */
 #define UCS_CONFIG_TYPE_ENUM(names) UCS_CONFIG_TYPE(enum, enum, uint, nop, enum, names)
-/** unsigned: one bit for each of @a names that is listed */
-#define UCS_CONFIG_TYPE_BITMAP(names) UCS_CONFIG_TYPE(bitmap, bitmap, uint, nop, bitmap, names)
+/** uint64_t: one bit for each of @a names that is listed */
+#define UCS_CONFIG_TYPE_BITMAP(names) UCS_CONFIG_TYPE(bitmap, bitmap, ulong, nop, bitmap, names)
 /** UCS_CONFIG_ARRAY_FIELD of what the ucs_config_array_t named ucs_config_array_<name> describes */
 #define UCS_CONFIG_TYPE_ARRAY(name) \
     UCS_CONFIG_TYPE(array, array, array, array, array, &ucs_config_array_##name)

@@ -23,6 +23,12 @@ void ucs_string_appendf(char *buf, size_t max, const char *format, ...) UCS_F_PR
 /** Strip white space, and then one pair of quotes, in place. Returns the new start. */
 char *ucs_string_trim(char *text);
 
+/**
+ * Parse a finite number, with a decimal point whatever the locale. Exact for 64-bit integers.
+ * Returns what follows it and any spaces, or NULL if there is no number.
+ */
+const char *ucs_string_scan_number(const char *text, long double *value_p);
+
 /** Write a size exactly: "8K", "8193", "inf", "auto". Returns @a buf. */
 char *ucs_memunits_to_str(size_t value, char *buf, size_t max);
 
