@@ -223,7 +223,7 @@ void transfer(ucp_ep_h ep, node &to, size_t size, ucp_tag_t tag)
 {
     op recv, send;
     recv.recv(to, size, tag);
-    send.send(ep, pattern(size, size), tag);
+    send.send(ep, noise(size, size), tag);
     EXPECT_BYTES(send.data, recv.received());
     EXPECT_OK(send.wait());
 }

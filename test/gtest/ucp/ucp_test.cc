@@ -3,45 +3,16 @@
  */
 #include "ucp_test.h"
 
-#include <ucs/debug/log_def.h>
-
 #include <algorithm>
 #include <cstring>
-#include <dirent.h>
-#include <mutex>
-#include <poll.h>
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
+#include <malloc.h>
 #include <unistd.h>
 
 namespace
 {
-struct saved_variable {
-    std::string name;
-    bool was_set;
-    std::string value;
-};
-
 std::vector<node *> nodes;
-std::vector<node *> parents_nodes;
-std::vector<saved_variable> saved_variables;
-std::vector<std::string> log_messages;
-std::mutex log_lock;
-
-ucs_log_func_rc_t keep_message(const char *, unsigned, const char *, ucs_log_level_t level,
-                               const ucs_log_component_config_t *, const char *format, va_list args)
-{
-    if (level != UCS_LOG_LEVEL_ERROR && level != UCS_LOG_LEVEL_WARN) {
-        return UCS_LOG_FUNC_RC_CONTINUE;
-    }
-    char text[2048];
-    vsnprintf(text, sizeof(text), format, args);
-    std::lock_guard<std::mutex> guard(log_lock);
-    log_messages.push_back(text);
-    return UCS_LOG_FUNC_RC_STOP;
-}
+std::deque<scoped_env> variables;
+std::optional<log_capture> capture;
 
 void expect_silence()
 {
@@ -59,19 +30,6 @@ unsigned kind_of(const std::string &tls)
         return contains(tls, "cma") ? ON_CMA : ON_POSIX;
     }
     return contains(tls, "sysv") ? ON_SYSV : ON_NET;
-}
-
-void move_all(int fd, void *buffer, size_t length, bool sending)
-{
-    for (char *at = static_cast<char *>(buffer); length > 0;) {
-        ssize_t moved = sending ? send(fd, at, length, MSG_NOSIGNAL) : read(fd, at, length);
-        if (moved < 0 && errno == EINTR) {
-            continue;
-        }
-        require(moved > 0, "the other process is still there", __FILE__, __LINE__);
-        at += moved;
-        length -= moved;
-    }
 }
 } // namespace
 
@@ -94,7 +52,7 @@ void require_ok(ucs_status_t status, const char *what, const char *file, int lin
     }
 }
 
-bytes pattern(size_t size, uint64_t seed)
+bytes noise(size_t size, uint64_t seed)
 {
     /* A prime period, so that a misplaced piece of any usual size shows. */
     static const bytes pool = [] {
@@ -150,18 +108,6 @@ double now()
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-size_t open_descriptors()
-{
-    DIR *directory = opendir("/proc/self/fd");
-    REQUIRE(directory != nullptr);
-    size_t count = 0;
-    while (readdir(directory) != nullptr) {
-        ++count;
-    }
-    closedir(directory);
-    return count;
-}
-
 size_t resident_bytes()
 {
     FILE *file = fopen("/proc/self/statm", "re");
@@ -171,26 +117,31 @@ size_t resident_bytes()
     return pages * getpagesize();
 }
 
-extern "C" __attribute__((weak)) void __sanitizer_print_stack_trace();
+extern "C" __attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes();
+
+size_t heap_bytes()
+{
+    return (__sanitizer_get_current_allocated_bytes != nullptr)
+               ? __sanitizer_get_current_allocated_bytes()
+               : mallinfo2().uordblks + mallinfo2().hblkhd;
+}
 
 bool sanitized()
 {
-    return __sanitizer_print_stack_trace != nullptr;
+    return __sanitizer_get_current_allocated_bytes != nullptr;
 }
 
 void configure(const std::string &name, const char *value)
 {
-    std::string variable = "UCX_" + name;
-    const char *old      = getenv(variable.c_str());
-    saved_variables.push_back({variable, old != nullptr, (old != nullptr) ? old : ""});
-    (value != nullptr) ? setenv(variable.c_str(), value, 1) : unsetenv(variable.c_str());
+    variables.emplace_back("UCX_" + name, value);
 }
 
 std::vector<std::string> take_log()
 {
-    std::lock_guard<std::mutex> guard(log_lock);
-    std::vector<std::string> taken;
-    taken.swap(log_messages);
+    std::vector<std::string> taken = capture->messages();
+    if (!taken.empty()) {
+        capture.emplace();
+    }
     return taken;
 }
 
@@ -362,89 +313,59 @@ size_t node::await_message(ucp_tag_t tag)
     return info.length;
 }
 
-void channel::send(const bytes &message)
+void side_channel::send(const bytes &message)
 {
-    size_t length = message.size();
-    bytes frame   = bytes(reinterpret_cast<char *>(&length), sizeof(length)) + message;
-    move_all(fd, frame.data(), frame.size(), true);
+    raw->send(message);
 }
 
-bool channel::ready(int timeout_ms)
+bool side_channel::ready(int nap_ms)
 {
-    pollfd event = {fd, POLLIN, 0};
-    return poll(&event, 1, timeout_ms) > 0;
+    if (nap_ms > 0 && !raw->readable()) {
+        usleep(nap_ms * 1000);
+    }
+    return raw->readable();
 }
 
-bytes channel::recv()
+bytes side_channel::recv()
 {
     REQUIRE(progress_until([&] { return ready(); }));
     return recv_away();
 }
 
-bytes channel::recv_away()
+bytes side_channel::recv_away()
 {
-    for (double deadline = now() + 2 * DEADLINE; !ready(1000);) {
-        REQUIRE(now() < deadline);
-    }
-    size_t length;
-    move_all(fd, &length, sizeof(length), false);
-    bytes message(length, 0);
-    move_all(fd, message.data(), length, false);
-    return message;
+    return raw->recv();
 }
 
-child::child(const std::function<void(channel &parent)> &body)
+child::child(const std::function<void(side_channel &parent)> &body)
+    : process([&](channel &to_parent) {
+          nodes.clear();
+          take_log();
+          side_channel parent{&to_parent};
+          try {
+              body(parent);
+          } catch (const std::exception &error) {
+              ADD_FAILURE() << "in a child: " << error.what();
+          }
+          expect_silence();
+      })
 {
-    int ends[2];
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
-    fflush(nullptr);
-    pid = fork();
-    REQUIRE(pid >= 0);
-    fd = ends[pid == 0];
-    ::close(ends[pid != 0]);
-    if (pid != 0) {
-        return;
-    }
-
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    parents_nodes.swap(nodes);
-    nodes.clear();
-    log_messages.clear();
-    const testing::TestResult *result =
-        testing::UnitTest::GetInstance()->current_test_info()->result();
-    int inherited = result->total_part_count();
-    try {
-        body(*this);
-    } catch (const std::exception &error) {
-        ADD_FAILURE() << "in a child: " << error.what();
-    }
-    expect_silence();
-    fflush(nullptr);
-    _exit(result->total_part_count() > inherited);
+    raw = &process;
 }
 
 child::~child()
 {
     kill();
-    ::close(fd);
 }
 
 void child::join()
 {
-    int status;
-    REQUIRE(progress_until([&] { return waitpid(pid, &status, WNOHANG) == pid; }));
-    pid = 0;
-    EXPECT_EQ(0, status) << "the wait status of a child";
+    REQUIRE(progress_until([&] { return process.exited(); }));
 }
 
-void child::kill()
+void child::kill(int signal)
 {
-    if (pid != 0) {
-        ::kill(pid, SIGKILL);
-        while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
-        }
-        pid = 0;
-    }
+    process.kill(signal);
 }
 
 std::vector<std::string> transports(unsigned kinds)
@@ -470,9 +391,7 @@ std::string transport_label(const testing::TestParamInfo<std::string> &info)
 
 void ucp_test::SetUp()
 {
-    /* The last resort against a call that blocks for ever. */
-    alarm(6 * DEADLINE);
-    ucs_log_push_handler(keep_message);
+    capture.emplace();
     configure("TLS", GetParam().c_str());
     if (contains(GetParam(), "tcp")) {
         configure("NET_DEVICES", "lo");
@@ -483,12 +402,10 @@ void ucp_test::TearDown()
 {
     disconnect();
     expect_silence();
-    ucs_log_pop_handler();
-    for (; !saved_variables.empty(); saved_variables.pop_back()) {
-        const saved_variable &old = saved_variables.back();
-        old.was_set ? setenv(old.name.c_str(), old.value.c_str(), 1) : unsetenv(old.name.c_str());
+    capture.reset();
+    while (!variables.empty()) {
+        variables.pop_back();
     }
-    alarm(0);
 }
 
 bool ucp_test::on(unsigned kinds) const

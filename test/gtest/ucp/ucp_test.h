@@ -7,9 +7,8 @@
 #ifndef UCP_TEST_H
 #define UCP_TEST_H
 
+#include <common/test.h>
 #include <ucp/api/ucp.h>
-
-#include <gtest/gtest.h>
 
 #include <deque>
 #include <functional>
@@ -21,7 +20,6 @@ using bytes = std::string;
 constexpr size_t KiB         = 1024;
 constexpr size_t MiB         = 1024 * KiB;
 constexpr ucp_tag_t FULL_TAG = ~ucp_tag_t(0);
-constexpr double DEADLINE    = 30; /* Seconds. Only a hang reaches it. */
 
 void PrintTo(ucs_status_t status, std::ostream *out);
 void require(bool holds, const char *what, const char *file, int line);
@@ -33,16 +31,37 @@ void require_ok(ucs_status_t status, const char *what, const char *file, int lin
 #define EXPECT_BYTES(a, b) EXPECT_TRUE(same_bytes((a), (b)))
 
 /** Bytes that depend on their offset and on @a seed. */
-bytes pattern(size_t size, uint64_t seed = 0);
+bytes noise(size_t size, uint64_t seed = 0);
 testing::AssertionResult same_bytes(const bytes &expected, const bytes &actual);
 bool contains(const std::string &text, const std::string &part);
 /** What @a print wrote. */
 std::string printed(const std::function<void(FILE *)> &print);
 double now();
-size_t open_descriptors();
 size_t resident_bytes();
+size_t heap_bytes();
 /** Whether a sanitizer makes resident_bytes() and address space limits meaningless. */
 bool sanitized();
+
+/** Seeded random numbers. size() favours small sizes and stays under 390,000. */
+struct dice {
+    explicit dice(uint64_t seed) : state(seed * 0x9e3779b97f4a7c15)
+    {
+    }
+
+    size_t below(size_t limit)
+    {
+        state = state * 6364136223846793005u + 1442695040888963407u;
+        return (state >> 33) % limit;
+    }
+
+    size_t size()
+    {
+        const size_t limits[] = {20, 20, 300, 300, 3000, 10000, 70000, 390000};
+        return below(limits[below(8)]);
+    }
+
+    uint64_t state;
+};
 
 /** Set UCX_@a name until the test ends, or unset it with NULL. It reaches nodes made afterwards. */
 void configure(const std::string &name, const char *value);
@@ -53,7 +72,7 @@ testing::AssertionResult logged_once(const std::string &part);
 
 /** Progress every node of this process that is not away. */
 unsigned progress();
-bool progress_until(const std::function<bool()> &condition, double seconds = DEADLINE);
+bool progress_until(const std::function<bool()> &condition, double seconds = default_deadline);
 /** Progress until nothing has happened for a moment: for showing that something does not happen. */
 void settle();
 /** Wait for whatever a non-blocking call returned, and free it. */
@@ -189,34 +208,33 @@ struct window {
     ucp_rkey_h rkey = nullptr;
 };
 
-/** One end of a pipe between processes, for addresses and for taking turns. */
-struct channel {
+/** A channel between processes, for addresses and for taking turns. */
+struct side_channel {
     void send(const bytes &message = {});
     /** Progresses while it waits. */
     bytes recv();
     /** Sleeps while it waits, like a process that is computing. */
     bytes recv_away();
-    bool ready(int timeout_ms = 0);
+    /** Whether a message has come, after a nap if none had. */
+    bool ready(int nap_ms = 0);
 
-    int fd = -1;
+    channel *raw;
 };
 
 /**
- * Runs a function in a forked process, which starts with no nodes. Its failed checks and its
- * unclaimed log fail join(). Fork before making nodes: a sanitizer's locks do not survive a fork
- * that other threads see.
+ * A child process that starts with no nodes, and whose unclaimed log fails it. It is killed unless
+ * it was joined. Fork before making nodes: a sanitizer's locks do not survive a fork that other
+ * threads see.
  */
-struct child : channel {
-    explicit child(const std::function<void(channel &parent)> &body);
-    child(const child &) = delete;
+struct child : side_channel {
+    explicit child(const std::function<void(side_channel &parent)> &body);
     ~child();
 
     /** Progress until it has exited, and fail the test unless it passed. */
     void join();
-    /** SIGKILL it and wait until it is gone. */
-    void kill();
+    void kill(int signal = SIGKILL);
 
-    pid_t pid;
+    child_process process;
 };
 
 /** Kinds of UCX_TLS setting. WEFT_TEST_TLS, a list with semicolons, replaces the usual ones. */
