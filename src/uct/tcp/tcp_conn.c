@@ -1,0 +1,378 @@
+/*
+ * tcp_conn.c - how a connection begins, is watched, and ends.
+ *
+ * A side that sees no channel in either direction says goodbye, after which it only reads. The
+ * socket closes once both have said it, so a channel that crossed a goodbye loses nothing. Order
+ * holds per channel, so it does no harm if a pair has a second socket meanwhile.
+ */
+#include <uct/tcp/tcp.h>
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* Linux 6.15. */
+#endif
+
+/* Patrols in one keepalive interval. */
+#define UCT_TCP_PATROL_RATE 2.0
+
+int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item)
+{
+    uint32_t number = channels->first_free;
+
+    while ((number < channels->capacity) && (channels->slots[number] != NULL)) {
+        ++number;
+    }
+
+    if (number == UCT_TCP_MAX_CHANNELS) {
+        ucs_error("tcp: one peer can have at most %d endpoints", UCT_TCP_MAX_CHANNELS);
+        return UCS_ERR_EXCEEDS_LIMIT;
+    }
+
+    if (number == channels->capacity) {
+        uint32_t capacity = ucs_max(2 * number, 2u);
+        void **slots      = reallocarray(channels->slots, capacity, sizeof(*slots));
+        if (slots == NULL) {
+            return uct_tcp_fail("allocate a table of channels");
+        }
+        memset(slots + number, 0, (capacity - number) * sizeof(*slots));
+        channels->slots    = slots;
+        channels->capacity = capacity;
+    }
+
+    channels->slots[number] = item;
+    channels->first_free    = number + 1;
+    ++channels->count;
+    return number;
+}
+
+void uct_tcp_channels_remove(uct_tcp_channels_t *channels, uint32_t number)
+{
+    channels->slots[number] = NULL;
+    channels->first_free    = ucs_min(channels->first_free, number);
+    --channels->count;
+}
+
+static void uct_tcp_conn_unlist(uct_tcp_conn_t *conn)
+{
+    if (ucs_hash_get(&conn->iface->listed, conn->token) == conn) {
+        ucs_hash_del(&conn->iface->listed, conn->token);
+    }
+}
+
+uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool listed)
+{
+    uct_tcp_conn_t *conn = calloc(1, sizeof(*conn));
+    if ((conn == NULL) || (listed && (ucs_hash_put(&iface->listed, token, conn) != UCS_OK))) {
+        uct_tcp_fail("allocate a connection");
+        free(conn);
+        return NULL;
+    }
+
+    conn->token = token;
+    conn->iface = iface;
+    uct_tcp_watch_init(&conn->watch, &iface->reactor, -1, uct_tcp_send_on_event);
+    ucs_list_head_init(&conn->news_link);
+    ucs_list_head_init(&conn->out.held_link);
+    ucs_list_head_init(&conn->out.waiters);
+    ucs_list_add_tail(&iface->conns, &conn->link);
+    if (iface->num_conns++ == 0) {
+        uct_base_iface_set_idle(&iface->super, false);
+    }
+    return conn;
+}
+
+/* Runs no callback. Endpoints remain only if the user closes the interface under them. */
+static void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
+{
+    uct_tcp_iface_t *iface = conn->iface;
+
+    uct_tcp_send_discard(conn);
+    if (conn->dial != NULL) {
+        uct_tcp_dial_destroy(conn->dial);
+    }
+    if (conn->watch.fd >= 0) {
+        epoll_ctl(iface->epoll_fd, EPOLL_CTL_DEL, conn->watch.fd, NULL);
+    }
+    uct_tcp_watch_close(&conn->watch);
+
+    uct_tcp_conn_unlist(conn);
+    ucs_list_del(&conn->link);
+    ucs_list_del(&conn->news_link);
+    ucs_list_del(&conn->out.held_link);
+    if (iface->last == conn) {
+        iface->last        = NULL;
+        iface->last_is_hot = false;
+    }
+    --iface->num_conns;
+
+    for (uint32_t i = 0; i < conn->sources.capacity; ++i) {
+        free(conn->sources.slots[i]);
+    }
+    free(conn->sources.slots);
+    free(conn->eps.slots);
+    free(conn->in.buffer);
+    free(conn->out.buffer);
+    free(conn);
+}
+
+void uct_tcp_conn_post_news(uct_tcp_conn_t *conn)
+{
+    uct_tcp_iface_t *iface = conn->iface;
+
+    uct_tcp_list_join(&iface->news, &conn->news_link);
+    if (!iface->has_news) {
+        iface->has_news = true;
+        eventfd_write(iface->news_fd, 1);
+    }
+}
+
+static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
+{
+    uct_tcp_iface_t *iface = conn->iface;
+
+    conn->remote = !uct_tcp_socket_is_local(fd);
+    if (!conn->remote) {
+        /* Loopback has no congestion, and an algorithm that paces, such as BBR, only slows it. */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    } else if (iface->keepalive.count != 0) {
+        uct_tcp_socket_keep_alive(fd, &iface->keepalive);
+        /* Or probes of a full window grow two minutes apart, and a cut shows that much later. */
+        uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, iface->keepalive.interval * 1000);
+        if (iface->patrol.deadline == 0) {
+            uct_tcp_watch_after(&iface->patrol, iface->keepalive.interval / UCT_TCP_PATROL_RATE);
+        }
+    }
+
+    if (iface->sndbuf != UCS_MEMUNITS_AUTO) {
+        uct_tcp_socket_set(fd, SOL_SOCKET, SO_SNDBUF, ucs_min(iface->sndbuf, (size_t)INT32_MAX));
+    }
+    if (iface->rcvbuf != UCS_MEMUNITS_AUTO) {
+        uct_tcp_socket_set(fd, SOL_SOCKET, SO_RCVBUF, ucs_min(iface->rcvbuf, (size_t)INT32_MAX));
+    }
+}
+
+void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd)
+{
+    if (epoll_ctl(conn->iface->epoll_fd, EPOLL_CTL_ADD, fd,
+                  &(struct epoll_event){.events = EPOLLIN, .data.ptr = conn}) != 0) {
+        uct_tcp_conn_break(conn, uct_tcp_fail("watch a connection"));
+        uct_tcp_socket_close(fd);
+        return;
+    }
+
+    conn->watch.fd = fd;
+    uct_tcp_conn_tune(conn, fd);
+    uct_tcp_send_write(conn);
+    uct_tcp_conn_post_news(conn);
+}
+
+void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error)
+{
+    if (conn->error != UCS_OK) {
+        return;
+    }
+
+    conn->error = error;
+    uct_tcp_conn_unlist(conn);
+    uct_tcp_send_discard(conn);
+    if (conn->dial != NULL) {
+        uct_tcp_dial_destroy(conn->dial);
+    }
+
+    if (conn->watch.fd >= 0) {
+        /* What has arrived stays readable, and the end of input follows it. */
+        shutdown(conn->watch.fd, SHUT_RDWR);
+    }
+    uct_tcp_conn_post_news(conn);
+}
+
+unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error)
+{
+    uct_tcp_iface_t *iface = conn->iface;
+
+    uct_tcp_lock(iface);
+    uct_tcp_conn_break(conn, error);
+    error = conn->error;
+    uct_tcp_unlock(iface);
+
+    if (conn->eps.count != 0) {
+        ucs_diag("tcp: lost the peer of %u endpoints: %s", conn->eps.count,
+                 ucs_status_string(error));
+    }
+
+    /* A callback may destroy any endpoint, but can add none to a broken connection. */
+    uct_tcp_eps_complete(conn, error);
+    for (uint32_t i = 0; i < conn->eps.capacity; ++i) {
+        uct_tcp_ep_t *ep = conn->eps.slots[i];
+        if (ep != NULL) {
+            uct_tcp_ep_detach(ep);
+            uct_base_ep_fail(&ep->super, error);
+        }
+    }
+    for (uint32_t i = 0; i < conn->sources.capacity; ++i) {
+        if (conn->sources.slots[i] != NULL) {
+            uct_tcp_recv_close_source(conn, i);
+        }
+    }
+
+    uct_tcp_lock(iface);
+    uct_tcp_conn_destroy(conn);
+    uct_tcp_unlock(iface);
+    return 1;
+}
+
+/*
+ * A dial must stay listed, to meet the peer's. And until the dialer has spoken it may still believe
+ * that it is dialing, and would give this socket up for our next one.
+ */
+static void uct_tcp_conn_retire_if_unused(uct_tcp_conn_t *conn)
+{
+    if ((conn->dial != NULL) || conn->awaits_dialer || (conn->eps.count != 0) ||
+        (conn->sources.count != 0)) {
+        return;
+    }
+
+    if (!conn->bye_sent) {
+        conn->bye_sent = true;
+        uct_tcp_conn_unlist(conn);
+        uct_tcp_send_control(conn, UCT_TCP_FRAME_BYE, 0);
+        uct_tcp_send_write(conn);
+    }
+    if (conn->bye_received && (conn->out.written == conn->out.queued)) {
+        uct_tcp_conn_destroy(conn);
+    }
+}
+
+static uct_tcp_conn_t *uct_tcp_conns_next_news(uct_tcp_iface_t *iface)
+{
+    if (ucs_list_is_empty(&iface->news)) {
+        iface->has_news = false;
+        eventfd_read(iface->news_fd, &(eventfd_t){0});
+        if (iface->num_conns == 0) {
+            uct_base_iface_set_idle(&iface->super, true);
+        }
+        return NULL;
+    }
+
+    uct_tcp_conn_t *conn = ucs_list_head(&iface->news, uct_tcp_conn_t, news_link);
+    ucs_list_del_init(&conn->news_link);
+    return conn;
+}
+
+unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface)
+{
+    unsigned count = 0;
+    uct_tcp_conn_t *conn;
+
+    uct_tcp_lock(iface);
+    while ((conn = uct_tcp_conns_next_news(iface)) != NULL) {
+        bool never_opened = (conn->error != UCS_OK) && (conn->watch.fd < 0);
+
+        uct_tcp_unlock(iface);
+        count += never_opened ? uct_tcp_conn_fail(conn, conn->error)
+                              : uct_tcp_eps_complete(conn, UCS_OK);
+        uct_tcp_lock(iface);
+        if (!never_opened) {
+            uct_tcp_conn_retire_if_unused(conn);
+        }
+    }
+    uct_tcp_unlock(iface);
+    return count;
+}
+
+/*
+ * The kernel's keepalive rests while data is waiting, and TCP_USER_TIMEOUT would also end a
+ * connection whose reader is merely stopped. The host of such a reader still answers every probe.
+ */
+static bool uct_tcp_conn_host_is_silent(const uct_tcp_conn_t *conn)
+{
+    const uct_tcp_keepalive_t *keepalive = &conn->iface->keepalive;
+    int seconds                          = uct_tcp_keepalive_time(keepalive) - keepalive->interval;
+    struct tcp_info info;
+
+    if (getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) != 0) {
+        return false;
+    }
+
+    bool unanswered =
+        (info.tcpi_probes >= 2) ||
+        ((info.tcpi_retransmits >= 2) && (info.tcpi_last_data_sent < info.tcpi_last_ack_recv));
+    return unanswered && (info.tcpi_last_ack_recv >= seconds * 1000.0);
+}
+
+void uct_tcp_conns_patrol(uct_tcp_watch_t *patrol, uint32_t events)
+{
+    uct_tcp_iface_t *iface = ucs_container_of(patrol, uct_tcp_iface_t, patrol);
+    bool again             = false;
+    uct_tcp_conn_t *conn;
+
+    ucs_list_for_each (conn, &iface->conns, link) {
+        if (conn->remote && (conn->error == UCS_OK)) {
+            /* Twice in a row, since an answer may be on its way. */
+            bool silent = uct_tcp_conn_host_is_silent(conn);
+            if (silent && conn->suspect) {
+                uct_tcp_conn_break(conn, UCS_ERR_ENDPOINT_TIMEOUT);
+            }
+            conn->suspect = silent;
+            again         = true;
+        }
+    }
+
+    if (again) {
+        uct_tcp_watch_after(patrol, iface->keepalive.interval / UCT_TCP_PATROL_RATE);
+    }
+}
+
+/* Closing a socket that has, or later gets, unread input resets it and drops what is unsent. */
+static bool uct_tcp_conn_must_linger(uct_tcp_conn_t *conn)
+{
+    int fd = conn->watch.fd;
+    int unacknowledged;
+
+    if ((conn->error != UCS_OK) || (conn->dial != NULL)) {
+        return conn->error == UCS_OK;
+    }
+
+    /* With MSG_TRUNC, TCP drops the bytes instead of copying them. */
+    ssize_t dropped = recv(fd, conn->iface->read_buffer, UCT_TCP_BATCH_SIZE, MSG_TRUNC);
+    if ((dropped == 0) || ((dropped < 0) && (errno != EAGAIN) && (errno != EINTR))) {
+        return false;
+    }
+    if (conn->out.written != conn->out.queued) {
+        return true;
+    }
+
+    /* A peer that is polling answers this at once. The FIN counts as one byte. */
+    shutdown(fd, SHUT_WR);
+    return (ioctl(fd, SIOCOUTQ, &unacknowledged) == 0) && (unacknowledged > 1);
+}
+
+void uct_tcp_conns_close(uct_tcp_iface_t *iface)
+{
+    ucs_time_t start = ucs_get_time();
+    uct_tcp_conn_t *conn, *next;
+
+    while (!ucs_list_is_empty(&iface->conns)) {
+        bool too_late = ucs_time_to_sec(ucs_get_time() - start) >= iface->linger;
+
+        ucs_list_for_each_safe (conn, next, &iface->conns, link) {
+            if (uct_tcp_conn_must_linger(conn)) {
+                if (!too_late) {
+                    continue;
+                }
+                ucs_diag("tcp: closing although a peer has not taken everything in %g s "
+                         "(UCX_TCP_LINGER)",
+                         iface->linger);
+            }
+            uct_tcp_conn_destroy(conn);
+        }
+        uct_tcp_reactor_run(&iface->reactor, ucs_list_is_empty(&iface->conns) ? 0 : 1);
+    }
+}

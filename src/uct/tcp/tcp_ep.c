@@ -1,0 +1,453 @@
+/*
+ * tcp_ep.c - endpoints, and when a send is written, gathered or refused.
+ *
+ * A write costs as much as hundreds of small messages, but a send that has been accepted must not
+ * depend on a later call. So a send is written at once, except inside progress, which writes what
+ * it gathered before it returns. A burst is refused: that moves it to the pending queue, and so
+ * into progress.
+ */
+#include <uct/tcp/tcp.h>
+
+#include <uct/base/uct_iov.h>
+
+#include <stdlib.h>
+
+/* A burst is this many writes, with no progress call and at most these nanoseconds between. */
+#define UCT_TCP_BURST_WRITES 2
+#define UCT_TCP_BURST_GAP    2000
+
+/* Sends are accepted while connecting until this much is waiting. */
+#define UCT_TCP_EARLY_BYTES 4096
+
+typedef struct uct_tcp_waiter {
+    ucs_list_link_t link;
+    uct_tcp_ep_t *ep;
+    uct_completion_t *comp;
+    uint64_t end; /* Due once the output has been written up to here. */
+} uct_tcp_waiter_t;
+
+static uct_tcp_ep_t *uct_tcp_ep(uct_ep_h ep)
+{
+    return (uct_tcp_ep_t *)ep;
+}
+
+static uct_tcp_iface_t *uct_tcp_ep_iface(const uct_tcp_ep_t *ep)
+{
+    return uct_tcp_iface(ep->super.super.iface);
+}
+
+ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    const uint64_t needed  = UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+    uct_tcp_iface_t *iface = uct_tcp_iface(params->iface);
+    struct in6_addr ips[UCT_TCP_MAX_IPS];
+
+    if ((params->field_mask & needed) != needed) {
+        ucs_error("tcp: an endpoint needs the peer's device address and interface address");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    unsigned num_ips = uct_tcp_address_candidates(&iface->host, params->dev_addr, ips);
+    if (num_ips == 0) {
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    uct_tcp_ep_t *ep = calloc(1, sizeof(*ep) + (num_ips * sizeof(ips[0])));
+    if (ep == NULL) {
+        return uct_tcp_fail("allocate an endpoint");
+    }
+
+    uct_base_ep_init(&ep->super, &iface->super);
+    memcpy(&ep->peer, params->iface_addr, sizeof(ep->peer));
+    memcpy(ep->ips, ips, num_ips * sizeof(ips[0]));
+    ep->num_ips = num_ips;
+    *ep_p       = &ep->super.super;
+    return UCS_OK;
+}
+
+/* Gives the endpoint a channel, whose first frame leaves with the next write. Needs the lock. */
+static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
+{
+    uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
+    uct_tcp_conn_t *conn   = ucs_hash_get(&iface->listed, ep->peer.token);
+
+    if (conn == NULL) {
+        conn = uct_tcp_conn_create(iface, ep->peer.token, true);
+        if ((conn == NULL) || (uct_tcp_dial_start(conn, ep) != UCS_OK)) {
+            return UCS_ERR_NO_MEMORY;
+        }
+    }
+
+    int32_t channel = uct_tcp_channels_add(&conn->eps, ep);
+    if (channel < 0) {
+        return channel;
+    }
+
+    ep->conn    = conn;
+    ep->channel = channel;
+    ep->end     = 0;
+    uct_tcp_send_control(conn, UCT_TCP_FRAME_OPEN, channel);
+    return UCS_OK;
+}
+
+static uct_completion_t *uct_tcp_waiter_destroy(uct_tcp_waiter_t *waiter)
+{
+    uct_completion_t *comp = waiter->comp;
+
+    --waiter->ep->num_waiters;
+    ucs_list_del(&waiter->link);
+    free(waiter);
+    return comp;
+}
+
+/* Removes the endpoint's oldest waiter, of which it must have one. */
+static uct_completion_t *uct_tcp_ep_take_completion(uct_tcp_ep_t *ep)
+{
+    uct_tcp_waiter_t *waiter = ucs_list_head(&ep->conn->out.waiters, uct_tcp_waiter_t, link);
+
+    while (waiter->ep != ep) {
+        waiter = ucs_container_of(waiter->link.next, uct_tcp_waiter_t, link);
+    }
+    return uct_tcp_waiter_destroy(waiter);
+}
+
+/* Makes @a comp wait for all the output so far. */
+static ucs_status_t uct_tcp_ep_wait(uct_tcp_ep_t *ep, uct_completion_t *comp)
+{
+    if (comp == NULL) {
+        return UCS_INPROGRESS;
+    }
+
+    uct_tcp_waiter_t *waiter = malloc(sizeof(*waiter));
+    if (waiter == NULL) {
+        return uct_tcp_fail("allocate a completion");
+    }
+
+    *waiter = (uct_tcp_waiter_t){.ep = ep, .comp = comp, .end = ep->conn->out.queued};
+    ucs_list_add_tail(&ep->conn->out.waiters, &waiter->link);
+    ++ep->num_waiters;
+    return UCS_INPROGRESS;
+}
+
+unsigned uct_tcp_eps_complete(uct_tcp_conn_t *conn, ucs_status_t error)
+{
+    unsigned count = 0;
+
+    for (; !ucs_list_is_empty(&conn->out.waiters); ++count) {
+        uct_tcp_waiter_t *waiter = ucs_list_head(&conn->out.waiters, uct_tcp_waiter_t, link);
+
+        uct_tcp_lock(conn->iface);
+        bool due = waiter->end <= conn->out.written;
+        uct_tcp_unlock(conn->iface);
+        if (!due && (error == UCS_OK)) {
+            break;
+        }
+        uct_invoke_completion(uct_tcp_waiter_destroy(waiter), due ? UCS_OK : error);
+    }
+    return count;
+}
+
+/* A message that has begun is finished from a copy, since the stream has no way to take it back. */
+static void uct_tcp_ep_release_payload(uct_tcp_ep_t *ep)
+{
+    uct_tcp_lock(ep->conn->iface);
+    if ((ep->conn->out.num_payload != 0) && (ep->conn->out.payload_owner == ep)) {
+        uct_tcp_send_copy_payload(ep->conn);
+    }
+    uct_tcp_unlock(ep->conn->iface);
+}
+
+void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
+{
+    uct_tcp_conn_t *conn = ep->conn;
+
+    if (conn == NULL) {
+        return;
+    }
+
+    uct_tcp_ep_release_payload(ep);
+    while (ep->num_waiters != 0) {
+        uct_tcp_ep_take_completion(ep);
+    }
+
+    uct_tcp_lock(conn->iface);
+    ep->conn = NULL;
+    uct_tcp_channels_remove(&conn->eps, ep->channel);
+    uct_tcp_send_control(conn, UCT_TCP_FRAME_CLOSE, ep->channel);
+    uct_tcp_send_write(conn);
+    if (conn->eps.count == 0) {
+        uct_tcp_conn_post_news(conn);
+    }
+    uct_tcp_unlock(conn->iface);
+}
+
+void uct_tcp_ep_destroy(uct_ep_h ep)
+{
+    uct_tcp_ep_detach(uct_tcp_ep(ep));
+    uct_base_ep_cleanup(uct_base_ep(ep));
+    free(ep);
+}
+
+static bool uct_tcp_conn_has_room(const uct_tcp_conn_t *conn)
+{
+    if (conn->dial != NULL) {
+        return (conn->out.queued < UCT_TCP_EARLY_BYTES) && (conn->out.num_payload == 0);
+    }
+    return (conn->error == UCS_OK) && !conn->out.blocked;
+}
+
+/* How many writes in quick succession a write now would follow. */
+static unsigned uct_tcp_conn_burst(const uct_tcp_conn_t *conn)
+{
+    const uct_tcp_output_t *out = &conn->out;
+
+    return ((out->burst_turn == conn->iface->turn) && (ucs_get_time() < out->burst_end))
+               ? out->burst
+               : 0;
+}
+
+static bool uct_tcp_conn_takes_copy(const uct_tcp_conn_t *conn)
+{
+    if (!uct_tcp_conn_has_room(conn)) {
+        return false;
+    }
+
+    /* Output that is held was promised a next send, which must not be refused. */
+    if ((conn->out.written == conn->out.queued) &&
+        (uct_tcp_conn_burst(conn) >= UCT_TCP_BURST_WRITES)) {
+        conn->iface->refused_turn = conn->iface->turn;
+        return false;
+    }
+    return true;
+}
+
+bool uct_tcp_ep_can_send(uct_base_ep_t *base)
+{
+    uct_tcp_ep_t *ep = uct_tcp_ep(&base->super);
+
+    if (ep->conn == NULL) {
+        return true;
+    }
+
+    uct_tcp_lock(ep->conn->iface);
+    bool result = uct_tcp_conn_takes_copy(ep->conn);
+    uct_tcp_unlock(ep->conn->iface);
+    return result;
+}
+
+/*
+ * Finds room for a frame with up to @a length bytes to copy, and returns a pointer to where they
+ * go, with the lock held. Or returns an error pointer, without it.
+ */
+static ucs_status_ptr_t uct_tcp_ep_begin(uct_tcp_ep_t *ep, size_t length,
+                                         bool (*is_ready)(const uct_tcp_conn_t *conn))
+{
+    uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
+
+    uct_tcp_lock(iface);
+    ucs_status_t status = (ep->conn != NULL) ? UCS_OK : uct_tcp_ep_attach(ep);
+    if ((status == UCS_OK) && !is_ready(ep->conn)) {
+        uct_iface_count(&iface->super, UCT_STAT_QUEUE_FULL, 1);
+        status = UCS_ERR_NO_RESOURCE;
+    }
+
+    if (status == UCS_OK) {
+        char *room =
+            uct_tcp_send_reserve(ep->conn, sizeof(uct_tcp_frame_t) + length + UCT_TCP_ALIGN);
+        if (room != NULL) {
+            return room + sizeof(uct_tcp_frame_t);
+        }
+        status = UCS_ERR_NO_MEMORY;
+    }
+    uct_tcp_unlock(iface);
+    return UCS_STATUS_PTR(status);
+}
+
+/* Adds the frame whose first @a copied bytes are at @a data. The padding goes right behind them. */
+static void uct_tcp_ep_add_frame(uct_tcp_ep_t *ep, uct_tcp_frame_t frame, char *data, size_t copied)
+{
+    uct_base_iface_t *iface = &ep->conn->iface->super;
+
+    frame.channel = ep->channel;
+    memcpy(data - sizeof(frame), &frame, sizeof(frame));
+    memset(data + copied, 0, UCT_TCP_ALIGN);
+    uct_tcp_send_commit(ep->conn, sizeof(frame) + copied + uct_tcp_padding(frame.length));
+    ep->end = ep->conn->out.queued;
+
+    uct_iface_trace_am(iface, UCT_AM_TRACE_TYPE_SEND, frame.type, data, copied);
+    uct_iface_count_op(iface, UCT_STAT_AM, frame.length);
+}
+
+/* Sends the message that was copied to where uct_tcp_ep_begin() said, and drops the lock. */
+static void uct_tcp_ep_finish(uct_tcp_ep_t *ep, uint8_t id, char *data, size_t length, bool more)
+{
+    uct_tcp_conn_t *conn   = ep->conn;
+    uct_tcp_iface_t *iface = conn->iface;
+    uct_tcp_output_t *out  = &conn->out;
+
+    uct_tcp_ep_add_frame(ep, (uct_tcp_frame_t){.length = length, .type = id}, data, length);
+    if ((more || iface->in_progress) && (out->tail < UCT_TCP_BATCH_SIZE)) {
+        uct_tcp_list_join(&iface->held, &out->held_link);
+    } else if (iface->in_progress) {
+        uct_tcp_send_write(conn);
+    } else {
+        out->burst      = uct_tcp_conn_burst(conn) + 1;
+        out->burst_turn = iface->turn;
+        uct_tcp_send_write(conn);
+        iface->last_activity = ucs_get_time();
+        out->burst_end       = iface->last_activity + UCT_TCP_BURST_GAP;
+    }
+    uct_tcp_unlock(iface);
+}
+
+ucs_status_t uct_tcp_ep_am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t *iov, size_t iovcnt)
+{
+    size_t length       = uct_iov_total_length(iov, iovcnt);
+    ucs_status_t status = uct_ep_check_am(ep, id, length, UCT_TCP_MAX_COPY);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    char *data = uct_tcp_ep_begin(uct_tcp_ep(ep), length, uct_tcp_conn_takes_copy);
+    if (UCS_PTR_IS_ERR(data)) {
+        return UCS_PTR_STATUS(data);
+    }
+
+    uct_iov_gather(data, iov, iovcnt);
+    uct_tcp_ep_finish(uct_tcp_ep(ep), id, data, length, false);
+    return UCS_OK;
+}
+
+ucs_status_t uct_tcp_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void *payload,
+                                 unsigned length)
+{
+    uct_iov_t iov[] = {{.buffer = &header, .length = sizeof(header), .count = 1},
+                       {.buffer = (void *)payload, .length = length, .count = 1}};
+
+    return uct_tcp_ep_am_short_iov(ep, id, iov, 2);
+}
+
+ssize_t uct_tcp_ep_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, void *arg,
+                            unsigned flags)
+{
+    ucs_status_t status = uct_ep_check_am(ep, id, 0, 0);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    char *data = uct_tcp_ep_begin(uct_tcp_ep(ep), UCT_TCP_MAX_COPY, uct_tcp_conn_takes_copy);
+    if (UCS_PTR_IS_ERR(data)) {
+        return UCS_PTR_STATUS(data);
+    }
+
+    size_t length = pack(data, arg);
+    uct_tcp_ep_finish(uct_tcp_ep(ep), id, data, length, flags & UCT_SEND_FLAG_MORE);
+    return length;
+}
+
+ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
+                                 unsigned header_length, const uct_iov_t *iov, size_t iovcnt,
+                                 unsigned flags, uct_completion_t *comp)
+{
+    uct_tcp_ep_t *ep = uct_tcp_ep(tl_ep);
+
+    if (iovcnt > UCT_TCP_MAX_IOV) {
+        return uct_ep_over_limit(tl_ep, "number of buffers", iovcnt, UCT_TCP_MAX_IOV);
+    }
+    if (header_length > UCT_TCP_MAX_HEADER) {
+        return uct_ep_over_limit(tl_ep, "header length", header_length, UCT_TCP_MAX_HEADER);
+    }
+
+    size_t length       = uct_iov_total_length(iov, iovcnt);
+    ucs_status_t status = uct_ep_check_am(tl_ep, id, header_length + length, UCT_TCP_MAX_ZCOPY);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    char *data = uct_tcp_ep_begin(ep, header_length, uct_tcp_conn_has_room);
+    if (UCS_PTR_IS_ERR(data)) {
+        return UCS_PTR_STATUS(data);
+    }
+
+    uct_tcp_conn_t *conn  = ep->conn;
+    uct_tcp_output_t *out = &conn->out;
+    uct_tcp_frame_t frame = {
+        .length = header_length + length, .type = id, .header_length = header_length};
+
+    if (header_length != 0) {
+        memcpy(data, header, header_length);
+    }
+    out->mark          = data + header_length - out->buffer;
+    out->num_payload   = uct_iov_to_iovec(out->payload, iov, iovcnt, 0, &length);
+    out->payload_owner = ep;
+    out->queued += length;
+    uct_tcp_ep_add_frame(ep, frame, data, header_length);
+    uct_tcp_send_write(conn);
+
+    status = (out->written == out->queued) ? UCS_OK : uct_tcp_ep_wait(ep, comp);
+    if (UCS_STATUS_IS_ERR(status)) {
+        uct_tcp_conn_break(conn, status);
+    }
+    conn->iface->last_activity = ucs_get_time();
+    uct_tcp_unlock(conn->iface);
+    return status;
+}
+
+static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
+{
+    ep->super.gate = uct_base_ep_is_failed(&ep->super) ? ep->super.gate : UCS_ERR_CANCELED;
+    if (ep->conn != NULL) {
+        uct_tcp_ep_release_payload(ep);
+    }
+    while (ep->num_waiters != 0) {
+        uct_invoke_completion(uct_tcp_ep_take_completion(ep), UCS_ERR_CANCELED);
+    }
+    uct_tcp_ep_detach(ep);
+}
+
+ucs_status_t uct_tcp_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
+{
+    uct_tcp_ep_t *ep     = uct_tcp_ep(tl_ep);
+    uct_tcp_conn_t *conn = ep->conn;
+
+    if (flags & UCT_FLUSH_FLAG_CANCEL) {
+        uct_tcp_ep_cancel(ep);
+        return UCS_OK;
+    }
+    if ((ep->super.gate != UCS_OK) || (conn == NULL)) {
+        return ep->super.gate;
+    }
+
+    uct_tcp_lock(conn->iface);
+    if (!conn->out.blocked) {
+        uct_tcp_send_write(conn);
+    }
+
+    ucs_status_t status = UCS_OK;
+    if ((ep->end > conn->out.written) || (ep->num_waiters != 0)) {
+        status = uct_tcp_ep_wait(ep, comp);
+    }
+    uct_tcp_unlock(conn->iface);
+    return status;
+}
+
+/* Once it has a connection, the kernel and the patrol do the checking. */
+ucs_status_t uct_tcp_ep_check(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
+{
+    uct_tcp_ep_t *ep = uct_tcp_ep(tl_ep);
+
+    if (uct_base_ep_is_failed(&ep->super)) {
+        return ep->super.gate;
+    }
+    if (ep->conn != NULL) {
+        return UCS_OK;
+    }
+
+    uct_tcp_lock(uct_tcp_ep_iface(ep));
+    ucs_status_t status = uct_tcp_ep_attach(ep);
+    if (status == UCS_OK) {
+        uct_tcp_send_write(ep->conn);
+    }
+    uct_tcp_unlock(uct_tcp_ep_iface(ep));
+    return status;
+}

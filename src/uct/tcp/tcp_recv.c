@@ -1,0 +1,299 @@
+/*
+ * tcp_recv.c - a connection's input, from the kernel to the handlers.
+ *
+ * All connections of an interface read into one buffer, and a connection keeps only the frame that
+ * its last read cut. A read is short unless small frames are flooding in, so that little of a large
+ * payload passes through that buffer: the rest goes from the kernel straight to its place.
+ */
+#include <uct/tcp/tcp.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define UCT_TCP_SMALL_FRAME (sizeof(uct_tcp_frame_t) + UCT_TCP_MAX_COPY)
+
+/* Reads of one connection before the others get their turn. */
+#define UCT_TCP_MAX_READS 4
+
+static ucs_status_t uct_tcp_recv_refuse(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
+{
+    uct_tcp_sockaddr_t remote = uct_tcp_socket_remote(conn->watch.fd);
+
+    ucs_diag("tcp: %s sent an invalid frame: type %d, channel %d, length %d",
+             uct_tcp_sockaddr_name(&remote).text, frame->type, frame->channel, frame->length);
+    return UCS_ERR_IO_ERROR;
+}
+
+static uct_source_t *uct_tcp_recv_source(const uct_tcp_conn_t *conn, uint32_t channel)
+{
+    return (channel < conn->sources.capacity) ? conn->sources.slots[channel] : NULL;
+}
+
+static bool uct_tcp_frame_is_valid(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
+{
+    bool is_open = uct_tcp_recv_source(conn, frame->channel) != NULL;
+
+    if (frame->type < UCT_AM_ID_MAX) {
+        return is_open && (frame->length <= UCT_TCP_MAX_ZCOPY) &&
+               (frame->header_length <= UCT_TCP_MAX_HEADER);
+    }
+    return (frame->length == 0) && !conn->bye_received &&
+           ((frame->type == UCT_TCP_FRAME_OPEN) ||
+            ((frame->type == UCT_TCP_FRAME_CLOSE) && is_open) ||
+            ((frame->type == UCT_TCP_FRAME_BYE) && (conn->sources.count == 0)));
+}
+
+/* Both sides take the lowest free number, so a peer cannot make the table larger than it needs. */
+static ucs_status_t uct_tcp_recv_open_source(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
+{
+    uct_source_t *source = calloc(1, sizeof(*source));
+    if (source == NULL) {
+        return uct_tcp_fail("allocate a channel");
+    }
+
+    int32_t channel = uct_tcp_channels_add(&conn->sources, source);
+    if (channel < 0) {
+        free(source);
+        return channel;
+    }
+    return (channel == frame->channel) ? UCS_OK : uct_tcp_recv_refuse(conn, frame);
+}
+
+void uct_tcp_recv_close_source(uct_tcp_conn_t *conn, uint32_t channel)
+{
+    uct_source_t *source = conn->sources.slots[channel];
+
+    uct_tcp_channels_remove(&conn->sources, channel);
+    uct_iface_source_closed(&conn->iface->super, source);
+    free(source);
+}
+
+static ucs_status_t uct_tcp_recv_control(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
+{
+    ucs_status_t status = UCS_OK;
+
+    if (frame->type == UCT_TCP_FRAME_OPEN) {
+        status = uct_tcp_recv_open_source(conn, frame);
+    } else if (frame->type == UCT_TCP_FRAME_CLOSE) {
+        uct_tcp_recv_close_source(conn, frame->channel);
+    }
+
+    uct_tcp_lock(conn->iface);
+    conn->awaits_dialer = false;
+    conn->bye_received  = frame->type == UCT_TCP_FRAME_BYE;
+    if (conn->sources.count == 0) {
+        uct_tcp_conn_post_news(conn);
+    }
+    uct_tcp_unlock(conn->iface);
+    return status;
+}
+
+static void uct_tcp_recv_deliver(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame, void *data,
+                                 unsigned flags)
+{
+    uct_iface_invoke_am(&conn->iface->super, conn->sources.slots[frame->channel], frame->type, data,
+                        frame->length, flags);
+}
+
+static char *uct_tcp_recv_locate(uct_tcp_conn_t *conn)
+{
+    const uct_ext_hooks_t *hooks = &conn->iface->super.super.hooks;
+    const uct_tcp_frame_t *frame = &conn->in.frame;
+
+    if (hooks->locate == NULL) {
+        return NULL;
+    }
+    return hooks->locate(hooks->arg, conn->sources.slots[frame->channel], frame->type,
+                         conn->in.header, frame->header_length,
+                         frame->length - frame->header_length);
+}
+
+static ucs_status_t uct_tcp_recv_keep(uct_tcp_input_t *in, const void *data, size_t length,
+                                      size_t capacity)
+{
+    in->buffer = malloc(capacity);
+    if (in->buffer == NULL) {
+        return uct_tcp_fail("allocate a receive buffer");
+    }
+    memcpy(in->buffer, data, length);
+    in->received = length;
+    return UCS_OK;
+}
+
+static void uct_tcp_recv_reset(uct_tcp_input_t *in)
+{
+    free(in->buffer);
+    in->buffer   = NULL;
+    in->received = 0;
+    in->state    = UCT_TCP_INPUT_FRAMES;
+}
+
+/* The first @a length bytes of the message, which include its header, follow the frame. */
+static ucs_status_t uct_tcp_recv_begin_large(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame,
+                                             size_t length)
+{
+    uct_tcp_input_t *in = &conn->in;
+    const char *data    = (const char *)(frame + 1);
+
+    in->frame = *frame;
+    memcpy(in->header, data, frame->header_length);
+
+    char *place = uct_tcp_recv_locate(conn);
+    if (place == NULL) {
+        in->state = UCT_TCP_INPUT_BUFFER;
+        return uct_tcp_recv_keep(in, data, length, frame->length + UCT_TCP_ALIGN);
+    }
+
+    memcpy(place, data + frame->header_length,
+           ucs_min(length, (size_t)frame->length) - frame->header_length);
+    in->state    = UCT_TCP_INPUT_PLACE;
+    in->received = length;
+    return UCS_OK;
+}
+
+static ucs_status_t uct_tcp_recv_parse(uct_tcp_conn_t *conn, char *data, size_t length)
+{
+    while (length >= sizeof(uct_tcp_frame_t)) {
+        uct_tcp_frame_t *frame = (uct_tcp_frame_t *)data;
+        size_t size            = sizeof(*frame) + frame->length + uct_tcp_padding(frame->length);
+
+        if (!uct_tcp_frame_is_valid(conn, frame)) {
+            return uct_tcp_recv_refuse(conn, frame);
+        }
+
+        if (size > length) {
+            if ((size > UCT_TCP_SMALL_FRAME) && (length >= sizeof(*frame) + frame->header_length)) {
+                return uct_tcp_recv_begin_large(conn, frame, length - sizeof(*frame));
+            }
+            break;
+        }
+
+        if (frame->type < UCT_AM_ID_MAX) {
+            uct_tcp_recv_deliver(conn, frame, frame + 1, 0);
+        } else {
+            ucs_status_t status = uct_tcp_recv_control(conn, frame);
+            if (status != UCS_OK) {
+                return status;
+            }
+        }
+        data += size;
+        length -= size;
+    }
+    return (length == 0) ? UCS_OK : uct_tcp_recv_keep(&conn->in, data, length, length);
+}
+
+/* These return the number of bytes read, or an error. *more_p says that the kernel may have more.
+ */
+
+static ssize_t uct_tcp_recv_result(ssize_t result)
+{
+    if (result > 0) {
+        return result;
+    }
+    if (result == 0) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    return ((errno == EAGAIN) || (errno == EINTR)) ? 0 : uct_tcp_loss_status(errno);
+}
+
+static ssize_t uct_tcp_recv_frames(uct_tcp_conn_t *conn, bool *more_p)
+{
+    uct_tcp_input_t *in = &conn->in;
+    char *buffer        = conn->iface->read_buffer;
+    size_t kept         = in->received;
+    size_t room         = in->flooded ? (UCT_TCP_BATCH_SIZE - kept) : UCT_TCP_SMALL_FRAME;
+    ssize_t length      = uct_tcp_recv_result(recv(conn->watch.fd, buffer + kept, room, 0));
+
+    if (length <= 0) {
+        return length;
+    }
+    if (kept != 0) {
+        memcpy(buffer, in->buffer, kept);
+        uct_tcp_recv_reset(in);
+    }
+
+    ucs_status_t status = uct_tcp_recv_parse(conn, buffer, kept + length);
+    *more_p             = (size_t)length == room;
+    in->flooded         = *more_p && (in->state == UCT_TCP_INPUT_FRAMES);
+    return (status == UCS_OK) ? length : status;
+}
+
+/* Where the next byte of the large message goes, or NULL if it is not wanted any more. */
+static char *uct_tcp_recv_large_target(uct_tcp_conn_t *conn)
+{
+    uct_tcp_input_t *in = &conn->in;
+
+    if (in->state == UCT_TCP_INPUT_BUFFER) {
+        return in->buffer + in->received;
+    }
+
+    char *place = (in->state == UCT_TCP_INPUT_PLACE) ? uct_tcp_recv_locate(conn) : NULL;
+    if (place == NULL) {
+        in->state = UCT_TCP_INPUT_DISCARD;
+        return NULL;
+    }
+    return place + (in->received - in->frame.header_length);
+}
+
+static ssize_t uct_tcp_recv_large(uct_tcp_conn_t *conn, bool *more_p)
+{
+    uct_tcp_input_t *in = &conn->in;
+    char *buffer        = conn->iface->read_buffer;
+    char *target        = uct_tcp_recv_large_target(conn);
+    size_t missing      = in->frame.length + uct_tcp_padding(in->frame.length) - in->received;
+    size_t padding      = ucs_min(missing, uct_tcp_padding(in->frame.length));
+    char sink[UCT_TCP_ALIGN];
+
+    /* The same call fetches the start of what follows. */
+    struct iovec iov[] = {
+        {target, missing - padding}, {sink, padding}, {buffer, UCT_TCP_SMALL_FRAME}};
+    struct msghdr message = {.msg_iov = iov, .msg_iovlen = 3};
+    if (target == NULL) {
+        iov[0]             = (struct iovec){buffer, ucs_min(missing, UCT_TCP_BATCH_SIZE)};
+        message.msg_iovlen = 1;
+    }
+
+    ssize_t length = uct_tcp_recv_result(recvmsg(conn->watch.fd, &message, 0));
+    if (length <= 0) {
+        return length;
+    }
+    if ((size_t)length < missing) {
+        in->received += length;
+        return length;
+    }
+
+    if (in->state == UCT_TCP_INPUT_PLACE) {
+        uct_tcp_recv_deliver(conn, &in->frame, in->header, UCT_CB_PARAM_FLAG_PLACED);
+    } else if (in->state == UCT_TCP_INPUT_BUFFER) {
+        uct_tcp_recv_deliver(conn, &in->frame, in->buffer, 0);
+    }
+    uct_tcp_recv_reset(in);
+
+    ucs_status_t status = uct_tcp_recv_parse(conn, buffer, length - missing);
+    *more_p             = length - missing == UCT_TCP_SMALL_FRAME;
+    return (status == UCS_OK) ? length : status;
+}
+
+unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
+{
+    uct_tcp_iface_t *iface = conn->iface;
+    unsigned count         = 0;
+
+    for (bool more = true; more && (count < UCT_TCP_MAX_READS); ++count) {
+        more           = false;
+        ssize_t length = (conn->in.state == UCT_TCP_INPUT_FRAMES) ? uct_tcp_recv_frames(conn, &more)
+                                                                  : uct_tcp_recv_large(conn, &more);
+        if (length < 0) {
+            return count + uct_tcp_conn_fail(conn, length);
+        }
+        if (length == 0) {
+            break;
+        }
+
+        uct_tcp_send_held(iface);
+        iface->last_is_hot = iface->last == conn;
+        iface->last        = conn;
+    }
+    return count;
+}

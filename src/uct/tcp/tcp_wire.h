@@ -1,0 +1,76 @@
+/*
+ * tcp_wire.h - every byte that the TCP transport and its connection manager send or publish.
+ *
+ * A connection opens with an exchange of notes. The transport's then carries frames. Numbers are
+ * little-endian, like the processors that Weft runs on, and each magic includes a version.
+ */
+#ifndef UCT_TCP_WIRE_H
+#define UCT_TCP_WIRE_H
+
+#include <assert.h>
+#include <stdint.h>
+
+enum {
+    UCT_TCP_MAX_IPS      = 16,
+    UCT_TCP_MAX_COPY     = 8192 + 256, /* A short or bcopy message. */
+    UCT_TCP_MAX_ZCOPY    = 4 << 20,
+    UCT_TCP_MAX_HEADER   = 128,
+    UCT_TCP_MAX_CHANNELS = 1 << 24,
+    UCT_TCP_MAX_PRIVATE  = 4096,
+    UCT_TCP_ALIGN        = 8 /* Frames are padded, so that a handler's data is aligned. */
+};
+
+/* Followed by the IPs, fastest device first, each of 4 or 16 bytes. */
+typedef struct __attribute__((packed)) uct_tcp_device_addr {
+    uint64_t stack_id;  /* Equal for processes that share a loopback device. */
+    uint16_t ipv6_mask; /* Bit n is set if IP n has 16 bytes. */
+    uint8_t num_ips;
+} uct_tcp_device_addr_t;
+
+typedef struct __attribute__((packed)) uct_tcp_iface_addr {
+    uint64_t token; /* Random: names the interface, and admits whoever knows it. */
+    uint16_t port;
+} uct_tcp_iface_addr_t;
+
+enum {
+    UCT_TCP_MAGIC_HELLO   = 0x01485457, /* The dialer's uct_tcp_greeting_t. */
+    UCT_TCP_MAGIC_WELCOME = 0x01575457, /* The answer. To refuse is to close the socket. */
+    UCT_TCP_MAGIC_REQUEST = 0x01515457, /* From a manager's client, with private data. */
+    UCT_TCP_MAGIC_ACCEPT  = 0x01415457, /* From its server, with private data. */
+    UCT_TCP_MAGIC_REJECT  = 0x01525457,
+    UCT_TCP_MAGIC_NOTIFY  = 0x014e5457 /* The client has seen the server accept. */
+};
+
+typedef struct uct_tcp_note_header {
+    uint32_t magic;
+    uint32_t length; /* Of what follows. */
+} uct_tcp_note_header_t;
+
+typedef struct uct_tcp_greeting {
+    uint64_t to;      /* The receiver's token. */
+    uint64_t from;    /* The sender's. */
+    uint64_t dial_id; /* In a welcome: the sender's own dial, which it gives up, or 0. */
+} uct_tcp_greeting_t;
+
+/* Lower types are the ids of active messages. These have no data. */
+enum {
+    UCT_TCP_FRAME_OPEN = 0x80, /* A channel begins. Each direction numbers its own, densely. */
+    UCT_TCP_FRAME_CLOSE,
+    UCT_TCP_FRAME_BYE /* The sender's last frame. It goes on reading. */
+};
+
+typedef struct uct_tcp_frame {
+    uint32_t length : 24; /* Of the message, without padding. */
+    uint32_t type : 8;
+    uint32_t channel : 24;
+    uint32_t header_length : 8; /* The part of a zcopy message that is not its payload. */
+} uct_tcp_frame_t;
+
+static_assert(sizeof(uct_tcp_frame_t) == UCT_TCP_ALIGN, "a frame header keeps its data aligned");
+
+static inline uint32_t uct_tcp_padding(uint32_t length)
+{
+    return -length % UCT_TCP_ALIGN;
+}
+
+#endif
