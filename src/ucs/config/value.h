@@ -120,7 +120,7 @@ bool ucs_config_allow_list_allows(const ucs_config_allow_list_t *list, const cha
 /** double */
 #define UCS_CONFIG_TYPE_DOUBLE UCS_CONFIG_SCALAR(double, double, double, "a number")
 /** int */
-#define UCS_CONFIG_TYPE_BOOL UCS_CONFIG_SCALAR(bool, bool, int, "y or n")
+#define UCS_CONFIG_TYPE_BOOL UCS_CONFIG_TYPE(bool, bool, int, nop, generic, "y or n")
 /** ucs_ternary_auto_value_t, never UCS_AUTO */
 #define UCS_CONFIG_TYPE_TERNARY UCS_CONFIG_SCALAR(ternary, ternary_auto, int, "yes, no or try")
 /** ucs_ternary_auto_value_t */

@@ -64,7 +64,7 @@ typedef struct uct_component {
     ucs_config_global_list_entry_t cm_config;
 } uct_component_t;
 
-/** NULL if @a component has no such transport. */
+/** NULL if @a component has no such transport. A NULL name finds its first. */
 uct_tl_t *uct_component_find_tl(uct_component_h component, const char *tl_name);
 
 /** Reads the settings of @a entry into an object that uct_config_release() frees. */

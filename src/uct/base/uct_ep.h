@@ -15,6 +15,7 @@ BEGIN_C_DECLS
 struct uct_base_ep {
     uct_ep_t super;
     ucs_status_t gate; /**< UCS_OK, UCS_ERR_NO_RESOURCE, or the error that ended the endpoint. */
+    int report_id;     /**< The one-shot callback that will report the failure. */
     ucs_arbiter_group_t pending;
 };
 

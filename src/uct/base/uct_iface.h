@@ -9,6 +9,7 @@
 
 #include <ucs/datastruct/arbiter.h>
 #include <ucs/debug/log.h>
+#include <ucs/stats/stats.h>
 #include <uct/base/uct_md.h>
 #include <uct/base/uct_worker.h>
 
@@ -94,9 +95,7 @@ struct uct_base_iface {
     unsigned num_alloc_methods;
     uct_alloc_method_t alloc_methods[UCT_ALLOC_METHOD_LAST];
     char name[UCT_TL_NAME_MAX + UCT_DEVICE_NAME_MAX]; /**< "tl/device", for messages. */
-#ifdef ENABLE_STATS
-    uint64_t stats[UCT_STAT_LAST];
-#endif
+    UCS_STATS_NODE_DECLARE(stats)
 };
 
 static inline uct_base_iface_t *uct_base_iface(uct_iface_h iface)
@@ -109,7 +108,6 @@ void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *op
                          uct_worker_h worker, const uct_iface_params_t *params,
                          const uct_iface_config_t *config);
 
-/** Leaves the progress queue, and drops one-shot callbacks whose key is @a iface. */
 void uct_base_iface_cleanup(uct_base_iface_t *iface);
 
 /** Points each NULL slot at a function that fails with UCS_ERR_UNSUPPORTED or does nothing. */
@@ -126,9 +124,7 @@ void uct_base_iface_set_idle(uct_base_iface_t *iface, bool idle);
 
 static inline void uct_iface_count(uct_base_iface_t *iface, uct_stat_t stat, size_t amount)
 {
-#ifdef ENABLE_STATS
-    iface->stats[stat] += amount;
-#endif
+    UCS_STATS_ADD(iface->stats, stat, amount);
 }
 
 /** Counts one UCT_STAT_AM, _PUT, _GET or _RECV, and its bytes. */

@@ -5,6 +5,7 @@
 #define UCT_WORKER_H
 
 #include <ucs/async/async.h>
+#include <ucs/datastruct/callbackq_int.h>
 #include <uct/api/uct_ext.h>
 
 BEGIN_C_DECLS

@@ -14,7 +14,7 @@ BEGIN_C_DECLS
 /** A query_devices for a transport whose only device is UCT_SM_DEVICE_NAME. */
 ucs_status_t uct_sm_query_devices(uct_md_h md, uct_device_list_t *list);
 
-/** Equal in all processes under one running kernel, whatever their containers. Cached. */
+/** Equal in all processes under one running kernel, whatever their containers. */
 uint64_t uct_sm_host_id(void);
 
 /** Identifies this process's namespace of a kind ("pid", "ipc", "net") on its host; 0 if unknown.
