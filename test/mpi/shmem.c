@@ -10,7 +10,7 @@
 
 typedef struct {
     int values[LENGTH];
-    long arrived, added, swapped, locked, lock;
+    long arrived, added, swapped, tickets;
 } symmetric_t;
 
 static int me, pes, left, right;
@@ -37,6 +37,8 @@ static void transfer(symmetric_t *data, int count)
 
 static void counters(symmetric_t *data)
 {
+    long last_ticket = -1;
+
     for (int round = 0; round < ROUNDS; round++) {
         shmem_long_atomic_add(&data->added, 1, 0);
 
@@ -46,15 +48,18 @@ static void counters(symmetric_t *data)
             seen  = shmem_long_atomic_compare_swap(&data->swapped, guess, guess + 1, 0);
         } while (seen != guess);
 
-        shmem_set_lock(&data->lock);
-        shmem_long_p(&data->locked, shmem_long_g(&data->locked, 0) + 1, 0);
-        shmem_quiet();
-        shmem_clear_lock(&data->lock);
+        long ticket = shmem_long_atomic_fetch_inc(&data->tickets, 0);
+        CHECK(ticket > last_ticket);
+        last_ticket = ticket;
     }
     shmem_barrier_all();
 
-    long total = (long)pes * ROUNDS;
-    CHECK(me != 0 || (data->added == total && data->swapped == total && data->locked == total));
+    if (me == 0) {
+        long total = (long)pes * ROUNDS;
+        CHECK(data->added == total);
+        CHECK(data->swapped == total);
+        CHECK(data->tickets == total);
+    }
 }
 
 static void run_all(symmetric_t *data)
@@ -80,6 +85,7 @@ int main(int argc, char **argv)
 
     symmetric_t *on_heap = shmem_calloc(1, sizeof(*on_heap));
     CHECK(on_heap != NULL);
+    shmem_barrier_all(); /* Open MPI clears the memory after its own barrier. */
     run_all(on_heap);
     run_all(&in_static_data);
     shmem_free(on_heap);
