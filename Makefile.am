@@ -16,7 +16,7 @@ dist_man_MANS   =
 public_headers  =
 TESTS           =
 CLEANFILES      =
-EXTRA_DIST      = LICENSE autogen.sh contrib test/mpi
+EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian docs test/fuzz test/mpi
 
 # Libraries
 
@@ -98,6 +98,7 @@ include test/gtest/ucs/module.am
 include test/gtest/ucm/module.am
 include test/gtest/uct/module.am
 include test/gtest/ucp/module.am
+include examples/module.am
 
 if HAVE_GTEST
 check_PROGRAMS += test_ucs test_uct test_ucp
@@ -107,6 +108,16 @@ check-local:
 	@echo "make check needs googletest: install it (libgtest-dev) and run configure again" >&2
 	@exit 1
 endif
+
+# For contrib/fuzz. A target comes first, so it may include a source file or replace a function.
+library_objects = $(libucs_la_OBJECTS) $(libucm_la_OBJECTS) $(libuct_la_OBJECTS) $(libucp_la_OBJECTS)
+
+targets/objects.a: $(library_objects)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && rm -f $@ && \
+	    $(AR) qcs $@ $(foreach object,$^,$(dir $(object)).libs/$(notdir $(object:.lo=.o)))
+
+targets/%: test/fuzz/%.c targets/objects.a
+	$(AM_V_CCLD)$(COMPILE) -fsanitize=fuzzer -o $@ $^ $(libuct_la_LIBADD) $(libucs_la_LIBADD)
 
 # Headers keep their path below src/, which automake's own rules cannot do.
 

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. They work from the top of the tree, and build in build/.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+top=$PWD
+jobs=${JOBS:-$(nproc)}
+
+# shellcheck disable=SC2034 # for the scripts
+build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute2
+    libnuma-dev libibverbs-dev librdmacm-dev libgtest-dev)
+
+# need PACKAGE...: on Debian and its relatives, installs those that are missing.
+need() {
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq
+        -o DPkg::Lock::Timeout=300)
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian; make sure that you have what it calls: $*" >&2
+        return 0
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | sort -u) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    echo "Installing ${missing[*]}"
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# configure NAME [OPTION...]: prepares build/NAME, with build/NAME/prefix as its prefix.
+# Given no options, it keeps those of an earlier run.
+configure() {
+    local folder=$top/build/$1
+    shift
+    [[ -e configure ]] || ./autogen.sh || return
+    [[ -e $folder/Makefile && ($# == 0 || $(cat "$folder/options") == "$*") ]] && return 0
+
+    rm -rf "$folder" && mkdir -p "$folder" && echo "$*" >"$folder/options" &&
+        (cd "$folder" && ../../configure --quiet --prefix="$folder/prefix" "$@")
+}
+
+# build NAME [TARGET...]
+build() {
+    make --no-print-directory -s -j"$jobs" -C "build/$1" "${@:2}" LIBTOOLFLAGS=--silent
+}
