@@ -10,11 +10,13 @@
 
 extern uct_component_t uct_self_component;
 
+extern uct_component_t uct_tcp_component;
 extern uct_component_t uct_cma_component;
 
 static uct_component_t *const uct_components[] = {
     &uct_self_component,
 
+    &uct_tcp_component,
     &uct_cma_component,
 
 };

@@ -131,7 +131,7 @@ ucs_status_t uct_tcp_socket_listen(const uct_tcp_sockaddr_t *saddr, int backlog,
     if (errno == EADDRINUSE) {
         status = UCS_ERR_BUSY;
     } else {
-        status = (errno == EADDRNOTAVAIL) ? UCS_ERR_INVALID_ADDR : UCS_ERR_IO_ERROR;
+        status = UCS_ERR_IO_ERROR;
         ucs_error("tcp: cannot listen on %s: %m", uct_tcp_sockaddr_name(saddr).text);
     }
     close(fd);
