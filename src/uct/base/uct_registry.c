@@ -4,6 +4,7 @@
 #include <uct/base/uct_component.h>
 
 #include <ucs/debug/log.h>
+#include <uct/sm/mm/mm_md.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,12 +12,15 @@
 extern uct_component_t uct_self_component;
 
 extern uct_component_t uct_tcp_component;
+extern uct_mm_component_t uct_posix_component, uct_sysv_component;
 extern uct_component_t uct_cma_component;
 
 static uct_component_t *const uct_components[] = {
     &uct_self_component,
 
     &uct_tcp_component,
+    &uct_posix_component.super,
+    &uct_sysv_component.super,
     &uct_cma_component,
 
 };

@@ -1,0 +1,241 @@
+/*
+ * mm_ep.c - an endpoint's life: attaching, claiming a ring, taking messages back, leaving.
+ *
+ * None of it needs the receiver's help. The ring outlives the endpoint, until the receiver has
+ * emptied it.
+ */
+#include "mm_ep.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface, uct_mm_seg_t *seg)
+{
+    pid_t pid = uct_mm_process_pid(seg->id.process);
+
+    if (!uct_mm_inbox_open(&ep->inbox, seg)) {
+        ucs_diag("%s: process %d runs another version of Weft", iface->super.name, pid);
+        return UCS_ERR_UNREACHABLE;
+    }
+    if (atomic_load(&ep->inbox.header->closed) ||
+        uct_mm_process_is_gone(iface->peer_fd, seg->id.process)) {
+        ucs_diag("%s: process %d is gone, or in another network namespace", iface->super.name, pid);
+        return UCS_ERR_UNREACHABLE;
+    }
+    if (uct_mm_block_footprint(&ep->inbox.geometry, iface->seg_size) >
+        ep->inbox.geometry.block_size) {
+        ucs_warn("%s: process %d cannot take messages of %zu bytes; give both the same "
+                 "UCX_MM_SEG_SIZE",
+                 iface->super.name, pid, iface->seg_size);
+        return UCS_ERR_UNREACHABLE;
+    }
+    return UCS_OK;
+}
+
+ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    uct_mm_iface_t *iface = uct_mm_iface(params->iface);
+    const void *dev_addr  = UCT_PARAM(params, UCT_EP_PARAM_FIELD_DEV_ADDR, dev_addr, NULL);
+    const void *addr      = UCT_PARAM(params, UCT_EP_PARAM_FIELD_IFACE_ADDR, iface_addr, NULL);
+    uct_mm_seg_id_t id;
+    uct_mm_seg_t *seg;
+
+    if ((dev_addr == NULL) || (addr == NULL)) {
+        ucs_error("%s: an endpoint needs a device address and an interface address",
+                  iface->super.name);
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if (!uct_iface_is_reachable(params->iface, dev_addr, addr)) {
+        ucs_diag("%s: %s", iface->super.name,
+                 uct_iface_why_unreachable(params->iface, dev_addr, addr));
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    uct_mm_ep_t *ep = calloc(1, sizeof(*ep));
+    if (ep == NULL) {
+        ucs_error("%s: cannot allocate an endpoint", iface->super.name);
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    memcpy(&id, addr, sizeof(id));
+    ucs_status_t status = uct_mm_seg_attach(iface->inbox.seg->mapper, &id, &seg);
+    if (status != UCS_OK) {
+        goto err_free;
+    }
+
+    status = uct_mm_ep_check_inbox(ep, iface, seg);
+    if (status != UCS_OK) {
+        goto err_detach;
+    }
+
+    uct_base_ep_init(&ep->super, &iface->super);
+    ep->max_inline = ucs_min(ep->inbox.geometry.max_inline, iface->seg_size);
+
+    pthread_mutex_lock(&iface->lock);
+    ucs_list_add_tail(&iface->eps, &ep->list);
+    pthread_mutex_unlock(&iface->lock);
+    *ep_p = &ep->super.super;
+    return UCS_OK;
+
+err_detach:
+    uct_mm_seg_detach(seg);
+err_free:
+    free(ep);
+    return status;
+}
+
+static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
+{
+    ep->ring_index    = index;
+    ep->ring          = uct_mm_ring(&ep->inbox, index);
+    ep->revocable_ids = uct_mm_ep_iface(ep)->super.super.hooks.revocable_ids;
+
+    /* A write, for the reason given in uct_mm_inbox_open(). */
+    atomic_store(&ep->ring->signal_name, uct_mm_ep_iface(ep)->inbox.signal.name);
+    atomic_store(&ep->ring->signal_key, uct_mm_ep_iface(ep)->inbox.signal.key);
+
+    /* An earlier owner may have left payload in any line but the first. */
+    ep->head        = uct_mm_ep_take_credit(ep);
+    ep->stale_until = (ep->head == 0) ? 0 : ep->limit;
+}
+
+/* The count rises before the claim, so that no owner can die out of the timer's sight. */
+static bool uct_mm_ep_try_ring(uct_mm_ep_t *ep, unsigned index)
+{
+    uct_mm_header_t *header = ep->inbox.header;
+    uint32_t used           = atomic_load(&header->rings_used);
+    uint64_t nobody         = 0;
+
+    while ((used <= index) &&
+           !atomic_compare_exchange_weak(&header->rings_used, &used, index + 1)) {
+    }
+    return atomic_compare_exchange_strong(&header->owners[index], &nobody,
+                                          uct_mm_ep_iface(ep)->inbox.seg->id.process);
+}
+
+ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep)
+{
+    bool some_are_closed = false;
+
+    for (unsigned index = 0; index < UCT_MM_MAX_RINGS; ++index) {
+        uint64_t owner = atomic_load(&ep->inbox.header->owners[index]);
+
+        if ((owner == 0) && uct_mm_ep_try_ring(ep, index)) {
+            uct_mm_ep_adopt_ring(ep, index);
+            return UCS_OK;
+        }
+        some_are_closed |= (owner & UCT_MM_OWNER_CLOSED) != 0;
+    }
+    if (some_are_closed) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+
+    ucs_error("%s: cannot send to process %d: %d endpoints, the most that a worker can have over "
+              "shared memory, send to it already",
+              uct_mm_ep_iface(ep)->super.name, uct_mm_process_pid(ep->inbox.seg->id.process),
+              UCT_MM_MAX_RINGS);
+    uct_base_ep_fail_later(&ep->super, UCS_ERR_EXCEEDS_LIMIT);
+    return UCS_ERR_EXCEEDS_LIMIT;
+}
+
+/* Ends the endpoint's dealings with the peer, and with the timer. */
+static void uct_mm_ep_leave(uct_mm_ep_t *ep)
+{
+    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
+
+    pthread_mutex_lock(&iface->lock);
+    ep->lost = true;
+    ucs_list_del_init(&ep->list);
+    pthread_mutex_unlock(&iface->lock);
+
+    if ((ep->ring != NULL) && !uct_mm_seg_is_inherited(iface->inbox.seg)) {
+        /* Before the caller reuses its buffers. Pairs with uct_mm_source_is_closing(). */
+        atomic_fetch_or(&ep->inbox.header->owners[ep->ring_index], UCT_MM_OWNER_CLOSED);
+        uct_mm_fence();
+        uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
+        uct_mm_inbox_wake(&ep->inbox, iface->peer_fd);
+    }
+    ep->ring         = NULL;
+    ep->wanted_lines = 0;
+}
+
+void uct_mm_ep_destroy(uct_ep_h tl_ep)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    uct_mm_ep_leave(ep);
+    uct_base_ep_cleanup(&ep->super);
+    uct_mm_seg_detach(ep->inbox.seg);
+    free(ep);
+}
+
+ucs_status_t uct_mm_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    if (ucs_unlikely(flags & UCT_FLUSH_FLAG_CANCEL)) {
+        uct_mm_ep_leave(ep);
+        ep->super.gate = UCS_ERR_CANCELED;
+        return UCS_OK;
+    }
+
+    /* Every operation has ended; what remains is for its stores to become visible. */
+    uct_mm_fence();
+    return ep->super.gate;
+}
+
+/* Walks the records from @a position on. We hold the lock, so no revocable one is being handled. */
+static ucs_status_t uct_mm_ep_withdraw(uct_mm_ep_t *ep, uint64_t position, uct_am_revoke_cb_t cb,
+                                       void *arg)
+{
+    if (ep->head - position > ep->inbox.geometry.ring_lines) {
+        return UCS_ERR_IO_ERROR;
+    }
+
+    while (position < ep->head) {
+        uct_mm_line_t *line = uct_mm_ring_line(&ep->inbox, ep->ring, position);
+        uint64_t record     = atomic_load_explicit(&line->header, memory_order_relaxed);
+        uct_mm_message_t message;
+
+        if (!uct_mm_record_open(&ep->inbox, line, record, &message)) {
+            return UCS_ERR_IO_ERROR;
+        }
+        if (record & UCT_MM_RECORD_REVOCABLE) {
+            if (!cb(arg, uct_mm_record_id(record), message.data, message.length)) {
+                return UCS_INPROGRESS;
+            }
+            atomic_store_explicit(&line->header,
+                                  record ^ (UCT_MM_RECORD_REVOCABLE | UCT_MM_RECORD_WITHDRAWN),
+                                  memory_order_release);
+        }
+        position += uct_mm_lines(uct_mm_record_length(record));
+    }
+    return UCS_OK;
+}
+
+ucs_status_t uct_mm_ep_am_revoke(uct_ep_h tl_ep, uct_am_revoke_cb_t cb, void *arg)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    if (uct_base_ep_is_failed(&ep->super)) {
+        return ep->super.gate;
+    }
+    if (ep->ring == NULL) {
+        return UCS_OK;
+    }
+
+    /* Pairs with uct_mm_source_lock() and uct_mm_source_unlock(). */
+    uint64_t word = atomic_load(&ep->ring->lock);
+    if ((word & UCT_MM_LOCK_RECEIVER) ||
+        !atomic_compare_exchange_strong(&ep->ring->lock, &word, word | UCT_MM_LOCK_SENDER)) {
+        return UCS_ERR_BUSY;
+    }
+
+    uint64_t handled  = word >> UCT_MM_LOCK_SHIFT;
+    uint64_t consumed = uct_mm_ep_take_credit(ep);
+    ucs_status_t status =
+        uct_mm_ep_withdraw(ep, (handled > consumed) ? handled : consumed, cb, arg);
+
+    atomic_store_explicit(&ep->ring->lock, word, memory_order_release);
+    return status;
+}

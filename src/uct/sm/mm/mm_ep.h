@@ -1,0 +1,107 @@
+/*
+ * mm_ep.h - a shared-memory endpoint: the writing end of one ring in a peer's inbox.
+ */
+#ifndef UCT_MM_EP_H
+#define UCT_MM_EP_H
+
+#include "mm_iface.h"
+
+/** The most blocks that one endpoint fills before it waits for the receiver. */
+#define UCT_MM_BLOCK_QUOTA 8
+
+typedef struct uct_mm_held_block {
+    uint64_t lease; /**< As we last wrote it; 0 for an empty slot. */
+    unsigned index;
+} uct_mm_held_block_t;
+
+typedef struct uct_mm_ep {
+    uct_base_ep_t super;
+    uct_mm_ring_t *ring;  /**< NULL until the first send. */
+    uint64_t head;        /**< The position of the next record. */
+    uint64_t limit;       /**< Lines from this position on are not known to be free. */
+    uint64_t stale_until; /**< Lines before this position may start with old payload. */
+    uint32_t max_inline;
+    uint32_t revocable_ids;
+    uct_mm_inbox_t inbox;
+    unsigned ring_index;
+
+    uct_mm_held_block_t *block; /**< The one being filled, or NULL. */
+    size_t block_used;
+    uct_mm_held_block_t blocks[UCT_MM_BLOCK_QUOTA];
+
+    size_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
+    size_t wanted_bytes;
+    bool may_sleep; /**< The receiver knows that it has to look for sleepers. */
+    bool lost;      /**< Guarded by the interface's lock, like the link. */
+    ucs_list_link_t list;
+} uct_mm_ep_t;
+
+static inline uct_mm_ep_t *uct_mm_ep(uct_ep_h ep)
+{
+    return (uct_mm_ep_t *)ep;
+}
+
+static inline uct_mm_iface_t *uct_mm_ep_iface(const uct_mm_ep_t *ep)
+{
+    return uct_mm_iface(ep->super.super.iface);
+}
+
+/** Learns how far the receiver has got, and returns that position. */
+static inline uint64_t uct_mm_ep_take_credit(uct_mm_ep_t *ep)
+{
+    /* Its reads first, then our writes. Pairs with the release in uct_mm_source_give_credit(). */
+    uint64_t consumed = atomic_load_explicit(&ep->ring->consumed, memory_order_acquire);
+
+    ep->limit = consumed + ep->inbox.geometry.ring_lines;
+    return consumed;
+}
+
+/* mm_ep.c */
+ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
+
+void uct_mm_ep_destroy(uct_ep_h ep);
+
+/** UCS_ERR_NO_RESOURCE if the receiver has yet to clear the rings of senders that have left. */
+ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep);
+
+ucs_status_t uct_mm_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
+
+ucs_status_t uct_mm_ep_am_revoke(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
+
+/* mm_send.c */
+ucs_status_t uct_mm_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void *payload,
+                                unsigned length);
+
+ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t *iov, size_t iovcnt);
+
+ssize_t uct_mm_ep_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
+                           unsigned flags);
+
+/** Whether the send that was last refused would now find room. */
+bool uct_mm_ep_has_room(uct_mm_ep_t *ep);
+
+/** The same; and it forgets that send if so, or looks for a closed peer if not. */
+bool uct_mm_ep_can_send(uct_base_ep_t *ep);
+
+/* mm_block.c */
+
+/** The most of a block that a message of @a length takes up, wherever it is placed. */
+size_t uct_mm_block_footprint(const uct_mm_geometry_t *geometry, size_t length);
+
+/** Makes sure that the current block has @a footprint bytes left. It may yet be taken from us. */
+bool uct_mm_ep_find_block(uct_mm_ep_t *ep, size_t footprint);
+
+/** The same, and keeps the block until the record at the head, which must follow, is consumed. */
+bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint);
+
+/** Where the next message goes in the current block, so that all but @a prefix bytes are aligned.
+ */
+size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix);
+
+/* mm_event.c */
+ucs_status_t uct_mm_ep_check(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
+
+/** Has progress report the peer as lost if it has said that it will read no more. */
+void uct_mm_ep_check_closed(uct_mm_ep_t *ep);
+
+#endif

@@ -1,0 +1,242 @@
+/*
+ * mm_event.c - sleeping without missing anything, and noticing peers that are gone.
+ *
+ * A timer on the async thread probes every peer, so the polling loop pays nothing for it. The timer
+ * runs no callback of the user's: it closes a dead sender's ring as the sender would have, or moves
+ * an endpoint to the list of lost ones, and leaves the rest to progress.
+ */
+#include "mm_ep.h"
+
+#include <ucs/time/time.h>
+
+#define UCT_MM_WATCH_INTERVAL_SEC 0.25
+
+static uct_mm_process_t uct_mm_ep_peer(const uct_mm_ep_t *ep)
+{
+    return ep->inbox.seg->id.process;
+}
+
+/* The interface's lock is held. */
+static void uct_mm_ep_set_lost(uct_mm_ep_t *ep)
+{
+    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
+
+    if (!ep->lost) {
+        ep->lost = true;
+        ucs_list_del(&ep->list);
+        ucs_list_add_tail(&iface->lost_eps, &ep->list);
+        atomic_store(&iface->has_lost_eps, true);
+        uct_mm_signal_send(iface->peer_fd, iface->inbox.signal);
+    }
+}
+
+static void uct_mm_ep_lose(uct_mm_ep_t *ep)
+{
+    pthread_mutex_lock(&uct_mm_ep_iface(ep)->lock);
+    uct_mm_ep_set_lost(ep);
+    pthread_mutex_unlock(&uct_mm_ep_iface(ep)->lock);
+}
+
+static bool uct_mm_ep_peer_is_gone(const uct_mm_ep_t *ep)
+{
+    return atomic_load(&ep->inbox.header->closed) ||
+           uct_mm_process_is_gone(uct_mm_ep_iface(ep)->peer_fd, uct_mm_ep_peer(ep));
+}
+
+static bool uct_mm_ep_is_unheard(const uct_mm_ep_t *ep)
+{
+    return atomic_load(&ep->inbox.header->closed) ||
+           ((ep->ring != NULL) && atomic_load(&ep->ring->refused));
+}
+
+void uct_mm_ep_check_closed(uct_mm_ep_t *ep)
+{
+    if (uct_mm_ep_is_unheard(ep)) {
+        uct_mm_ep_lose(ep);
+    }
+}
+
+ucs_status_t uct_mm_ep_check(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    if (uct_base_ep_is_failed(&ep->super)) {
+        return ep->super.gate;
+    }
+    if (uct_mm_ep_peer_is_gone(ep)) {
+        uct_mm_ep_lose(ep);
+    }
+    return UCS_OK;
+}
+
+/* The owner and the state share a word, so a ring that has changed hands is never closed. */
+bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
+{
+    uct_mm_header_t *header = iface->inbox.header;
+    uint64_t owner          = atomic_load(&header->owners[ring]);
+    bool closed             = owner & UCT_MM_OWNER_CLOSED;
+
+    if (!closed && (owner != 0) && uct_mm_process_is_gone(iface->peer_fd, owner)) {
+        closed = atomic_compare_exchange_strong(&header->owners[ring], &owner,
+                                                owner | UCT_MM_OWNER_CLOSED);
+    }
+    if (closed) {
+        /* Also if the owner closed it, since it may have died before it could ring. */
+        uct_mm_ring_set_add(&header->doorbell, ring);
+    }
+    return closed;
+}
+
+static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *arg)
+{
+    uct_mm_iface_t *iface = arg;
+    bool some_are_closed  = false;
+    uct_mm_ep_t *ep, *next;
+
+    for (unsigned ring = 0; ring < uct_mm_inbox_rings_used(&iface->inbox); ++ring) {
+        some_are_closed |= uct_mm_iface_check_owner(iface, ring);
+    }
+    if (some_are_closed) {
+        /* Armed or not: the sender may have died between disarming us and signalling. */
+        uct_mm_signal_send(iface->peer_fd, iface->inbox.signal);
+    }
+
+    pthread_mutex_lock(&iface->lock);
+    ucs_list_for_each_safe (ep, next, &iface->eps, list) {
+        if (uct_mm_ep_peer_is_gone(ep)) {
+            uct_mm_ep_set_lost(ep);
+        }
+    }
+    pthread_mutex_unlock(&iface->lock);
+}
+
+ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface)
+{
+    return ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_MUTEX,
+                               ucs_time_from_sec(UCT_MM_WATCH_INTERVAL_SEC), uct_mm_iface_on_timer,
+                               iface, NULL, &iface->timer_id);
+}
+
+static uct_mm_ep_t *uct_mm_iface_take_ep(uct_mm_iface_t *iface, ucs_list_link_t *list)
+{
+    uct_mm_ep_t *ep = NULL;
+
+    pthread_mutex_lock(&iface->lock);
+    if (!ucs_list_is_empty(list)) {
+        ep = ucs_list_head(list, uct_mm_ep_t, list);
+        ucs_list_del_init(&ep->list);
+    }
+    pthread_mutex_unlock(&iface->lock);
+    return ep;
+}
+
+/* Any handler may destroy any endpoint, which then takes itself off our list. */
+unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface)
+{
+    UCS_LIST_HEAD(lost);
+    uct_mm_ep_t *ep;
+
+    pthread_mutex_lock(&iface->lock);
+    atomic_store(&iface->has_lost_eps, false);
+    ucs_list_splice_tail(&lost, &iface->lost_eps);
+    pthread_mutex_unlock(&iface->lock);
+
+    unsigned count = uct_mm_iface_drain(iface);
+    while ((ep = uct_mm_iface_take_ep(iface, &lost)) != NULL) {
+        ucs_diag("%s: process %d has closed its worker or died", iface->super.name,
+                 uct_mm_process_pid(uct_mm_ep_peer(ep)));
+        uct_base_ep_fail(&ep->super, UCS_ERR_CONNECTION_RESET);
+        ++count;
+    }
+    return count;
+}
+
+static unsigned uct_mm_iface_wake_sender(void *arg, unsigned index)
+{
+    uct_mm_iface_t *iface = arg;
+    uct_mm_ring_t *ring   = uct_mm_ring(&iface->inbox, index);
+
+    uct_mm_signal_send(iface->peer_fd, (uct_mm_signal_t){atomic_load(&ring->signal_name),
+                                                         atomic_load(&ring->signal_key)});
+    return 1;
+}
+
+/* All of them, since the block that one sender's message has left may serve any other. */
+void uct_mm_iface_wake_senders(uct_mm_iface_t *iface)
+{
+    uct_mm_ring_set_t *sleepers = &iface->inbox.header->sleepers;
+
+    /* Pairs with uct_mm_ep_arm(): it sees the room, or we see it asleep. */
+    uct_mm_fence();
+    if (!uct_mm_ring_set_is_empty(sleepers)) {
+        uct_mm_ring_set_take(sleepers, uct_mm_iface_wake_sender, iface);
+    }
+}
+
+/* False if the endpoint's pending requests need not wait, or could not be woken. */
+static bool uct_mm_ep_arm(uct_mm_ep_t *ep)
+{
+    uct_mm_header_t *header = ep->inbox.header;
+
+    if (ep->ring == NULL) {
+        return false;
+    }
+    if (!ep->may_sleep) {
+        ep->may_sleep = true;
+        atomic_store(&header->senders_sleep, 1);
+        uct_mm_wait_grace();
+    }
+
+    uct_mm_ring_set_add(&header->sleepers, ep->ring_index);
+    uct_mm_fence();
+    return !uct_mm_ep_has_room(ep) && !uct_mm_ep_is_unheard(ep);
+}
+
+static bool uct_mm_iface_arm_send(uct_mm_iface_t *iface)
+{
+    bool armed = true;
+    uct_mm_ep_t *ep;
+
+    if (uct_iface_has_pending(&iface->super)) {
+        pthread_mutex_lock(&iface->lock);
+        ucs_list_for_each (ep, &iface->eps, list) {
+            armed = armed && ((ep->super.gate != UCS_ERR_NO_RESOURCE) || uct_mm_ep_arm(ep));
+        }
+        pthread_mutex_unlock(&iface->lock);
+    }
+    return armed;
+}
+
+static bool uct_mm_iface_arm_receive(uct_mm_iface_t *iface)
+{
+    uct_mm_iface_prepare_to_sleep(iface);
+
+    /* Pairs with uct_mm_ep_notify(): we see the record, or the sender sees us armed. */
+    atomic_store(&iface->inbox.header->armed, 1);
+    uct_mm_fence();
+    if (uct_mm_iface_has_records(iface)) {
+        atomic_store(&iface->inbox.header->armed, 0);
+        return false;
+    }
+    return true;
+}
+
+ucs_status_t uct_mm_iface_event_arm(uct_iface_h tl_iface, unsigned events)
+{
+    uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
+
+    /* The reason for every signal that this discards is still there to be found below. */
+    uct_mm_signal_drain(iface->signal_fd);
+
+    bool armed =
+        !atomic_load(&iface->has_lost_eps) &&
+        (!(events & UCT_EVENT_SEND_COMP) || uct_mm_iface_arm_send(iface)) &&
+        (!(events & (UCT_EVENT_RECV | UCT_EVENT_RECV_SIG)) || uct_mm_iface_arm_receive(iface));
+    return armed ? UCS_OK : UCS_ERR_BUSY;
+}
+
+ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p)
+{
+    *fd_p = uct_mm_iface(iface)->signal_fd;
+    return UCS_OK;
+}

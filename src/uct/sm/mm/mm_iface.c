@@ -1,0 +1,334 @@
+/*
+ * mm_iface.c - opening an interface, its settings, its address and what it can do.
+ */
+#include "mm_ep.h"
+#include "mm_md.h"
+
+#include <ucs/sys/topo/numa.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define UCT_MM_MAX_IOV        16
+#define UCT_MM_MAX_RING_LINES (1u << 16)
+#define UCT_MM_MIN_SEG_SIZE   UCT_MM_LINE
+#define UCT_MM_MAX_SEG_SIZE   (16u << 20)
+#define UCT_MM_MIN_BLOCK_SIZE (64u << 10)
+
+typedef struct __attribute__((packed)) {
+    uint64_t host;
+    uint32_t namespace_id;
+} uct_mm_device_addr_t;
+
+static ucs_config_field_t uct_mm_iface_common_table[] = {
+    {"FIFO_SIZE", "128",
+     "The size of the ring that each sender has in a receiver, in lines of 64 bytes. It is\n"
+     "rounded up to a power of two, and to hold four of the longest records.",
+     offsetof(uct_mm_iface_config_t, fifo_size), UCS_CONFIG_TYPE_UINT},
+
+    {"FIFO_ELEM_SIZE", "512",
+     "The longest record in a ring, with its 8-byte header. A longer message goes into a block.",
+     offsetof(uct_mm_iface_config_t, fifo_elem_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"FIFO_RELEASE_FACTOR", "0.25",
+     "The part of a ring that the receiver reads before it tells the sender, from 0 to 1.\n"
+     "Anything above 0.5 counts as 0.5.",
+     offsetof(uct_mm_iface_config_t, release_factor), UCS_CONFIG_TYPE_DOUBLE},
+
+    {"SEG_SIZE", "33024", "The longest message. Give all processes of a job the same value.",
+     offsetof(uct_mm_iface_config_t, seg_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"POOL_SIZE", "8m",
+     "The most memory that a receiver's blocks take up, for all its senders together.",
+     offsetof(uct_mm_iface_config_t, pool_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {NULL}};
+
+ucs_config_field_t uct_mm_iface_config_table[] = {
+    {"", "", NULL, offsetof(uct_mm_iface_config_t, super),
+     UCS_CONFIG_TYPE_TABLE(uct_iface_config_table)},
+
+    {"MM_", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_mm_iface_common_table)},
+
+    {NULL}};
+
+static ucs_status_t uct_mm_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
+{
+    uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
+
+    attr->cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_PENDING |
+                      UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_CONNECT_TO_IFACE |
+                      UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_EP_CHECK |
+                      UCT_IFACE_FLAG_EP_KEEPALIVE;
+    attr->cap.event_flags =
+        UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+    attr->cap.am.max_short       = iface->seg_size;
+    attr->cap.am.max_bcopy       = iface->seg_size;
+    attr->cap.am.max_iov         = UCT_MM_MAX_IOV;
+    attr->cap.am.opt_zcopy_align = 1;
+    attr->cap.am.align_mtu       = 1;
+    attr->device_addr_len        = sizeof(uct_mm_device_addr_t);
+    attr->iface_addr_len         = sizeof(uct_mm_seg_id_t);
+    attr->latency                = (ucs_linear_func_t){.c = 80e-9};
+    attr->overhead               = 10e-9;
+    attr->bandwidth.dedicated    = 12e9;
+    uct_sm_rma_query(attr);
+    return UCS_OK;
+}
+
+static ucs_status_t uct_mm_iface_get_device_address(uct_iface_h iface, uct_device_addr_t *addr)
+{
+    *(uct_mm_device_addr_t *)addr =
+        (uct_mm_device_addr_t){uct_sm_host_id(), uct_mm_iface(iface)->namespace_id};
+    return UCS_OK;
+}
+
+static ucs_status_t uct_mm_iface_get_address(uct_iface_h iface, uct_iface_addr_t *addr)
+{
+    memcpy(addr, &uct_mm_iface(iface)->inbox.seg->id, sizeof(uct_mm_seg_id_t));
+    return UCS_OK;
+}
+
+/* The user is not in the address, as each user namespace has its own numbers; attaching tells. */
+static const char *uct_mm_iface_why_unreachable(uct_iface_h tl_iface,
+                                                const uct_device_addr_t *dev_addr,
+                                                const uct_iface_addr_t *iface_addr)
+{
+    const uct_mm_device_addr_t *peer = (const uct_mm_device_addr_t *)dev_addr;
+    uct_mm_iface_t *iface            = uct_mm_iface(tl_iface);
+
+    if (peer->host != uct_sm_host_id()) {
+        return "the peer is on another host";
+    }
+    if (peer->namespace_id != iface->namespace_id) {
+        return (iface->inbox.seg->mapper->namespace_kind == NULL)
+                   ? "the peer is in another network namespace"
+                   : "the peer is in another network or IPC namespace";
+    }
+    return "the peer is gone, or belongs to another user";
+}
+
+static int uct_mm_iface_is_reachable(const uct_iface_h iface, const uct_device_addr_t *dev_addr,
+                                     const uct_iface_addr_t *iface_addr)
+{
+    const uct_mm_device_addr_t *peer = (const uct_mm_device_addr_t *)dev_addr;
+
+    return (peer->host == uct_sm_host_id()) &&
+           (peer->namespace_id == uct_mm_iface(iface)->namespace_id);
+}
+
+static ucs_status_t uct_mm_iface_flush(uct_iface_h iface, unsigned flags, uct_completion_t *comp)
+{
+    uct_mm_fence();
+    return UCS_OK;
+}
+
+static void uct_mm_iface_close(uct_iface_h tl_iface)
+{
+    uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
+
+    if (!uct_mm_seg_is_inherited(iface->inbox.seg)) {
+        ucs_async_remove_handler(iface->timer_id, 1);
+    }
+
+    /* Our rings close first, so that a peer has all our messages by the time it misses us. */
+    ucs_list_splice_tail(&iface->eps, &iface->lost_eps);
+    while (!ucs_list_is_empty(&iface->eps)) {
+        uct_mm_ep_destroy(&ucs_list_head(&iface->eps, uct_mm_ep_t, list)->super.super);
+    }
+    if (!uct_mm_seg_is_inherited(iface->inbox.seg)) {
+        atomic_store(&iface->inbox.header->closed, 1);
+        uct_mm_iface_wake_senders(iface);
+    }
+
+    uct_base_iface_cleanup(&iface->super);
+    uct_mm_seg_destroy(iface->inbox.seg);
+    close(iface->signal_fd);
+    close(iface->peer_fd);
+    pthread_mutex_destroy(&iface->lock);
+    free(iface->sources);
+    free(iface);
+}
+
+static const uct_base_iface_ops_t uct_mm_iface_ops = {
+    .uct =
+        {
+            .ep_am_short              = uct_mm_ep_am_short,
+            .ep_am_short_iov          = uct_mm_ep_am_short_iov,
+            .ep_am_bcopy              = uct_mm_ep_am_bcopy,
+            .ep_flush                 = uct_mm_ep_flush,
+            .ep_check                 = uct_mm_ep_check,
+            .ep_create                = uct_mm_ep_create,
+            .ep_destroy               = uct_mm_ep_destroy,
+            .iface_flush              = uct_mm_iface_flush,
+            .iface_progress           = uct_mm_iface_progress,
+            .iface_event_fd_get       = uct_mm_iface_event_fd_get,
+            .iface_event_arm          = uct_mm_iface_event_arm,
+            .iface_close              = uct_mm_iface_close,
+            .iface_query              = uct_mm_iface_query,
+            .iface_get_device_address = uct_mm_iface_get_device_address,
+            .iface_get_address        = uct_mm_iface_get_address,
+            .iface_is_reachable       = uct_mm_iface_is_reachable,
+        },
+    .ext =
+        {
+            .ep_am_revoke          = uct_mm_ep_am_revoke,
+            .source_is_closing     = uct_mm_source_is_closing,
+            .iface_why_unreachable = uct_mm_iface_why_unreachable,
+        },
+    .ep_can_send = uct_mm_ep_can_send,
+};
+
+static bool uct_mm_setting_is_within(const char *name, double value, double min, double max)
+{
+    if ((value >= min) && (value <= max)) {
+        return true;
+    }
+    ucs_error("UCX_MM_%s is %.10g, but must be from %.10g to %.10g", name, value, min, max);
+    return false;
+}
+
+static bool uct_mm_config_is_valid(const uct_mm_iface_config_t *config)
+{
+    return uct_mm_setting_is_within("FIFO_SIZE", config->fifo_size, 1, UCT_MM_MAX_RING_LINES) &&
+           uct_mm_setting_is_within("FIFO_ELEM_SIZE", config->fifo_elem_size, UCT_MM_LINE,
+                                    UINT16_MAX + 1) &&
+           uct_mm_setting_is_within("FIFO_RELEASE_FACTOR", config->release_factor, 0, 1) &&
+           uct_mm_setting_is_within("SEG_SIZE", config->seg_size, UCT_MM_MIN_SEG_SIZE,
+                                    UCT_MM_MAX_SEG_SIZE);
+}
+
+static size_t uct_mm_clamp(size_t value, size_t min, size_t max)
+{
+    return (value < min) ? min : (value > max) ? max : value;
+}
+
+static uct_mm_geometry_t uct_mm_iface_choose_geometry(const uct_base_iface_t *iface,
+                                                      const uct_mm_iface_config_t *config)
+{
+    /* A message in a ring cannot be aligned. */
+    uct_mm_geometry_t geometry = {
+        .version      = UCT_MM_VERSION,
+        .max_inline   = (iface->am_alignment > 1) ? 0 : config->fifo_elem_size - sizeof(uint64_t),
+        .gap          = ucs_min(sizeof(uct_recv_desc_t *) + iface->rx_headroom, UINT32_MAX),
+        .alignment    = iface->am_alignment,
+        .align_offset = iface->am_align_offset};
+
+    geometry.ring_lines =
+        ucs_roundup_pow2(ucs_max(config->fifo_size, 4 * uct_mm_lines(geometry.max_inline)));
+
+    size_t block_size   = uct_mm_clamp(2 * uct_mm_block_footprint(&geometry, config->seg_size),
+                                       UCT_MM_MIN_BLOCK_SIZE, INT32_MAX);
+    geometry.block_size = ucs_align_up(block_size, UCT_MM_BLOCK_ALIGN);
+    geometry.num_blocks =
+        uct_mm_clamp(config->pool_size / geometry.block_size, 4, UCT_MM_MAX_BLOCKS);
+    return geometry;
+}
+
+static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
+                                              const uct_mm_iface_config_t *config,
+                                              uct_mm_signal_t signal)
+{
+    const uct_mm_md_t *md      = (uct_mm_md_t *)iface->super.md;
+    uct_mm_geometry_t geometry = uct_mm_iface_choose_geometry(&iface->super, config);
+    uct_mm_seg_params_t params = {.size = uct_mm_inbox_size(&geometry), .hugetlb = md->hugetlb};
+    uct_mm_seg_t *seg;
+
+    if (params.size == 0) {
+        ucs_error("%s: a headroom of %zu bytes, or an alignment of %zu, is too large",
+                  iface->super.name, iface->super.rx_headroom, iface->super.am_alignment);
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ucs_status_t status = uct_mm_seg_create(md->mapper, &params, &seg);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    /* Senders touch most pages first, but it is the receiver that waits for them. */
+    ucs_numa_prefer_node(seg->base, seg->size, ucs_numa_current_node());
+
+    uct_mm_header_t *header = seg->base;
+    header->geometry        = geometry;
+    header->signal          = signal;
+    uct_mm_inbox_open(&iface->inbox, seg);
+
+    iface->credit_batch =
+        uct_mm_clamp(config->release_factor * geometry.ring_lines, 1, geometry.ring_lines / 2);
+    return UCS_OK;
+}
+
+static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_config_t *config)
+{
+    const char *kind = ((uct_mm_md_t *)iface->super.md)->mapper->namespace_kind;
+
+    iface->namespace_id = uct_sm_namespace_id("net");
+    if (kind != NULL) {
+        iface->namespace_id ^= uct_sm_namespace_id(kind) * 0x9e3779b1;
+    }
+
+    iface->seg_size        = config->seg_size;
+    iface->polled_notify   = UCT_MM_NOTIFY_NONE;
+    iface->release_desc.cb = uct_mm_iface_release_desc;
+    iface->lock            = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    ucs_list_head_init(&iface->eps);
+    ucs_list_head_init(&iface->lost_eps);
+    uct_sm_rma_install(&iface->super);
+}
+
+ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
+                               const uct_iface_config_t *tl_config, uct_iface_h *iface_p)
+{
+    const uct_mm_iface_config_t *config = (const uct_mm_iface_config_t *)tl_config;
+    ucs_status_t status                 = UCS_ERR_NO_MEMORY;
+    uct_mm_signal_t signal;
+
+    if (!uct_mm_config_is_valid(config)) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    uct_mm_iface_t *iface    = calloc(1, sizeof(*iface));
+    uct_mm_source_t *sources = calloc(UCT_MM_MAX_RINGS, sizeof(*sources));
+    if ((iface == NULL) || (sources == NULL)) {
+        ucs_error("cannot allocate a shared-memory interface");
+        goto err_free;
+    }
+
+    iface->sources = sources;
+    uct_base_iface_init(&iface->super, &uct_mm_iface_ops, md, worker, params, tl_config);
+    uct_mm_iface_init_members(iface, config);
+
+    status = uct_mm_socket_open(&iface->peer_fd);
+    if (status != UCS_OK) {
+        goto err_cleanup_base;
+    }
+    status = uct_mm_signal_open(&signal, &iface->signal_fd);
+    if (status != UCS_OK) {
+        goto err_close_peer_fd;
+    }
+    status = uct_mm_iface_create_inbox(iface, config, signal);
+    if (status != UCS_OK) {
+        goto err_close_signal_fd;
+    }
+    status = uct_mm_iface_watch_peers(iface);
+    if (status != UCS_OK) {
+        goto err_destroy_inbox;
+    }
+
+    *iface_p = &iface->super.super.super;
+    return UCS_OK;
+
+err_destroy_inbox:
+    uct_mm_seg_destroy(iface->inbox.seg);
+err_close_signal_fd:
+    close(iface->signal_fd);
+err_close_peer_fd:
+    close(iface->peer_fd);
+err_cleanup_base:
+    uct_base_iface_cleanup(&iface->super);
+err_free:
+    free(sources);
+    free(iface);
+    return status;
+}

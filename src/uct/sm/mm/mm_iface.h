@@ -1,0 +1,118 @@
+/*
+ * mm_iface.h - a shared-memory interface: an inbox, and the receiver's private view of each ring.
+ */
+#ifndef UCT_MM_IFACE_H
+#define UCT_MM_IFACE_H
+
+#include "mm_inbox.h"
+
+#include <uct/base/uct_ep.h>
+#include <uct/sm/base/sm_host.h>
+
+#include <pthread.h>
+
+#define UCT_MM_MAX_POLLED 32
+
+typedef struct uct_mm_iface_config {
+    uct_iface_config_t super;
+    unsigned fifo_size;
+    size_t fifo_elem_size;
+    size_t seg_size;
+    size_t pool_size;
+    double release_factor;
+} uct_mm_iface_config_t;
+
+typedef enum {
+    UCT_MM_SOURCE_QUIET, /**< Served when its doorbell rings. */
+    UCT_MM_SOURCE_POLLED,
+    UCT_MM_SOURCE_LEAVING /**< Told to use the doorbell, and polled until it has surely heard. */
+} uct_mm_source_state_t;
+
+typedef struct uct_mm_source {
+    uct_source_t super;
+    uct_mm_ring_t *ring; /**< NULL until the ring is first heard from. */
+    uct_mm_line_t *line; /**< The one at position. */
+    uint64_t position;   /**< Of the next record. */
+    uint64_t credit_due; /**< The position at which the sender is told again. */
+    uint64_t last_poll;  /**< The last that found a record. */
+    _Atomic uint64_t *owner;
+    uct_mm_source_state_t state;
+} uct_mm_source_t;
+
+typedef struct uct_mm_iface {
+    uct_base_iface_t super;
+    uct_mm_inbox_t inbox;
+    size_t seg_size;
+
+    uint64_t polls;
+    bool in_progress;
+    atomic_bool has_lost_eps;
+    unsigned num_polled;
+    uct_mm_source_t *polled[UCT_MM_MAX_POLLED];
+    uct_mm_source_t *sources;      /**< One for each ring. */
+    uct_mm_notify_t polled_notify; /**< What the senders of polled rings are told. */
+    unsigned credit_batch;         /**< In lines. */
+    unsigned sweep_index;
+    unsigned pinned_blocks;
+    uct_recv_desc_t release_desc;
+
+    int signal_fd; /**< The event descriptor. */
+    int peer_fd;   /**< Signals and probes others. */
+    int timer_id;
+    uint32_t namespace_id;
+
+    pthread_mutex_t lock; /**< Guards the lists, which the timer walks on the async thread. */
+    ucs_list_link_t eps;
+    ucs_list_link_t lost_eps; /**< Their peers are gone, and progress has yet to say so. */
+} uct_mm_iface_t;
+
+static inline uct_mm_iface_t *uct_mm_iface(uct_iface_h iface)
+{
+    return (uct_mm_iface_t *)iface;
+}
+
+/* mm_iface.c */
+extern ucs_config_field_t uct_mm_iface_config_table[];
+
+ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
+                               const uct_iface_config_t *config, uct_iface_h *iface_p);
+
+#define UCT_MM_TL(_name, _prefix)                                                              \
+    {                                                                                          \
+        .name = _name, .query_devices = uct_sm_query_devices, .iface_open = uct_mm_iface_open, \
+        .config = UCT_CONFIG_ENTRY(_name " transport", _prefix, uct_mm_iface_config_table,     \
+                                   uct_mm_iface_config_t)                                      \
+    }
+
+/* mm_recv.c */
+unsigned uct_mm_iface_progress(uct_iface_h iface);
+
+/** Delivers what every ring holds now, unless its sender is alive and has it locked. */
+unsigned uct_mm_iface_drain(uct_mm_iface_t *iface);
+
+bool uct_mm_iface_has_records(uct_mm_iface_t *iface);
+
+/** From now on, senders look after each message whether the receiver is armed. */
+void uct_mm_iface_prepare_to_sleep(uct_mm_iface_t *iface);
+
+void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc);
+
+bool uct_mm_source_is_closing(uct_source_t *source);
+
+/* mm_event.c */
+ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p);
+
+ucs_status_t uct_mm_iface_event_arm(uct_iface_h iface, unsigned events);
+
+/** Signals the senders that sleep for lack of room. Call it after making some. */
+void uct_mm_iface_wake_senders(uct_mm_iface_t *iface);
+
+/** Starts the timer that looks for dead peers. */
+ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface);
+
+/** Closes a ring on behalf of an owner that has died. True if the ring is closed. */
+bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring);
+
+unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface);
+
+#endif

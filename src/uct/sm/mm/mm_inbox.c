@@ -1,0 +1,130 @@
+/*
+ * mm_inbox.c - what both ends of an inbox do: find its parts, and get each other's attention.
+ *
+ * Nothing here is on the path of a message to a polled ring, so every access is sequentially
+ * consistent.
+ */
+#include "mm_inbox.h"
+
+#include <ucs/time/time.h>
+
+_Static_assert(sizeof(uct_mm_line_t) == UCT_MM_LINE, "a line is a cache line");
+_Static_assert(UCT_MM_MAX_RINGS == 64 * 64, "one word summarises a set of rings");
+
+static bool uct_mm_geometry_is_valid(const uct_mm_geometry_t *geometry)
+{
+    return (geometry->version == UCT_MM_VERSION) && (geometry->max_inline <= UINT16_MAX) &&
+           ucs_is_pow2(geometry->ring_lines) &&
+           (geometry->ring_lines >= 4 * uct_mm_lines(geometry->max_inline)) &&
+           (geometry->num_blocks > 0) && (geometry->num_blocks <= UCT_MM_MAX_BLOCKS) &&
+           (geometry->block_size <= UCT_MM_MAX_BLOCK_SIZE) &&
+           (geometry->block_size % UCT_MM_BLOCK_ALIGN == 0) &&
+           (geometry->gap < geometry->block_size) && ucs_is_pow2(geometry->alignment) &&
+           (geometry->alignment <= UCT_MM_BLOCK_ALIGN);
+}
+
+static size_t uct_mm_ring_stride(const uct_mm_geometry_t *geometry)
+{
+    size_t lines = geometry->ring_lines + uct_mm_lines(geometry->max_inline) - 1;
+
+    return ucs_align_up(sizeof(uct_mm_ring_t) + lines * UCT_MM_LINE, _Alignof(uct_mm_ring_t));
+}
+
+static size_t uct_mm_rings_offset(const uct_mm_geometry_t *geometry)
+{
+    return sizeof(uct_mm_header_t) + geometry->num_blocks * sizeof(uct_mm_lease_t);
+}
+
+static size_t uct_mm_blocks_offset(const uct_mm_geometry_t *geometry)
+{
+    size_t rings_size = UCT_MM_MAX_RINGS * uct_mm_ring_stride(geometry);
+
+    return ucs_align_up(uct_mm_rings_offset(geometry) + rings_size, UCT_MM_BLOCK_ALIGN);
+}
+
+size_t uct_mm_inbox_size(const uct_mm_geometry_t *geometry)
+{
+    if (!uct_mm_geometry_is_valid(geometry)) {
+        return 0;
+    }
+    return uct_mm_blocks_offset(geometry) + (size_t)geometry->num_blocks * geometry->block_size;
+}
+
+bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg)
+{
+    if (seg->size < sizeof(uct_mm_header_t)) {
+        return false;
+    }
+
+    /* A first touch that only read would have the kernel map the pages around it too. */
+    inbox->header = seg->base;
+    atomic_fetch_or(&inbox->header->closed, 0);
+
+    inbox->geometry = inbox->header->geometry;
+    size_t size     = uct_mm_inbox_size(&inbox->geometry);
+    if ((size == 0) || (size > seg->size)) {
+        return false;
+    }
+
+    inbox->seg         = seg;
+    inbox->signal      = inbox->header->signal;
+    inbox->leases      = (uct_mm_lease_t *)(inbox->header + 1);
+    inbox->rings       = (char *)seg->base + uct_mm_rings_offset(&inbox->geometry);
+    inbox->ring_stride = uct_mm_ring_stride(&inbox->geometry);
+    inbox->blocks      = (char *)seg->base + uct_mm_blocks_offset(&inbox->geometry);
+    return true;
+}
+
+unsigned uct_mm_inbox_rings_used(const uct_mm_inbox_t *inbox)
+{
+    unsigned used = atomic_load(&inbox->header->rings_used);
+
+    return ucs_min(used, UCT_MM_MAX_RINGS);
+}
+
+void uct_mm_inbox_wake(const uct_mm_inbox_t *inbox, int fd)
+{
+    /* Pairs with uct_mm_iface_arm_receive(): it sees our work, or we see it armed. */
+    if (atomic_load(&inbox->header->armed) && atomic_exchange(&inbox->header->armed, 0)) {
+        uct_mm_signal_send(fd, inbox->signal);
+    }
+}
+
+void uct_mm_wait_grace(void)
+{
+    uct_mm_fence();
+
+    ucs_time_t end = ucs_get_time() + ucs_time_from_usec(UCT_MM_GRACE_USEC);
+    while (ucs_get_time() < end) {
+    }
+}
+
+static void uct_mm_set_bit(_Atomic uint64_t *word, unsigned index)
+{
+    uint64_t bit = UINT64_C(1) << index;
+
+    if (!(atomic_load(word) & bit)) {
+        atomic_fetch_or(word, bit);
+    }
+}
+
+/* The word before the summary; uct_mm_ring_set_take() goes the other way, and so misses none. */
+void uct_mm_ring_set_add(uct_mm_ring_set_t *set, unsigned ring)
+{
+    uct_mm_set_bit(&set->words[ring / 64], ring % 64);
+    uct_mm_set_bit(&set->summary, ring / 64);
+}
+
+unsigned uct_mm_ring_set_take(uct_mm_ring_set_t *set, unsigned (*visit)(void *arg, unsigned ring),
+                              void *arg)
+{
+    unsigned sum = 0;
+    unsigned word, bit;
+
+    ucs_for_each_bit (word, atomic_exchange(&set->summary, 0)) {
+        ucs_for_each_bit (bit, atomic_exchange(&set->words[word], 0)) {
+            sum += visit(arg, word * 64 + bit);
+        }
+    }
+    return sum;
+}

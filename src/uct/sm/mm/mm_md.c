@@ -1,0 +1,137 @@
+/*
+ * mm_md.c - allocation and remote keys. A memory handle and a key's handle are both segments.
+ */
+#include "mm_md.h"
+
+#include <uct/sm/base/sm_host.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    uint64_t host;
+    uct_mm_seg_id_t id;
+    uint64_t address; /* In the owner. */
+    uint64_t size;
+} uct_mm_packed_rkey_t;
+
+static ucs_config_field_t uct_mm_md_common_table[] = {
+    {"HUGETLB_MODE", "n",
+     "Whether shared memory uses huge pages: y, n or try. They are reserved in full when a\n"
+     "segment is made, whereas ordinary pages cost nothing until they are used.",
+     offsetof(uct_mm_md_config_t, hugetlb), UCS_CONFIG_TYPE_TERNARY},
+
+    {NULL}};
+
+ucs_config_field_t uct_mm_md_config_table[] = {
+    {"MM_", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_mm_md_common_table)},
+
+    {NULL}};
+
+static void uct_mm_md_close(uct_md_h md)
+{
+    free(md);
+}
+
+static ucs_status_t uct_mm_md_query(uct_md_h md, uct_md_attr_t *attr)
+{
+    attr->cap.flags =
+        UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_FIXED | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_RKEY_PTR;
+    attr->cap.max_alloc       = PTRDIFF_MAX;
+    attr->cap.alloc_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    attr->rkey_packed_size    = sizeof(uct_mm_packed_rkey_t);
+    return UCS_OK;
+}
+
+static ucs_status_t uct_mm_mem_alloc(uct_md_h tl_md, size_t *length_p, void **address_p,
+                                     unsigned flags, const char *name, uct_mem_h *memh_p)
+{
+    uct_mm_md_t *md            = (uct_mm_md_t *)tl_md;
+    uct_mm_seg_params_t params = {.size    = *length_p,
+                                  .address = (flags & UCT_MD_MEM_FLAG_FIXED) ? *address_p : NULL,
+                                  .hugetlb = md->hugetlb,
+                                  .quiet   = flags & UCT_MD_MEM_FLAG_HIDE_ERRORS};
+    uct_mm_seg_t *seg;
+
+    ucs_status_t status = uct_mm_seg_create(md->mapper, &params, &seg);
+    if (status == UCS_OK) {
+        *address_p = seg->base;
+        *length_p  = seg->size;
+        *memh_p    = seg;
+    }
+    return status;
+}
+
+static ucs_status_t uct_mm_mem_free(uct_md_h md, uct_mem_h memh)
+{
+    uct_mm_seg_destroy(memh);
+    return UCS_OK;
+}
+
+static ucs_status_t uct_mm_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
+{
+    const uct_mm_seg_t *seg  = memh;
+    uct_mm_packed_rkey_t key = {uct_sm_host_id(), seg->id, (uintptr_t)seg->base, seg->size};
+
+    memcpy(buffer, &key, sizeof(key));
+    return UCS_OK;
+}
+
+static const uct_md_ops_t uct_mm_md_ops = {
+    .close     = uct_mm_md_close,
+    .query     = uct_mm_md_query,
+    .mem_alloc = uct_mm_mem_alloc,
+    .mem_free  = uct_mm_mem_free,
+    .mkey_pack = uct_mm_mkey_pack,
+};
+
+static const uct_mm_mapper_t *uct_mm_component_mapper(uct_component_h component)
+{
+    return ((uct_mm_component_t *)component)->mapper;
+}
+
+ucs_status_t uct_mm_md_open(uct_component_h component, const char *md_name,
+                            const uct_md_config_t *config, uct_md_h *md_p)
+{
+    uct_mm_md_t *md = malloc(sizeof(*md));
+    if (md == NULL) {
+        ucs_error("cannot allocate the memory domain %s", md_name);
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    *md   = (uct_mm_md_t){.super   = {&uct_mm_md_ops, component},
+                          .mapper  = uct_mm_component_mapper(component),
+                          .hugetlb = ((const uct_mm_md_config_t *)config)->hugetlb};
+    *md_p = &md->super;
+    return UCS_OK;
+}
+
+ucs_status_t uct_mm_rkey_unpack(uct_component_h component, const void *buffer,
+                                uct_rkey_bundle_t *bundle)
+{
+    uct_mm_packed_rkey_t key;
+    uct_mm_seg_t *seg;
+
+    memcpy(&key, buffer, sizeof(key));
+    if (key.host != uct_sm_host_id()) {
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    ucs_status_t status = uct_mm_seg_attach(uct_mm_component_mapper(component), &key.id, &seg);
+    if (status != UCS_OK) {
+        return status;
+    }
+    if (seg->size != key.size) {
+        uct_mm_seg_detach(seg);
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    bundle->rkey   = (uintptr_t)seg->base - key.address;
+    bundle->handle = seg;
+    return UCS_OK;
+}
+
+void uct_mm_rkey_release(uct_component_h component, const uct_rkey_bundle_t *bundle)
+{
+    uct_mm_seg_detach(bundle->handle);
+}

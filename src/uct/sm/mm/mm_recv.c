@@ -1,0 +1,390 @@
+/*
+ * mm_recv.c - progress: reading records, giving credit, and choosing which rings to poll.
+ *
+ * The receiver never waits for a sender, and believes nothing that it reads from one unchecked.
+ */
+#include "mm_iface.h"
+
+/* The most records that one progress call takes from a ring. */
+#define UCT_MM_BATCH 32
+
+/* A polled ring that is silent for this many calls starts to leave. As many again are its grace
+ * period, and take tens of microseconds at the least. */
+#define UCT_MM_QUIET_POLLS 16384
+
+/* Polling so few costs next to nothing, and spares their senders the doorbell after a pause. */
+#define UCT_MM_ALWAYS_POLLED 2
+
+static unsigned uct_mm_source_index(const uct_mm_iface_t *iface, const uct_mm_source_t *source)
+{
+    return source - iface->sources;
+}
+
+static UCS_F_ALWAYS_INLINE bool uct_mm_source_peek(const uct_mm_source_t *source,
+                                                   uint64_t *record_p)
+{
+    /* The header first, then the message. Pairs with the release in uct_mm_ep_publish(). */
+    *record_p = atomic_load_explicit(&source->line->header, memory_order_acquire);
+    return (uint32_t)*record_p == uct_mm_mark(source->position);
+}
+
+static bool uct_mm_source_has_record(const uct_mm_source_t *source)
+{
+    uint64_t record;
+
+    return (source->ring != NULL) && uct_mm_source_peek(source, &record);
+}
+
+static UCS_F_ALWAYS_INLINE void uct_mm_source_seek(uct_mm_iface_t *iface, uct_mm_source_t *source,
+                                                   uint64_t position)
+{
+    source->position = position;
+    source->line     = uct_mm_ring_line(&iface->inbox, source->ring, position);
+}
+
+static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *source)
+{
+    /* Our reads first, then a sender's writes. Pairs with uct_mm_ep_take_credit(). */
+    atomic_store_explicit(&source->ring->consumed, source->position, memory_order_release);
+    source->credit_due = source->position + iface->credit_batch;
+
+    atomic_signal_fence(memory_order_seq_cst);
+    if (ucs_unlikely(
+            atomic_load_explicit(&iface->inbox.header->senders_sleep, memory_order_relaxed))) {
+        uct_mm_iface_wake_senders(iface);
+    }
+}
+
+/* Pointing the source at a line that never fills keeps this case off the polling path. */
+static UCS_F_NOINLINE void uct_mm_source_refuse(uct_mm_iface_t *iface, uct_mm_source_t *source)
+{
+    static uct_mm_line_t empty;
+
+    ucs_error("%s: process %d wrote a damaged record; its connection is dropped", iface->super.name,
+              uct_mm_process_pid(atomic_load(source->owner) & ~UCT_MM_OWNER_CLOSED));
+    source->line = &empty;
+    atomic_store(&source->ring->refused, 1);
+    uct_mm_iface_wake_senders(iface);
+}
+
+/* Never waits. A lock whose holder has died counts as free once the ring is closed. */
+static bool uct_mm_source_lock(uct_mm_source_t *source)
+{
+    uint64_t word = atomic_load_explicit(&source->ring->lock, memory_order_relaxed);
+
+    if ((word & UCT_MM_LOCK_SENDER) && !(atomic_load(source->owner) & UCT_MM_OWNER_CLOSED)) {
+        return false;
+    }
+    return atomic_compare_exchange_strong(&source->ring->lock, &word, word | UCT_MM_LOCK_RECEIVER);
+}
+
+static void uct_mm_source_unlock(uct_mm_source_t *source)
+{
+    /* The handlers' work first. Pairs with the locking in uct_mm_ep_am_revoke(). */
+    atomic_store_explicit(&source->ring->lock, source->position << UCT_MM_LOCK_SHIFT,
+                          memory_order_release);
+}
+
+/* A handler may keep a message only while that leaves most of the pool to the senders. */
+static void uct_mm_source_deliver_block(uct_mm_iface_t *iface, uct_mm_source_t *source, uint8_t id,
+                                        const uct_mm_message_t *message)
+{
+    bool may_keep = iface->pinned_blocks < iface->inbox.geometry.num_blocks / 4;
+
+    if ((uct_iface_invoke_am(&iface->super, &source->super, id, message->data, message->length,
+                             may_keep ? UCT_CB_PARAM_FLAG_DESC : 0) == UCS_INPROGRESS) &&
+        may_keep) {
+        uct_iface_set_release(&iface->super, message->data, &iface->release_desc);
+        iface->pinned_blocks += atomic_fetch_add(&iface->inbox.leases[message->block].pins, 1) == 0;
+    }
+}
+
+void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc)
+{
+    uct_mm_iface_t *iface = ucs_container_of(self, uct_mm_iface_t, release_desc);
+    size_t block          = ((char *)desc - iface->inbox.blocks) / iface->inbox.geometry.block_size;
+
+    if (atomic_fetch_sub(&iface->inbox.leases[block].pins, 1) == 1) {
+        --iface->pinned_blocks;
+        uct_mm_iface_wake_senders(iface);
+    }
+}
+
+/* Takes up to @a limit records of any kind. */
+static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_mm_source_t *source,
+                                                     unsigned limit)
+{
+    unsigned count = 0;
+    bool locked    = false;
+    uct_mm_message_t message;
+    uint64_t record;
+
+    while ((count < limit) && uct_mm_source_peek(source, &record)) {
+        if (locked != ((record & UCT_MM_RECORD_REVOCABLE) != 0)) {
+            if (locked) {
+                uct_mm_source_unlock(source);
+            } else if (!uct_mm_source_lock(source)) {
+                break;
+            }
+            locked = !locked;
+            continue; /* It may have been withdrawn meanwhile. */
+        }
+        if (ucs_unlikely(!uct_mm_record_open(&iface->inbox, source->line, record, &message))) {
+            uct_mm_source_refuse(iface, source);
+            break;
+        }
+
+        if (ucs_unlikely(record & UCT_MM_RECORD_WITHDRAWN)) {
+            /* Only its room is left to return. */
+        } else if (record & UCT_MM_RECORD_BLOCK) {
+            uct_mm_source_deliver_block(iface, source, uct_mm_record_id(record), &message);
+        } else {
+            uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
+                                message.data, message.length, 0);
+        }
+
+        ++count;
+        uct_mm_source_seek(iface, source,
+                           source->position + uct_mm_lines(uct_mm_record_length(record)));
+        if ((record & UCT_MM_RECORD_BLOCK) || (source->position >= source->credit_due)) {
+            uct_mm_source_give_credit(iface, source);
+        }
+    }
+    if (locked) {
+        uct_mm_source_unlock(source);
+    }
+    return count;
+}
+
+/* A message that follows a silent poll is probably alone, and its caller is waiting for it. To look
+ * for another would be to wait for a line that the sender may have just written. */
+static UCS_F_ALWAYS_INLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface,
+                                                       uct_mm_source_t *source)
+{
+    uint64_t record;
+
+    if (!uct_mm_source_peek(source, &record)) {
+        return 0;
+    }
+
+    bool in_burst     = source->last_poll + 1 == iface->polls;
+    source->last_poll = iface->polls;
+    return uct_mm_source_receive(iface, source, in_burst ? UCT_MM_BATCH : 1);
+}
+
+static void uct_mm_source_set_state(uct_mm_iface_t *iface, uct_mm_source_t *source,
+                                    uct_mm_source_state_t state)
+{
+    source->state = state;
+    atomic_store(&source->ring->notify,
+                 (state == UCT_MM_SOURCE_POLLED) ? iface->polled_notify : UCT_MM_NOTIFY_DOORBELL);
+}
+
+static void uct_mm_source_stop_polling(uct_mm_iface_t *iface, uct_mm_source_t *source)
+{
+    for (unsigned i = 0; i < iface->num_polled; ++i) {
+        if (iface->polled[i] == source) {
+            iface->polled[i] = iface->polled[--iface->num_polled];
+        }
+    }
+    uct_mm_source_set_state(iface, source, UCT_MM_SOURCE_QUIET);
+}
+
+/* Whatever the last owner left behind, its position and its leases are two laps in the past. */
+static void uct_mm_source_recycle(uct_mm_iface_t *iface, uct_mm_source_t *source)
+{
+    const uct_mm_inbox_t *inbox = &iface->inbox;
+    uint64_t lap                = inbox->geometry.ring_lines;
+
+    uct_mm_source_stop_polling(iface, source);
+    uct_mm_source_seek(iface, source, (source->position / lap + 3) * lap);
+    source->super = (uct_source_t){0};
+
+    for (unsigned block = 0; block < inbox->geometry.num_blocks; ++block) {
+        uint64_t word = atomic_load(&inbox->leases[block].word);
+
+        if (uct_mm_lease_ring(word) == uct_mm_source_index(iface, source)) {
+            atomic_compare_exchange_strong(&inbox->leases[block].word, &word, 0);
+        }
+    }
+
+    atomic_store(&source->line->header, 0);
+    atomic_store(&source->ring->lock, 0);
+    atomic_store(&source->ring->refused, 0);
+    uct_mm_source_give_credit(iface, source);
+    atomic_store(source->owner, 0);
+}
+
+static uct_mm_source_t *uct_mm_iface_source(uct_mm_iface_t *iface, unsigned index)
+{
+    uct_mm_source_t *source = &iface->sources[index];
+
+    if (source->ring == NULL) {
+        source->ring       = uct_mm_ring(&iface->inbox, index);
+        source->owner      = &iface->inbox.header->owners[index];
+        source->credit_due = iface->credit_batch;
+        uct_mm_source_seek(iface, source, 0);
+    }
+    return source;
+}
+
+static unsigned uct_mm_iface_answer_doorbell(void *arg, unsigned index)
+{
+    uct_mm_iface_t *iface = arg;
+    uint64_t owner        = atomic_load(&iface->inbox.header->owners[index]);
+    if (owner == 0) {
+        return 0;
+    }
+
+    uct_mm_source_t *source = uct_mm_iface_source(iface, index);
+    if (owner & UCT_MM_OWNER_CLOSED) {
+        unsigned count = uct_mm_source_receive(iface, source, iface->inbox.geometry.ring_lines);
+
+        uct_iface_source_closed(&iface->super, &source->super);
+        uct_mm_source_recycle(iface, source);
+        return count + 1;
+    }
+
+    if ((source->state == UCT_MM_SOURCE_QUIET) && (iface->num_polled == UCT_MM_MAX_POLLED)) {
+        unsigned count = uct_mm_source_receive(iface, source, UCT_MM_BATCH);
+
+        if (uct_mm_source_has_record(source)) {
+            uct_mm_ring_set_add(&iface->inbox.header->doorbell, index);
+        }
+        return count;
+    }
+
+    if (source->state == UCT_MM_SOURCE_QUIET) {
+        iface->polled[iface->num_polled++] = source;
+    }
+    source->last_poll = iface->polls - 1;
+    uct_mm_source_set_state(iface, source, UCT_MM_SOURCE_POLLED);
+    return 0;
+}
+
+/* A leaving ring that speaks rings the doorbell, and that makes it polled again. */
+static void uct_mm_iface_drop_quiet_rings(uct_mm_iface_t *iface)
+{
+    unsigned staying = 0;
+
+    for (unsigned i = iface->num_polled; i-- > 0;) {
+        uct_mm_source_t *source = iface->polled[i];
+
+        if ((source->state == UCT_MM_SOURCE_LEAVING) && !uct_mm_source_has_record(source)) {
+            uct_mm_source_stop_polling(iface, source);
+        } else {
+            ++staying;
+        }
+    }
+    for (unsigned i = 0; (i < iface->num_polled) && (staying > UCT_MM_ALWAYS_POLLED); ++i) {
+        if (iface->polls - iface->polled[i]->last_poll > UCT_MM_QUIET_POLLS) {
+            uct_mm_source_set_state(iface, iface->polled[i], UCT_MM_SOURCE_LEAVING);
+            --staying;
+        }
+    }
+}
+
+/* Looks at one more ring, so that even a store that outlasted its grace period is found. */
+static void uct_mm_iface_sweep(uct_mm_iface_t *iface)
+{
+    if (++iface->sweep_index >= uct_mm_inbox_rings_used(&iface->inbox)) {
+        iface->sweep_index = 0;
+    }
+
+    uct_mm_source_t *source = &iface->sources[iface->sweep_index];
+    if ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source)) {
+        uct_mm_ring_set_add(&iface->inbox.header->doorbell, iface->sweep_index);
+    }
+}
+
+static UCS_F_NOINLINE unsigned uct_mm_iface_do_chores(uct_mm_iface_t *iface)
+{
+    uct_mm_ring_set_t *doorbell = &iface->inbox.header->doorbell;
+    unsigned count              = 0;
+
+    if (iface->polls % UCT_MM_QUIET_POLLS == 0) {
+        uct_mm_iface_drop_quiet_rings(iface);
+        uct_mm_iface_sweep(iface);
+    }
+    if (!uct_mm_ring_set_is_empty(doorbell)) {
+        count += uct_mm_ring_set_take(doorbell, uct_mm_iface_answer_doorbell, iface);
+    }
+    if (atomic_load_explicit(&iface->has_lost_eps, memory_order_relaxed)) {
+        count += uct_mm_iface_report_lost(iface);
+    }
+    return count;
+}
+
+unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
+{
+    uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
+    unsigned count        = 0;
+
+    /* A handler that called progress would be handed its own message again. */
+    if (ucs_unlikely(iface->in_progress)) {
+        return 0;
+    }
+
+    iface->in_progress = true;
+    if (ucs_unlikely((++iface->polls % UCT_MM_QUIET_POLLS == 0) ||
+                     !uct_mm_ring_set_is_empty(&iface->inbox.header->doorbell) ||
+                     atomic_load_explicit(&iface->has_lost_eps, memory_order_relaxed))) {
+        count = uct_mm_iface_do_chores(iface);
+    }
+    for (unsigned i = 0; i < iface->num_polled; ++i) {
+        count += uct_mm_source_poll(iface, iface->polled[i]);
+    }
+    if (ucs_unlikely(uct_iface_has_pending(&iface->super))) {
+        count += uct_iface_dispatch_pending(&iface->super);
+    }
+    iface->in_progress = false;
+    return count;
+}
+
+unsigned uct_mm_iface_drain(uct_mm_iface_t *iface)
+{
+    unsigned count = 0;
+
+    for (unsigned index = 0; index < uct_mm_inbox_rings_used(&iface->inbox); ++index) {
+        if (atomic_load(&iface->inbox.header->owners[index]) == 0) {
+            continue;
+        }
+
+        uct_mm_source_t *source = uct_mm_iface_source(iface, index);
+        if (uct_mm_source_has_record(source)) {
+            uct_mm_iface_check_owner(iface, index); /* It may have died holding the lock. */
+            count += uct_mm_source_receive(iface, source, iface->inbox.geometry.ring_lines);
+        }
+    }
+    return count;
+}
+
+bool uct_mm_iface_has_records(uct_mm_iface_t *iface)
+{
+    for (unsigned i = 0; i < iface->num_polled; ++i) {
+        if (uct_mm_source_has_record(iface->polled[i])) {
+            return true;
+        }
+    }
+    return !uct_mm_ring_set_is_empty(&iface->inbox.header->doorbell);
+}
+
+void uct_mm_iface_prepare_to_sleep(uct_mm_iface_t *iface)
+{
+    if (iface->polled_notify == UCT_MM_NOTIFY_IF_ARMED) {
+        return;
+    }
+
+    iface->polled_notify = UCT_MM_NOTIFY_IF_ARMED;
+    for (unsigned i = 0; i < iface->num_polled; ++i) {
+        uct_mm_source_set_state(iface, iface->polled[i], iface->polled[i]->state);
+    }
+    uct_mm_wait_grace();
+}
+
+bool uct_mm_source_is_closing(uct_source_t *source)
+{
+    /* The caller's reads first, then the state. Pairs with the fence in uct_mm_ep_leave(). */
+    uct_mm_fence();
+    return atomic_load(((uct_mm_source_t *)source)->owner) & UCT_MM_OWNER_CLOSED;
+}

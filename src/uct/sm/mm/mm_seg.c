@@ -1,0 +1,305 @@
+/*
+ * mm_seg.c - the segments that this process maps, and the agent that speaks for those it owns.
+ *
+ * The agent is open for as long as the process owns a segment. A forked child closes its copy at
+ * once, or it would keep a dead parent looking alive.
+ */
+#include "mm_seg.h"
+
+#include <ucs/async/async.h>
+#include <ucs/debug/log.h>
+#include <ucs/sys/math.h>
+#include <ucs/sys/sys.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Closing the agent waits for its handler, which takes the list's lock; hence two locks. */
+static struct {
+    pthread_mutex_t lock;
+    unsigned users;
+    int fd;
+    uct_mm_process_t process;
+} uct_mm_agent = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct {
+    pthread_mutex_t lock;
+    ucs_list_link_t list;
+} uct_mm_segs = {PTHREAD_MUTEX_INITIALIZER, {&uct_mm_segs.list, &uct_mm_segs.list}};
+
+static void uct_mm_fork_prepare(void)
+{
+    pthread_mutex_lock(&uct_mm_agent.lock);
+    pthread_mutex_lock(&uct_mm_segs.lock);
+}
+
+static void uct_mm_fork_finish(void)
+{
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+    pthread_mutex_unlock(&uct_mm_agent.lock);
+}
+
+static void uct_mm_fork_child(void)
+{
+    uct_mm_seg_t *seg, *next;
+
+    if (uct_mm_agent.users > 0) {
+        close(uct_mm_agent.fd);
+        uct_mm_agent.users = 0;
+    }
+    ucs_list_for_each_safe (seg, next, &uct_mm_segs.list, list) {
+        ucs_list_del_init(&seg->list);
+    }
+    uct_mm_fork_finish();
+}
+
+/* Registered after those of libucs, so a fork takes our locks before the async thread's. */
+__attribute__((constructor)) static void uct_mm_fork_init(void)
+{
+    pthread_atfork(uct_mm_fork_prepare, uct_mm_fork_finish, uct_mm_fork_child);
+}
+
+static int uct_mm_agent_lookup(uint32_t stamp)
+{
+    uct_mm_seg_t *seg;
+    int fd = -1;
+
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    ucs_list_for_each (seg, &uct_mm_segs.list, list) {
+        if ((seg->fd >= 0) && (seg->id.stamp == stamp)) {
+            fd = fcntl(seg->fd, F_DUPFD_CLOEXEC, 0);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+    return fd;
+}
+
+static void uct_mm_agent_on_request(int fd, ucs_event_set_types_t events, void *arg)
+{
+    uct_mm_agent_serve(fd, uct_mm_agent_lookup);
+}
+
+static ucs_status_t uct_mm_agent_start(void)
+{
+    ucs_status_t status = uct_mm_agent_open(&uct_mm_agent.process, &uct_mm_agent.fd);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_MUTEX, uct_mm_agent.fd,
+                                         UCS_EVENT_SET_EVREAD, uct_mm_agent_on_request, NULL, NULL);
+    if (status != UCS_OK) {
+        close(uct_mm_agent.fd);
+    }
+    return status;
+}
+
+static ucs_status_t uct_mm_agent_hold(uct_mm_process_t *process_p)
+{
+    pthread_mutex_lock(&uct_mm_agent.lock);
+    ucs_status_t status = (uct_mm_agent.users == 0) ? uct_mm_agent_start() : UCS_OK;
+    uct_mm_agent.users += (status == UCS_OK);
+    *process_p = uct_mm_agent.process;
+    pthread_mutex_unlock(&uct_mm_agent.lock);
+    return status;
+}
+
+static void uct_mm_agent_release(void)
+{
+    pthread_mutex_lock(&uct_mm_agent.lock);
+    if (--uct_mm_agent.users == 0) {
+        ucs_async_remove_handler(uct_mm_agent.fd, 1);
+        close(uct_mm_agent.fd);
+    }
+    pthread_mutex_unlock(&uct_mm_agent.lock);
+}
+
+static uct_mm_seg_t *uct_mm_seg_new(const uct_mm_mapper_t *mapper)
+{
+    uct_mm_seg_t *seg = malloc(sizeof(*seg));
+    if (seg == NULL) {
+        ucs_error("cannot allocate a record of shared memory");
+        return NULL;
+    }
+
+    *seg = (uct_mm_seg_t){.mapper = mapper, .fd = -1, .refs = 1};
+    return seg;
+}
+
+static void uct_mm_seg_list(uct_mm_seg_t *seg)
+{
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    ucs_list_add_head(&uct_mm_segs.list, &seg->list);
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+}
+
+/* Returns what failed, as the mapper does. */
+static const char *uct_mm_seg_try(uct_mm_seg_t *seg, const uct_mm_seg_params_t *params, bool huge)
+{
+    size_t page = huge ? ucs_get_huge_page_size() : ucs_get_page_size();
+
+    errno = (params->size > PTRDIFF_MAX) ? ENOMEM : EINVAL;
+    if ((page == 0) || (params->size > PTRDIFF_MAX)) {
+        return "sizing";
+    }
+
+    /* A fixed segment must not spill over its neighbours in order to fill a huge page. */
+    if (seg->fixed && (((uintptr_t)params->address | (huge ? params->size : 0)) % page != 0)) {
+        return "aligning";
+    }
+
+    seg->base = params->address;
+    seg->size = ucs_align_up(params->size, page);
+    return seg->mapper->create(seg, huge);
+}
+
+static const char *uct_mm_seg_remedy(int error, bool huge)
+{
+    if (error == EFBIG) {
+        return "; raise the limit on file size (ulimit -f)";
+    }
+    if (huge && (error != EMFILE)) {
+        return "; add huge pages (vm.nr_hugepages) or set UCX_MM_HUGETLB_MODE=try";
+    }
+    if (error == ENOSPC) {
+        return "; see the limits kernel.shmmni, kernel.shmall and vm.overcommit_memory";
+    }
+    return ucs_errno_hint(error);
+}
+
+static ucs_status_t uct_mm_seg_map_new(uct_mm_seg_t *seg, const uct_mm_seg_params_t *params)
+{
+    bool must_be_huge = params->hugetlb == UCS_YES;
+
+    if ((params->hugetlb == UCS_TRY) && (uct_mm_seg_try(seg, params, true) == NULL)) {
+        return UCS_OK;
+    }
+
+    const char *failed = uct_mm_seg_try(seg, params, must_be_huge);
+    if (failed == NULL) {
+        return UCS_OK;
+    }
+
+    int error = errno;
+    ucs_log(params->quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+            "cannot allocate %zu bytes of shared memory: %s failed: %s%s", params->size, failed,
+            strerror(error), uct_mm_seg_remedy(error, must_be_huge));
+    return (error == EMFILE) ? ucs_errno_status(error) : UCS_ERR_NO_MEMORY;
+}
+
+ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_params_t *params,
+                               uct_mm_seg_t **seg_p)
+{
+    uct_mm_seg_t *seg = uct_mm_seg_new(mapper);
+    if (seg == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ucs_status_t status = uct_mm_agent_hold(&seg->id.process);
+    if (status != UCS_OK) {
+        goto err_free;
+    }
+
+    seg->fixed = params->address != NULL;
+    status     = uct_mm_seg_map_new(seg, params);
+    if (status != UCS_OK) {
+        goto err_release_agent;
+    }
+
+    uct_mm_seg_list(seg);
+    *seg_p = seg;
+    return UCS_OK;
+
+err_release_agent:
+    uct_mm_agent_release();
+err_free:
+    free(seg);
+    return status;
+}
+
+bool uct_mm_seg_is_inherited(const uct_mm_seg_t *seg)
+{
+    return uct_mm_process_pid(seg->id.process) != getpid();
+}
+
+void uct_mm_seg_destroy(uct_mm_seg_t *seg)
+{
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    ucs_list_del_init(&seg->list);
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+
+    if (seg->fd >= 0) {
+        close(seg->fd);
+    }
+    if (!uct_mm_seg_is_inherited(seg)) {
+        uct_mm_agent_release();
+    }
+    uct_mm_seg_detach(seg);
+}
+
+static uct_mm_seg_t *uct_mm_seg_find(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id)
+{
+    uct_mm_seg_t *seg, *found = NULL;
+
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    ucs_list_for_each (seg, &uct_mm_segs.list, list) {
+        if ((memcmp(&seg->id, id, sizeof(*id)) == 0) && (seg->mapper == mapper) && !seg->fixed) {
+            found = seg;
+            ++seg->refs;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+    return found;
+}
+
+/* Holds no lock while it attaches, since the owner may be asking us for a segment meanwhile. Two
+ * threads that race therefore get a mapping each, which does no harm. */
+ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
+                               uct_mm_seg_t **seg_p)
+{
+    *seg_p = uct_mm_seg_find(mapper, id);
+    if (*seg_p != NULL) {
+        return UCS_OK;
+    }
+
+    uct_mm_seg_t *seg = uct_mm_seg_new(mapper);
+    if (seg == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    seg->id             = *id;
+    ucs_status_t status = mapper->attach(seg);
+    if (status != UCS_OK) {
+        ucs_diag("cannot attach shared memory of process %d: %s", uct_mm_process_pid(id->process),
+                 (status == UCS_ERR_UNREACHABLE)
+                     ? "it is gone, or belongs to another user or container"
+                     : ucs_status_string(status));
+        free(seg);
+        return status;
+    }
+
+    uct_mm_seg_list(seg);
+    *seg_p = seg;
+    return UCS_OK;
+}
+
+void uct_mm_seg_detach(uct_mm_seg_t *seg)
+{
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    bool last = --seg->refs == 0;
+    if (last) {
+        ucs_list_del_init(&seg->list);
+    }
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+
+    if (last) {
+        seg->mapper->unmap(seg);
+        free(seg);
+    }
+}

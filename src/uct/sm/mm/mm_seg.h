@@ -1,0 +1,69 @@
+/*
+ * mm_seg.h - shared segments, and the mappers that make them.
+ *
+ * A segment has no name in any file system, so it ends with the last process that maps it. It is
+ * sparse and cannot shrink. A process maps each one once, however many endpoints and keys use it.
+ * Every call here is thread-safe.
+ */
+#ifndef UCT_MM_SEG_H
+#define UCT_MM_SEG_H
+
+#include "mm_socket.h"
+
+#include <ucs/config/parser.h>
+#include <ucs/datastruct/list.h>
+
+/** All that a peer needs in order to attach. */
+typedef struct uct_mm_seg_id {
+    uct_mm_process_t process;
+    int32_t handle; /**< The owner's descriptor, or the System V id. */
+    uint32_t stamp; /**< Tells the segment from others that had the same handle. */
+} uct_mm_seg_id_t;
+
+typedef struct uct_mm_seg {
+    uct_mm_seg_id_t id;
+    void *base;
+    size_t size;
+    int fd; /**< The owner's, if the mapper has one; otherwise -1. */
+    const struct uct_mm_mapper *mapper;
+    bool fixed; /**< The user chose the address, and may want it back after freeing. */
+    unsigned refs;
+    ucs_list_link_t list;
+} uct_mm_seg_t;
+
+typedef struct uct_mm_mapper {
+    /** The kind of namespace that peers must share, besides the network's; or NULL. */
+    const char *namespace_kind;
+    /**
+     * Given id.process, size, and base if fixed: makes and maps the segment, and fills in the rest
+     * of the id, base and fd. On failure it returns the call that failed, with errno set.
+     */
+    const char *(*create)(uct_mm_seg_t *seg, bool huge);
+    /** Given the id, fills in base and size. Returns UCS_ERR_UNREACHABLE without a word. */
+    ucs_status_t (*attach)(uct_mm_seg_t *seg);
+    void (*unmap)(uct_mm_seg_t *seg);
+} uct_mm_mapper_t;
+
+typedef struct uct_mm_seg_params {
+    size_t size;   /**< Rounded up to whole pages. */
+    void *address; /**< If not NULL, the segment replaces whatever is mapped there. */
+    ucs_ternary_auto_value_t hugetlb;
+    bool quiet; /**< Log a failure at the diag level. */
+} uct_mm_seg_params_t;
+
+ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_params_t *params,
+                               uct_mm_seg_t **seg_p);
+
+/** From now on attaching fails. Existing mappings stay valid. */
+void uct_mm_seg_destroy(uct_mm_seg_t *seg);
+
+/** UCS_ERR_UNREACHABLE, logged at the diag level, if the segment is gone or out of reach. */
+ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
+                               uct_mm_seg_t **seg_p);
+
+void uct_mm_seg_detach(uct_mm_seg_t *seg);
+
+/** Whether @a seg, a result of uct_mm_seg_create(), was made by a process that forked this one. */
+bool uct_mm_seg_is_inherited(const uct_mm_seg_t *seg);
+
+#endif

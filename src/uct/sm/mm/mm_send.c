@@ -1,0 +1,296 @@
+/*
+ * mm_send.c - writing records.
+ *
+ * An inline send to a polled ring has no fence, no atomic read-modify-write and no call, and the
+ * only shared word that it reads is one that hardly ever changes.
+ */
+#include "mm_ep.h"
+
+#include <uct/base/uct_iov.h>
+
+#include <string.h>
+
+/* Two moves that may overlap cover any length from @a unit to twice that. */
+static UCS_F_ALWAYS_INLINE void uct_mm_copy_ends(char *to, const char *from, size_t length,
+                                                 size_t unit)
+{
+    memcpy(to, from, unit);
+    memcpy(to + length - unit, from + length - unit, unit);
+}
+
+/* For up to 64 bytes, where a call to memcpy would cost more than the copy. */
+static UCS_F_ALWAYS_INLINE void uct_mm_copy_small(char *to, const char *from, size_t length)
+{
+    if (ucs_likely(length >= 8)) {
+        if (ucs_likely(length <= 16)) {
+            uct_mm_copy_ends(to, from, length, 8);
+        } else if (length <= 32) {
+            uct_mm_copy_ends(to, from, length, 16);
+        } else {
+            uct_mm_copy_ends(to, from, length, 32);
+        }
+    } else if (length >= 4) {
+        uct_mm_copy_ends(to, from, length, 4);
+    } else if (length > 0) {
+        uct_mm_copy_ends(to, from, length, 1);
+        to[length / 2] = from[length / 2];
+    }
+}
+
+static UCS_F_ALWAYS_INLINE void uct_mm_copy(char *to, const char *from, size_t length)
+{
+    if (length <= UCT_MM_LINE) {
+        uct_mm_copy_small(to, from, length);
+    } else {
+        memcpy(to, from, length);
+    }
+}
+
+static UCS_F_ALWAYS_INLINE uct_mm_line_t *uct_mm_ep_line(uct_mm_ep_t *ep, uint64_t position)
+{
+    return uct_mm_ring_line(&ep->inbox, ep->ring, position);
+}
+
+/* The line after the record must be free too, since its first word may need clearing. */
+static UCS_F_ALWAYS_INLINE bool uct_mm_ep_knows_of_room(const uct_mm_ep_t *ep, size_t lines)
+{
+    return ep->head + lines < ep->limit;
+}
+
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_notify(uct_mm_ep_t *ep)
+{
+    /* Pairs with the receiver's fence between arming, or taking the doorbell, and looking. */
+    uct_mm_fence();
+    if (atomic_load(&ep->ring->notify) == UCT_MM_NOTIFY_DOORBELL) {
+        uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
+    }
+    uct_mm_inbox_wake(&ep->inbox, uct_mm_ep_iface(ep)->peer_fd);
+    return UCS_OK;
+}
+
+/* Takes @a lines at the head, and sees to it that what follows them cannot pass for a record. */
+static UCS_F_ALWAYS_INLINE uct_mm_line_t *uct_mm_ep_begin_record(uct_mm_ep_t *ep, size_t lines)
+{
+    uint64_t next = ep->head + lines;
+
+    if (next < ep->stale_until) {
+        atomic_store_explicit(&uct_mm_ep_line(ep, next)->header, 0, memory_order_relaxed);
+    }
+    if (lines > 1) {
+        ep->stale_until = next + ep->inbox.geometry.ring_lines;
+    }
+    return uct_mm_ep_line(ep, ep->head);
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_publish(uct_mm_ep_t *ep, uct_mm_line_t *line,
+                                                          uint8_t id, size_t inline_length,
+                                                          size_t lines, uint64_t flags)
+{
+    uint64_t record = uct_mm_record(ep->head, id, inline_length) | flags |
+                      (((ep->revocable_ids >> id) & 1) * UCT_MM_RECORD_REVOCABLE);
+
+    /* The message first, then its header. Pairs with the acquire in uct_mm_source_peek(). */
+    atomic_store_explicit(&line->header, record, memory_order_release);
+    ep->head += lines;
+
+    /* The processor may still read early; the receiver's grace period allows for that. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (ucs_likely(atomic_load_explicit(&ep->ring->notify, memory_order_relaxed) ==
+                   UCT_MM_NOTIFY_NONE)) {
+        return UCS_OK;
+    }
+    return uct_mm_ep_notify(ep);
+}
+
+static UCS_F_ALWAYS_INLINE void uct_mm_ep_account(uct_mm_ep_t *ep, uint8_t id, const void *data,
+                                                  size_t length)
+{
+    uct_base_iface_t *iface = &uct_mm_ep_iface(ep)->super;
+
+    uct_iface_trace_am(iface, UCT_AM_TRACE_TYPE_SEND, id, data, length);
+    uct_iface_count_op(iface, UCT_STAT_AM, length);
+}
+
+static ucs_status_t uct_mm_ep_find_lines(uct_mm_ep_t *ep, size_t lines)
+{
+    if (ucs_unlikely(ep->ring == NULL)) {
+        return uct_mm_ep_claim_ring(ep);
+    }
+
+    uct_mm_ep_take_credit(ep);
+    return uct_mm_ep_knows_of_room(ep, lines) ? UCS_OK : UCS_ERR_NO_RESOURCE;
+}
+
+/* Finds @a lines in the ring and, unless @a footprint is 0, leases that much of a block. */
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_reserve(uct_mm_ep_t *ep, size_t lines,
+                                                          size_t footprint)
+{
+    ucs_status_t status =
+        uct_mm_ep_knows_of_room(ep, lines) ? UCS_OK : uct_mm_ep_find_lines(ep, lines);
+
+    if ((status == UCS_OK) && (footprint != 0) && !uct_mm_ep_lease_block(ep, footprint)) {
+        status = UCS_ERR_NO_RESOURCE;
+    }
+    if (ucs_unlikely(status == UCS_ERR_NO_RESOURCE)) {
+        ep->wanted_lines = lines;
+        ep->wanted_bytes = footprint;
+        uct_iface_count(&uct_mm_ep_iface(ep)->super, UCT_STAT_QUEUE_FULL, 1);
+        uct_mm_ep_check_closed(ep);
+    }
+    return status;
+}
+
+bool uct_mm_ep_has_room(uct_mm_ep_t *ep)
+{
+    return (ep->wanted_lines == 0) ||
+           ((uct_mm_ep_find_lines(ep, ep->wanted_lines) == UCS_OK) &&
+            ((ep->wanted_bytes == 0) || uct_mm_ep_find_block(ep, ep->wanted_bytes)));
+}
+
+bool uct_mm_ep_can_send(uct_base_ep_t *base_ep)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(&base_ep->super);
+
+    if (!uct_mm_ep_has_room(ep)) {
+        uct_mm_ep_check_closed(ep);
+        return false;
+    }
+
+    ep->wanted_lines = 0;
+    return true;
+}
+
+static char *uct_mm_ep_block_data(uct_mm_ep_t *ep, size_t offset)
+{
+    return uct_mm_block(&ep->inbox, ep->block->index) + offset;
+}
+
+static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, size_t length)
+{
+    uct_mm_line_t *line = uct_mm_ep_begin_record(ep, 1);
+
+    uct_mm_ep_account(ep, id, uct_mm_ep_block_data(ep, offset), length);
+    ep->block_used = ucs_align_up(offset + length, UCT_MM_LINE);
+    atomic_store_explicit(&line->extent, uct_mm_extent(ep->block->index, offset, length),
+                          memory_order_relaxed);
+    uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);
+}
+
+static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, size_t iovcnt)
+{
+    for (size_t i = 0; i < iovcnt; ++i) {
+        uct_mm_copy(to, iov[i].buffer, uct_iov_length(&iov[i]));
+        to += uct_iov_length(&iov[i]);
+    }
+}
+
+/* Any message, in any state of the endpoint. */
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, const uct_iov_t *iov,
+                                                  size_t iovcnt)
+{
+    size_t length = uct_iov_total_length(iov, iovcnt);
+    ucs_status_t status =
+        uct_ep_check_am(&ep->super.super, id, length, uct_mm_ep_iface(ep)->seg_size);
+    if (ucs_unlikely(status != UCS_OK)) {
+        return status;
+    }
+
+    if (length <= ep->max_inline) {
+        size_t lines = uct_mm_lines(length);
+
+        status = uct_mm_ep_reserve(ep, lines, 0);
+        if (ucs_likely(status == UCS_OK)) {
+            uct_mm_line_t *line = uct_mm_ep_begin_record(ep, lines);
+
+            uct_mm_gather((char *)line + offsetof(uct_mm_line_t, data), iov, iovcnt);
+            uct_mm_ep_account(ep, id, line->data, length);
+            uct_mm_ep_publish(ep, line, id, length, lines, 0);
+        }
+        return status;
+    }
+
+    status = uct_mm_ep_reserve(ep, 1, uct_mm_block_footprint(&ep->inbox.geometry, length));
+    if (ucs_likely(status == UCS_OK)) {
+        size_t offset = uct_mm_ep_block_offset(ep, (iovcnt > 1) ? uct_iov_length(iov) : 0);
+
+        uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
+        uct_mm_ep_publish_block(ep, id, offset, length);
+    }
+    return status;
+}
+
+/* The commonest case by far: the message fits one line, and nothing stands in its way. */
+static UCS_F_ALWAYS_INLINE bool uct_mm_ep_can_send_line(uct_mm_ep_t *ep, uint8_t id, size_t length)
+{
+    return (length <= sizeof(((uct_mm_line_t *)NULL)->data)) && (length <= ep->max_inline) &&
+           (id < UCT_AM_ID_MAX) && (ep->super.gate == UCS_OK) && uct_mm_ep_knows_of_room(ep, 1);
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_line(uct_mm_ep_t *ep, uint8_t id,
+                                                            const void *header,
+                                                            size_t header_length,
+                                                            const void *payload, size_t length)
+{
+    uct_mm_line_t *line = uct_mm_ep_begin_record(ep, 1);
+
+    uct_mm_copy_small(line->data, header, header_length);
+    uct_mm_copy_small(line->data + header_length, payload, length);
+    uct_mm_ep_account(ep, id, line->data, header_length + length);
+    return uct_mm_ep_publish(ep, line, id, header_length + length, 1, 0);
+}
+
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_short(uct_mm_ep_t *ep, uint8_t id,
+                                                        uint64_t header, const void *payload,
+                                                        size_t length)
+{
+    const uct_iov_t iov[] = {{.buffer = &header, .length = sizeof(header), .count = 1},
+                             {.buffer = (void *)payload, .length = length, .count = 1}};
+
+    return uct_mm_ep_send(ep, id, iov, 2);
+}
+
+ucs_status_t uct_mm_ep_am_short(uct_ep_h tl_ep, uint8_t id, uint64_t header, const void *payload,
+                                unsigned length)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    if (ucs_likely(uct_mm_ep_can_send_line(ep, id, sizeof(header) + length))) {
+        return uct_mm_ep_send_line(ep, id, &header, sizeof(header), payload, length);
+    }
+    return uct_mm_ep_send_short(ep, id, header, payload, length);
+}
+
+ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t *iov, size_t iovcnt)
+{
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    if (ucs_likely(iovcnt == 2)) {
+        size_t header_length = uct_iov_length(&iov[0]), length = uct_iov_length(&iov[1]);
+
+        if (ucs_likely(uct_mm_ep_can_send_line(ep, id, header_length + length))) {
+            return uct_mm_ep_send_line(ep, id, iov[0].buffer, header_length, iov[1].buffer, length);
+        }
+    }
+    return uct_mm_ep_send(ep, id, iov, iovcnt);
+}
+
+ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
+                           unsigned flags)
+{
+    uct_mm_ep_t *ep     = uct_mm_ep(tl_ep);
+    size_t max_length   = uct_mm_ep_iface(ep)->seg_size;
+    ucs_status_t status = uct_ep_check_am(tl_ep, id, 0, 0);
+
+    if (ucs_likely(status == UCS_OK)) {
+        status = uct_mm_ep_reserve(ep, 1, uct_mm_block_footprint(&ep->inbox.geometry, max_length));
+    }
+    if (ucs_unlikely(status != UCS_OK)) {
+        return status;
+    }
+
+    size_t offset = uct_mm_ep_block_offset(ep, 0);
+    size_t length = pack_cb(uct_mm_ep_block_data(ep, offset), arg);
+
+    uct_mm_ep_publish_block(ep, id, offset, length);
+    return length;
+}

@@ -1,0 +1,409 @@
+/*
+ * test_mm_peers.cc - shared memory between real processes: deaths, containers, strangers and costs.
+ */
+#include "mm_node.h"
+
+#include <fstream>
+#include <list>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace
+{
+
+constexpr size_t large = 30000;
+
+/* Sends its address and one message, and then waits to be killed or dismissed. */
+void greet_and_wait(const std::string &tl, channel &parent, const std::function<void()> &then = {})
+{
+    mm_node node(tl);
+
+    parent.send_value(node.address());
+    MM_REQUIRE_OK(mm_node::send(node.connect(parent.recv_value<mm_address>()), 0, large));
+    if (then) {
+        then();
+    }
+    parent.send();
+    parent.recv();
+}
+
+uct_ep_h meet(mm_node &node, child_process &child)
+{
+    uct_ep_h ep = node.connect(child.recv_value<mm_address>());
+
+    child.send_value(node.address());
+    child.recv();
+    return ep;
+}
+
+/* Runs the body in new namespaces, having told the parent whether they were granted. */
+void in_container(int namespaces, channel &parent, const std::function<void()> &body)
+{
+    std::string uid_map = "0 " + std::to_string(geteuid()) + " 1";
+    bool own_users      = (namespaces & CLONE_NEWUSER) || (geteuid() != 0);
+    bool granted        = unshare(namespaces | (own_users ? CLONE_NEWUSER : 0)) == 0;
+
+    if (granted && own_users) {
+        granted = (std::ofstream("/proc/self/uid_map") << uid_map << std::flush).good();
+    }
+    parent.send_value(granted);
+    if (!granted) {
+        return;
+    }
+
+    /* Only a child enters a new pid namespace. No leak check can run once that has ended. */
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if ((namespaces & CLONE_NEWPID) &&
+            (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0)) {
+            mount("proc", "/proc", "proc", 0, nullptr);
+        }
+        body();
+        _exit(testing::Test::HasFailure());
+    }
+
+    int status;
+    _exit((waitpid(pid, &status, 0) != pid) || (status != 0));
+}
+
+/* The resident part of every shared mapping of this process. */
+size_t shared_kib()
+{
+    std::ifstream maps("/proc/self/smaps");
+    size_t total = 0;
+    bool shared  = false;
+
+    for (std::string line; std::getline(maps, line);) {
+        shared = shared || (line.find(" rw-s ") != std::string::npos);
+        if (line.rfind("Rss:", 0) == 0) {
+            total += shared ? std::stoul(line.substr(4)) : 0;
+            shared = false;
+        }
+    }
+    return total;
+}
+
+size_t sysv_segments_of(pid_t pid)
+{
+    std::ifstream table("/proc/sysvipc/shm");
+    size_t count = 0;
+    pid_t creator;
+
+    for (std::string line; std::getline(table, line);) {
+        count += (sscanf(line.c_str(), "%*d %*d %*o %*u %d", &creator) == 1) && (creator == pid);
+    }
+    return count;
+}
+
+} // namespace
+
+MM_TEST_SUITE(mm_peers);
+
+TEST_P(mm_peers, a_killed_idle_peer_wakes_a_sleeper_and_leaves_nothing)
+{
+    child_process child([&](channel &parent) { greet_and_wait(GetParam(), parent); });
+    mm_node node(GetParam());
+    uct_ep_h ep = meet(node, child);
+
+    node.drain();
+    ASSERT_EQ(UCS_OK, node.arm());
+    EXPECT_EQ(GetParam() == "sysv", sysv_segments_of(child.pid()));
+    child.kill();
+
+    ASSERT_TRUE(node.is_signalled(default_deadline));
+    ASSERT_TRUE(
+        node.sleep_until([&] { return !node.errors.empty() && (node.sources_closed == 1); }));
+    EXPECT_EQ(std::vector<ucs_status_t>{UCS_ERR_CONNECTION_RESET}, node.errors);
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, mm_node::send(ep, 0));
+    node.close();
+    EXPECT_EQ(0u, sysv_segments_of(child.pid()));
+}
+
+TEST_P(mm_peers, a_dead_peers_messages_come_before_the_error_though_its_child_lives)
+{
+    int lifeline[2];
+    ASSERT_EQ(0, pipe(lifeline));
+
+    child_process child([&](channel &parent) {
+        greet_and_wait(GetParam(), parent, [&] {
+            int started[2];
+            char byte;
+
+            ASSERT_EQ(0, pipe(started));
+            if (fork() == 0) {
+                close(lifeline[1]);
+                _exit((write(started[1], "", 1) != 1) || (read(lifeline[0], &byte, 1) != 0));
+            }
+            ASSERT_EQ(1, read(started[0], &byte, 1));
+        });
+    });
+    mm_node node(GetParam());
+    uct_ep_h ep = meet(node, child);
+
+    child.kill();
+    EXPECT_EQ(UCS_OK, uct_ep_check(ep, 0, nullptr));
+    node.progress();
+    EXPECT_EQ(1u, node.errors.size());
+    EXPECT_EQ(1u, node.received_at_error);
+    close(lifeline[0]);
+    close(lifeline[1]);
+}
+
+TEST_P(mm_peers, a_stopped_peer_is_alive_and_can_be_connected_to)
+{
+    child_process stopped([&](channel &parent) {
+        mm_node node(GetParam());
+
+        parent.send_value(node.address());
+        EXPECT_TRUE(node.progress_until([&] { return node.received.size() == 1; }));
+    });
+    child_process killed([&](channel &parent) { greet_and_wait(GetParam(), parent); });
+    mm_address address = stopped.recv_value<mm_address>();
+    mm_node node(GetParam());
+
+    stopped.kill(SIGSTOP);
+    uct_ep_h ep = node.connect(address);
+
+    /* The other's death shows that the timer has been round. */
+    meet(node, killed);
+    killed.kill();
+    ASSERT_TRUE(node.progress_until([&] { return !node.errors.empty(); }));
+    EXPECT_EQ(UCS_OK, mm_node::send(ep, 0, large));
+    EXPECT_EQ(1u, node.errors.size());
+    stopped.kill(SIGCONT);
+    stopped.wait();
+}
+
+TEST_P(mm_peers, a_sender_killed_in_mid_message_or_holding_its_lock_blocks_nobody)
+{
+    scoped_env pool("UCX_MM_POOL_SIZE", "256k");
+
+    for (bool holding_lock : {false, true}) {
+        child_process child([&](channel &parent) {
+            mm_node node(GetParam());
+            uct_ep_h ep = node.connect(parent.recv_value<mm_address>());
+
+            MM_REQUIRE_OK(mm_node::send(ep, 0, large, mm_node::revocable_id));
+            if (holding_lock) {
+                uct_ep_am_revoke(
+                    ep,
+                    [](void *arg, uint8_t, const void *, size_t) {
+                        ((channel *)arg)->send();
+                        return pause() == 0;
+                    },
+                    &parent);
+            }
+            uct_ep_am_bcopy(
+                ep, mm_node::plain_id,
+                [](void *dest, void *arg) -> size_t {
+                    memset(dest, 0xff, large);
+                    ((channel *)arg)->send();
+                    return pause();
+                },
+                &parent, 0);
+        });
+        mm_node node(GetParam());
+        uct_ep_h ep = node.connect(node.address());
+
+        child.send_value(node.address());
+        child.recv();
+        ASSERT_EQ(UCS_OK, mm_node::send(ep, 1, large));
+        node.drain();
+        EXPECT_EQ(holding_lock ? 1u : 2u, node.received.size());
+
+        child.kill();
+        ASSERT_TRUE(node.progress_until([&] { return node.sources_closed == 1; }));
+        EXPECT_EQ(2u, node.received.size());
+        EXPECT_EQ(8u, mm_node::fill(node.connect(node.address()), large)) << "a block was lost";
+        node.drain();
+    }
+}
+
+TEST_P(mm_peers, a_blocked_sender_learns_at_once_that_the_interface_closed)
+{
+    mm_node sender(GetParam()), receiver(GetParam());
+    mm_address address = receiver.address();
+    uct_ep_h ep        = sender.connect(address);
+    mm_pending_sends blocked(ep, 0, 1, 0);
+
+    mm_node::fill(ep, 0);
+    ASSERT_EQ(UCS_OK, uct_ep_pending_add(ep, &blocked, 0));
+    ASSERT_EQ(UCS_OK, sender.arm());
+    receiver.close();
+
+    EXPECT_TRUE(sender.is_signalled());
+    EXPECT_EQ(UCS_ERR_BUSY, sender.arm());
+    sender.progress();
+    sender.progress();
+    EXPECT_EQ(std::vector<ucs_status_t>{UCS_ERR_CONNECTION_RESET}, sender.errors);
+    EXPECT_EQ(UCS_ERR_UNREACHABLE, sender.try_connect(address));
+    sender.close();
+}
+
+TEST_P(mm_peers, containers_share_memory_exactly_when_the_manual_says)
+{
+    constexpr int pod = CLONE_NEWPID | CLONE_NEWNS;
+
+    for (int namespaces :
+         {CLONE_NEWUSER, pod, pod | CLONE_NEWIPC, pod | CLONE_NEWIPC | CLONE_NEWNET}) {
+        bool reachable = !(namespaces & CLONE_NEWNET) &&
+                         (!(namespaces & CLONE_NEWIPC) || (GetParam() == "posix"));
+        auto converse = [&](channel &other) {
+            mm_node node(GetParam());
+
+            other.send_value(node.address());
+            ASSERT_EQ(reachable ? UCS_OK : UCS_ERR_UNREACHABLE,
+                      node.try_connect(other.recv_value<mm_address>()));
+            if (reachable) {
+                EXPECT_EQ(UCS_OK, uct_ep_check(node.eps[0], 0, nullptr));
+                node.progress();
+                EXPECT_EQ(UCS_OK, mm_node::send(node.eps[0], 0, large));
+                EXPECT_TRUE(node.sleep_until([&] { return node.received.size() == 1; }));
+            }
+            other.send();
+            other.recv();
+        };
+
+        SCOPED_TRACE(namespaces);
+        child_process child(
+            [&](channel &parent) { in_container(namespaces, parent, [&] { converse(parent); }); });
+        if (!child.recv_value<bool>()) {
+            GTEST_SKIP() << "namespaces are refused here";
+        }
+        converse(child);
+    }
+}
+
+TEST_P(mm_peers, another_user_is_refused_in_both_directions)
+{
+    auto converse = [&](channel &other) {
+        mm_node node(GetParam());
+
+        other.send_value(node.address());
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, node.try_connect(other.recv_value<mm_address>()));
+        other.send();
+        other.recv();
+    };
+    child_process child([&](channel &parent) {
+        bool changed = (geteuid() == 0) && (seteuid(12345) == 0);
+
+        parent.send_value(changed);
+        if (changed) {
+            converse(parent);
+            ASSERT_EQ(0, seteuid(0));
+        }
+    });
+
+    if (!child.recv_value<bool>()) {
+        GTEST_SKIP() << "only root can become another user";
+    }
+    converse(child);
+}
+
+TEST_P(mm_peers, a_forked_child_can_close_what_it_inherited_and_start_afresh)
+{
+    mm_node node(GetParam());
+    mm_address address = node.address();
+    uct_ep_h ep        = node.connect(address);
+
+    ASSERT_EQ(UCS_OK, mm_node::send(ep, 0));
+    node.drain();
+    child_process([&](channel &) {
+        mm_node fresh(GetParam());
+
+        node.close();
+        EXPECT_EQ(UCS_OK, mm_node::send(fresh.connect(address), 1));
+    }).wait();
+
+    node.drain();
+    ASSERT_EQ(UCS_OK, mm_node::send(ep, 2));
+    EXPECT_EQ(UCS_OK, uct_ep_check(ep, 0, nullptr));
+    node.drain();
+    EXPECT_EQ((std::vector<uint64_t>{0, 1, 2}), node.received);
+    EXPECT_EQ(1u, node.sources_closed);
+    EXPECT_TRUE(node.errors.empty());
+}
+
+TEST_P(mm_peers, an_idle_endpoint_costs_16_kib_and_no_descriptor)
+{
+    constexpr size_t peers = 16;
+    child_process child([&](channel &parent) {
+        mm_address address = parent.recv_value<mm_address>();
+        std::list<mm_node> nodes;
+
+        for (size_t i = 0; i < peers; ++i) {
+            mm_node &node = nodes.emplace_back(GetParam());
+            MM_REQUIRE_OK(mm_node::send(node.connect(address), i, 100));
+            parent.send_value(node.address());
+        }
+        parent.recv();
+    });
+    size_t at_start = shared_kib();
+    mm_node node(GetParam());
+    size_t descriptors = open_descriptor_count(), when_open = shared_kib();
+    size_t page_kib = getpagesize() / 1024;
+
+    child.send_value(node.address());
+    for (size_t i = 0; i < peers; ++i) {
+        ASSERT_EQ(UCS_OK, mm_node::send(node.connect(child.recv_value<mm_address>()), i, 100));
+    }
+    node.drain();
+    EXPECT_EQ(peers, node.received.size());
+    EXPECT_LE(when_open - at_start, page_kib);
+    EXPECT_LE(shared_kib() - when_open, peers * 4 * page_kib);
+    EXPECT_EQ(descriptors, open_descriptor_count());
+    child.send();
+}
+
+TEST_P(mm_peers, ten_thousand_clients_come_and_go_without_growth)
+{
+    mm_node server(GetParam()), client(GetParam());
+    size_t memory = 0, descriptors = open_descriptor_count();
+
+    for (size_t i = 0; i < 10000; ++i) {
+        ASSERT_EQ(UCS_OK, mm_node::send(client.connect(server.address()), i, (i % 2) * 1000));
+        client.disconnect_last();
+        server.drain();
+        memory = (i == 10) ? shared_kib() : memory;
+    }
+    EXPECT_EQ(10000u, server.received.size());
+    EXPECT_EQ(10000u, server.sources_closed);
+    EXPECT_EQ(memory, shared_kib());
+    EXPECT_EQ(descriptors, open_descriptor_count());
+}
+
+TEST_P(mm_peers, a_shortage_of_descriptors_at_any_step_is_named_and_leaks_none)
+{
+    child_process child([&](channel &parent) {
+        mm_address address  = parent.recv_value<mm_address>();
+        ucs_status_t status = UCS_ERR_LAST;
+        mm_node node(GetParam(), false);
+        rlimit usual;
+
+        getrlimit(RLIMIT_NOFILE, &usual);
+        MM_REQUIRE_OK(node.open()); /* Reads what is read only once. */
+        node.close();
+        for (rlim_t limit = 3; (status != UCS_OK) && !HasFailure(); ++limit) {
+            size_t descriptors = open_descriptor_count();
+            rlimit scarce      = {limit, usual.rlim_max};
+            log_capture log;
+
+            setrlimit(RLIMIT_NOFILE, &scarce);
+            status = node.open();
+            status = (status == UCS_OK) ? node.try_connect(address) : status;
+            node.close();
+            setrlimit(RLIMIT_NOFILE, &usual);
+            EXPECT_EQ(status != UCS_OK, log.contains("ulimit -n")) << limit << ": " << log.text();
+            EXPECT_EQ(descriptors, open_descriptor_count());
+        }
+    });
+    mm_node node(GetParam());
+
+    child.send_value(node.address());
+    child.wait();
+}
