@@ -15,7 +15,7 @@
 
 static const char *words[] = {"one", "two", "off", NULL};
 
-static ucs_config_field_t inner_table[] = {{"A", "1", "", 0, UCS_CONFIG_TYPE_INT}, {NULL}};
+static ucs_config_field_t inner_table[] = {{"A", "1", "", 0, UCS_CONFIG_TYPE_INT}, {0}};
 
 static ucs_config_field_t table[] = {{"IN_", "A=2", NULL, 0, UCS_CONFIG_TYPE_TABLE(inner_table)},
                                      {"B", "1", "", 1 * SLOT, UCS_CONFIG_TYPE_UINT},
@@ -34,7 +34,7 @@ static ucs_config_field_t table[] = {{"IN_", "A=2", NULL, 0, UCS_CONFIG_TYPE_TAB
                                      {"X", "", "", 14 * SLOT, UCS_CONFIG_TYPE_STRING},
                                      {"Y", "", "", 15 * SLOT, UCS_CONFIG_TYPE_STRING_ARRAY},
                                      {"Z", "all", "", 16 * SLOT, UCS_CONFIG_TYPE_ALLOW_LIST},
-                                     {NULL}};
+                                     {0}};
 
 typedef struct {
     uint64_t slots[17][SLOT / sizeof(uint64_t)];

@@ -1,5 +1,5 @@
 /*
- * async.c - the table of handlers, the thread that watches them, and a context's slow paths.
+ * async.c - the table of handlers, and the thread that watches them.
  *
  * One mutex guards everything here, and is dropped only round a callback or a sleep. Nobody waits
  * for a context while holding it. A handler starts only once its context is taken, so whoever holds
@@ -8,29 +8,24 @@
  * Descriptors are watched one-shot and armed again after their handler has run: an event that waits
  * for a context costs nothing meanwhile.
  */
-#include <ucs/async/async.h>
+#include <ucs/async/async_int.h>
 
 #include <ucs/datastruct/hash.h>
-#include <ucs/debug/assert.h>
+#include <ucs/debug/log.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/sys.h>
 #include <ucs/time/time.h>
 
 #include <errno.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define UCS_ASYNC_FIRST_TIMER_ID (1 << 30) /* above any descriptor */
-#define UCS_ASYNC_SPINS          200
 #define UCS_ASYNC_MAX_EVENTS     32
-
-_Static_assert(sizeof(ucs_async_context_t) <= 80, "programs set aside UCX's size for a context");
 
 typedef struct {
     int id;
@@ -162,13 +157,8 @@ static ucs_async_handler_t *ucs_async_pull_missed(ucs_list_link_t *list)
     return handler;
 }
 
-static void ucs_async_futex(ucs_async_context_t *async, int op, uint32_t value)
-{
-    syscall(SYS_futex, &async->state, op, value, NULL, NULL, 0);
-}
-
 /* Runs what waits for a context that this thread has taken, and frees the context. */
-static void ucs_async_release(ucs_async_context_t *async)
+static void ucs_async_serve(ucs_async_context_t *async)
 {
     ucs_async_handler_t *handler;
     UCS_LIST_HEAD(batch);
@@ -193,10 +183,14 @@ static void ucs_async_release(ucs_async_context_t *async)
         }
     }
 
-    /* Pairs with the acquire of whoever takes the context next. */
-    if (__atomic_exchange_n(&async->state, 0, __ATOMIC_RELEASE) & UCS_ASYNC_WAITERS) {
-        ucs_async_futex(async, FUTEX_WAKE_PRIVATE, 1);
-    }
+    ucs_async_context_release(async);
+}
+
+void ucs_async_serve_missed(ucs_async_context_t *async)
+{
+    pthread_mutex_lock(&ucs_async.lock);
+    ucs_async_serve(async);
+    pthread_mutex_unlock(&ucs_async.lock);
 }
 
 static void ucs_async_dispatch(ucs_async_handler_t *handler)
@@ -218,7 +212,7 @@ static void ucs_async_dispatch(ucs_async_handler_t *handler)
     ucs_list_add_tail(&async->missed, &handler->missed);
     if (__atomic_fetch_or(&async->state, UCS_ASYNC_LOCKED | UCS_ASYNC_MISSED, __ATOMIC_ACQUIRE) ==
         0) {
-        ucs_async_release(async);
+        ucs_async_serve(async);
     }
 }
 
@@ -570,89 +564,4 @@ __attribute__((constructor)) static void ucs_async_init(void)
 {
     pthread_atfork(ucs_async_before_fork, ucs_async_after_fork_in_parent,
                    ucs_async_after_fork_in_child);
-}
-
-/* Contexts */
-
-/* Acquires pair with the release in ucs_async_unblock() or ucs_async_release(). */
-static bool ucs_async_swap_state(ucs_async_context_t *async, uint32_t from, uint32_t to)
-{
-    return __atomic_compare_exchange_n(&async->state, &from, to, false, __ATOMIC_ACQ_REL,
-                                       __ATOMIC_RELAXED);
-}
-
-void ucs_async_block_contended(ucs_async_context_t *async)
-{
-    uint32_t taken = UCS_ASYNC_LOCKED;
-
-    for (unsigned spins = 0;; ++spins) {
-        uint32_t state = __atomic_load_n(&async->state, __ATOMIC_RELAXED);
-
-        if (state == 0) {
-            if (ucs_async_swap_state(async, 0, taken)) {
-                return;
-            }
-        } else if (spins < UCS_ASYNC_SPINS) {
-            ucs_cpu_relax();
-        } else if (ucs_async_swap_state(async, state, state | UCS_ASYNC_WAITERS)) {
-            ucs_async_futex(async, FUTEX_WAIT_PRIVATE, state | UCS_ASYNC_WAITERS);
-            taken |= UCS_ASYNC_WAITERS; /* only one is woken; it must wake the next */
-        }
-    }
-}
-
-void ucs_async_unblock_contended(ucs_async_context_t *async)
-{
-    int saved_errno = errno;
-
-    if (ucs_async_swap_state(async, UCS_ASYNC_LOCKED | UCS_ASYNC_WAITERS, 0)) {
-        ucs_async_futex(async, FUTEX_WAKE_PRIVATE, 1);
-    } else {
-        pthread_mutex_lock(&ucs_async.lock);
-        ucs_async_release(async);
-        pthread_mutex_unlock(&ucs_async.lock);
-    }
-    errno = saved_errno;
-}
-
-ucs_status_t ucs_async_context_init(ucs_async_context_t *async, ucs_async_mode_t mode)
-{
-    if ((unsigned)mode >= UCS_ASYNC_MODE_LAST) {
-        ucs_error("there is no async mode %d", mode);
-        return UCS_ERR_INVALID_PARAM;
-    }
-    *async = (ucs_async_context_t){.mode = mode};
-    ucs_list_head_init(&async->missed);
-    return UCS_OK;
-}
-
-void ucs_async_context_cleanup(ucs_async_context_t *async)
-{
-    /* The thread may still be on its way out of a handler that has been removed. */
-    ucs_async_block(async);
-    ucs_async_unblock(async);
-}
-
-ucs_status_t ucs_async_context_create(ucs_async_mode_t mode, ucs_async_context_t **async_p)
-{
-    ucs_async_context_t *async = malloc(sizeof(*async));
-
-    if (async == NULL) {
-        ucs_error("out of memory for an async context");
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    ucs_status_t status = ucs_async_context_init(async, mode);
-    if (status != UCS_OK) {
-        free(async);
-        return status;
-    }
-    *async_p = async;
-    return UCS_OK;
-}
-
-void ucs_async_context_destroy(ucs_async_context_t *async)
-{
-    ucs_async_context_cleanup(async);
-    free(async);
 }

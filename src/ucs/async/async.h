@@ -92,7 +92,7 @@ static inline void ucs_async_block(ucs_async_context_t *async)
     if (!ucs_async_is_blocked(async)) {
         uint32_t expected = 0;
 
-        /* Pairs with the release in ucs_async_unblock() or ucs_async_release(). */
+        /* Pairs with the release in ucs_async_unblock() or ucs_async_context_release(). */
         if (ucs_unlikely(!__atomic_compare_exchange_n(&async->state, &expected, UCS_ASYNC_LOCKED,
                                                       false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))) {
             ucs_async_block_contended(async);

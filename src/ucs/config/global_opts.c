@@ -41,7 +41,7 @@ static ucs_config_field_t ucs_global_opts_table[] = {
      "Memory for the trace. When it is full, the oldest events make room.",
      UCS_GLOBAL_OPT(profile_log_size), UCS_CONFIG_TYPE_MEMUNITS},
 
-    {NULL}};
+    {0}};
 
 UCS_CONFIG_REGISTER_TABLE(ucs_global_opts_table, "Logging and diagnostics", "", ucs_global_opts_t,
                           &ucs_config_global_list)

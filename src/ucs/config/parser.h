@@ -5,7 +5,7 @@
  *         {"MM_", "FIFO_SIZE=128", NULL, offsetof(posix_config_t, super),
  * UCS_CONFIG_TYPE_TABLE(mm_table)},
  *         {"DIR", "/tmp", "Help.", offsetof(posix_config_t, dir), UCS_CONFIG_TYPE_STRING},
- *         {NULL}};
+ *         {0}};
  *     UCS_CONFIG_REGISTER_TABLE(posix_table, "posix transport", "POSIX_", posix_config_t,
  * &ucs_config_global_list)
  *
