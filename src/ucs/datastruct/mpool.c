@@ -18,15 +18,22 @@ typedef struct ucs_mpool_chunk {
 } ucs_mpool_chunk_t;
 
 struct ucs_mpool_data {
-    ucs_mpool_params_t params;
-    size_t stride;     /* from one object to the next */
+    size_t stride; /* from one object to the next */
+    size_t alignment;
+    size_t align_offset;
+    double grow_factor;
+    size_t max_chunk_size;
     double next_count; /* of objects in the next chunk */
-    unsigned count;    /* of objects in all chunks */
+    size_t count;      /* of objects in all chunks */
+    size_t max_count;
     ucs_mpool_chunk_t *chunks;
+    const ucs_mpool_ops_t *ops;
     char name[64];
     UCS_STATS_NODE_DECLARE(stats)
     max_align_t priv[];
 };
+
+_Static_assert(offsetof(ucs_mpool_data_t, ops) == 72, "UCC reads its ops back from here");
 
 enum {
     UCS_MPOOL_STAT_BYTES,
@@ -81,9 +88,16 @@ ucs_status_t ucs_mpool_init(const ucs_mpool_params_t *params, ucs_mpool_t *mp)
         ucs_error("out of memory for pool '%s'", name);
         return UCS_ERR_NO_MEMORY;
     }
-    data->params = *params;
-    data->stride = ucs_align_up(sizeof(ucs_mpool_elem_t) + params->elem_size, params->alignment);
-    data->next_count = params->elems_per_chunk;
+    *data = (ucs_mpool_data_t){
+        .stride    = ucs_align_up(sizeof(ucs_mpool_elem_t) + params->elem_size, params->alignment),
+        .alignment = params->alignment,
+        .align_offset   = params->align_offset,
+        .grow_factor    = params->grow_factor,
+        .max_chunk_size = params->max_chunk_size,
+        .next_count     = params->elems_per_chunk,
+        .max_count      = params->max_elems,
+        .ops            = params->ops,
+    };
     ucs_strncpy_safe(data->name, name, sizeof(data->name));
     UCS_STATS_NODE_ALLOC(&data->stats, ucs_mpool_stat_names, "pool %s", name);
     *mp = (ucs_mpool_t){.data = data};
@@ -93,8 +107,8 @@ ucs_status_t ucs_mpool_init(const ucs_mpool_params_t *params, ucs_mpool_t *mp)
 void ucs_mpool_cleanup(ucs_mpool_t *mp, int leak_check)
 {
     ucs_mpool_data_t *data     = mp->data;
-    const ucs_mpool_ops_t *ops = data->params.ops;
-    unsigned out               = data->count;
+    const ucs_mpool_ops_t *ops = data->ops;
+    size_t out                 = data->count;
 
     for (ucs_mpool_elem_t *elem = mp->freelist; (elem != NULL) && (out > 0); elem = elem->next) {
         if (ops->obj_cleanup != NULL) {
@@ -103,7 +117,7 @@ void ucs_mpool_cleanup(ucs_mpool_t *mp, int leak_check)
         --out;
     }
     if (leak_check && (out > 0)) {
-        ucs_warn("%u of %u objects were not returned to pool '%s'", out, data->count, data->name);
+        ucs_warn("%zu of %zu objects were not returned to pool '%s'", out, data->count, data->name);
     }
 
     while (data->chunks != NULL) {
@@ -123,7 +137,7 @@ void *ucs_mpool_priv(ucs_mpool_t *mp)
 
 int ucs_mpool_is_empty(ucs_mpool_t *mp)
 {
-    return (mp->freelist == NULL) && (mp->data->count == mp->data->params.max_elems);
+    return (mp->freelist == NULL) && (mp->data->count == mp->data->max_count);
 }
 
 void *ucs_mpool_get(ucs_mpool_t *mp)
@@ -139,12 +153,11 @@ void ucs_mpool_put(void *obj)
 /* Cuts a chunk into objects, and frees them so that they come out in address order. */
 static void ucs_mpool_add_chunk(ucs_mpool_t *mp, ucs_mpool_chunk_t *chunk, size_t size)
 {
-    ucs_mpool_data_t *data           = mp->data;
-    const ucs_mpool_params_t *params = &data->params;
-    size_t lead                      = sizeof(ucs_mpool_elem_t) + params->align_offset;
-    uintptr_t first = ucs_align_up((uintptr_t)(chunk + 1) + lead, params->alignment) - lead;
+    ucs_mpool_data_t *data = mp->data;
+    size_t lead            = sizeof(ucs_mpool_elem_t) + data->align_offset;
+    uintptr_t first        = ucs_align_up((uintptr_t)(chunk + 1) + lead, data->alignment) - lead;
     size_t count =
-        ucs_min(((uintptr_t)chunk + size - first) / data->stride, params->max_elems - data->count);
+        ucs_min(((uintptr_t)chunk + size - first) / data->stride, data->max_count - data->count);
 
     chunk->next  = data->chunks;
     data->chunks = chunk;
@@ -156,8 +169,8 @@ static void ucs_mpool_add_chunk(ucs_mpool_t *mp, ucs_mpool_chunk_t *chunk, size_
         ucs_mpool_elem_t *elem = UCS_PTR_BYTE_OFFSET(first, count * data->stride);
 
         elem->mpool = mp;
-        if (params->ops->obj_init != NULL) {
-            params->ops->obj_init(mp, elem + 1, chunk);
+        if (data->ops->obj_init != NULL) {
+            data->ops->obj_init(mp, elem + 1, chunk);
         }
         ucs_mpool_put_inline(elem + 1);
     }
@@ -165,19 +178,18 @@ static void ucs_mpool_add_chunk(ucs_mpool_t *mp, ucs_mpool_chunk_t *chunk, size_
 
 void *ucs_mpool_get_grow(ucs_mpool_t *mp)
 {
-    ucs_mpool_data_t *data           = mp->data;
-    const ucs_mpool_params_t *params = &data->params;
-    size_t fitting                   = ucs_max(params->max_chunk_size / data->stride, 1);
-    size_t allowed                   = ucs_min(fitting, params->max_elems - data->count);
-    size_t count                     = ucs_min(data->next_count, allowed);
-    size_t size = sizeof(ucs_mpool_chunk_t) + params->alignment - 1 + count * data->stride;
+    ucs_mpool_data_t *data = mp->data;
+    size_t fitting         = ucs_max(data->max_chunk_size / data->stride, 1);
+    size_t allowed         = ucs_min(fitting, data->max_count - data->count);
+    size_t count           = ucs_min(data->next_count, allowed);
+    size_t size            = sizeof(ucs_mpool_chunk_t) + data->alignment - 1 + count * data->stride;
     void *chunk;
 
-    if ((count == 0) || (params->ops->chunk_alloc(mp, &size, &chunk) != UCS_OK)) {
+    if ((count == 0) || (data->ops->chunk_alloc(mp, &size, &chunk) != UCS_OK)) {
         return NULL;
     }
     ucs_mpool_add_chunk(mp, chunk, size);
-    data->next_count *= params->grow_factor;
+    data->next_count *= data->grow_factor;
     return ucs_mpool_get_inline(mp);
 }
 

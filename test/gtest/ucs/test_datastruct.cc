@@ -207,6 +207,13 @@ TEST_F(mpool, huge_page_pool_works_with_or_without_huge_pages)
     ucs_mpool_cleanup(&pool, 1);
 }
 
+TEST_F(mpool, ops_are_where_ucc_reads_them)
+{
+    ASSERT_EQ(UCS_OK, ucs_mpool_init(&params, &pool));
+    EXPECT_EQ(0, memcmp(UCS_PTR_BYTE_OFFSET(pool.data, 72), &params.ops, sizeof(params.ops)));
+    ucs_mpool_cleanup(&pool, 1);
+}
+
 TEST_F(mpool, bad_alignment_is_named)
 {
     log_capture log;
