@@ -160,14 +160,16 @@ static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
 
 void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd)
 {
+    /* First, since progress reads from it, without the lock, as soon as it is in the set. */
+    conn->watch.fd = fd;
     if (epoll_ctl(conn->iface->epoll_fd, EPOLL_CTL_ADD, fd,
                   &(struct epoll_event){.events = EPOLLIN, .data.ptr = conn}) != 0) {
-        uct_tcp_conn_break(conn, uct_tcp_fail("watch a connection"));
-        uct_tcp_socket_close(fd);
+        ucs_status_t status = uct_tcp_fail("watch a connection");
+        uct_tcp_watch_close(&conn->watch);
+        uct_tcp_conn_break(conn, status);
         return;
     }
 
-    conn->watch.fd = fd;
     uct_tcp_conn_tune(conn, fd);
     uct_tcp_send_write(conn);
     uct_tcp_conn_post_news(conn);

@@ -328,7 +328,7 @@ TEST_F(tcp, channels_that_come_and_go_on_both_sides_lose_nothing)
         }
     }
 
-    ASSERT_TRUE(until([&] { return a.closed + b.closed == sent.size(); }));
+    EXPECT_TRUE(until([&] { return a.closed + b.closed == sent.size(); }));
     for (tcp_node *node : nodes) {
         EXPECT_TRUE(node->errors.empty());
         for (auto &source : node->by_source) {
