@@ -19,6 +19,9 @@
 /* Sends are accepted while connecting until this much is waiting. */
 #define UCT_TCP_EARLY_BYTES 4096
 
+/* How far into its write a large payload begins. */
+#define UCT_TCP_PAYLOAD_OFFSET 256
+
 typedef struct uct_tcp_waiter {
     ucs_list_link_t link;
     uct_tcp_ep_t *ep;
@@ -345,6 +348,24 @@ ssize_t uct_tcp_ep_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, v
     return length;
 }
 
+/*
+ * The kernel often copies a write to the start of a page, and AMD processors copy several times
+ * slower to a page offset up to 31 bytes past the source's. Behind a bare header, that would hit
+ * every buffer that is page aligned or that malloc() has mapped. Returns the new place for data.
+ */
+static char *uct_tcp_add_filler(uct_tcp_conn_t *conn, char *data, unsigned header_length)
+{
+    const size_t frame_size = sizeof(uct_tcp_frame_t);
+    size_t size =
+        ucs_align_down(UCT_TCP_PAYLOAD_OFFSET - frame_size - header_length, UCT_TCP_ALIGN);
+    uct_tcp_frame_t filler = {.length = size - frame_size, .type = UCT_TCP_FRAME_FILLER};
+
+    memcpy(data - frame_size, &filler, frame_size);
+    memset(data, 0, filler.length);
+    uct_tcp_send_commit(conn, size);
+    return data + size;
+}
+
 ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
                                  unsigned header_length, const uct_iov_t *iov, size_t iovcnt,
                                  unsigned flags, uct_completion_t *comp)
@@ -364,7 +385,7 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
         return status;
     }
 
-    char *data = uct_tcp_ep_begin(ep, header_length, uct_tcp_conn_has_room);
+    char *data = uct_tcp_ep_begin(ep, UCT_TCP_PAYLOAD_OFFSET, uct_tcp_conn_has_room);
     if (UCS_PTR_IS_ERR(data)) {
         return UCS_PTR_STATUS(data);
     }
@@ -374,6 +395,9 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     uct_tcp_frame_t frame = {
         .length = header_length + length, .type = id, .header_length = header_length};
 
+    if (length > UCT_TCP_MAX_COPY) {
+        data = uct_tcp_add_filler(conn, data, header_length);
+    }
     if (header_length != 0) {
         memcpy(data, header, header_length);
     }

@@ -38,6 +38,9 @@ static bool uct_tcp_frame_is_valid(const uct_tcp_conn_t *conn, const uct_tcp_fra
         return is_open && (frame->length <= UCT_TCP_MAX_ZCOPY) &&
                (frame->header_length <= UCT_TCP_MAX_HEADER);
     }
+    if (frame->type == UCT_TCP_FRAME_FILLER) {
+        return frame->length <= UCT_TCP_MAX_COPY;
+    }
     return (frame->length == 0) && !conn->bye_received &&
            ((frame->type == UCT_TCP_FRAME_OPEN) ||
             ((frame->type == UCT_TCP_FRAME_CLOSE) && is_open) ||
@@ -171,7 +174,7 @@ static ucs_status_t uct_tcp_recv_parse(uct_tcp_conn_t *conn, char *data, size_t 
 
         if (frame->type < UCT_AM_ID_MAX) {
             uct_tcp_recv_deliver(conn, frame, frame + 1, 0);
-        } else {
+        } else if (frame->type != UCT_TCP_FRAME_FILLER) {
             ucs_status_t status = uct_tcp_recv_control(conn, frame);
             if (status != UCS_OK) {
                 return status;

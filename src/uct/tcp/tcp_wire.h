@@ -52,9 +52,10 @@ typedef struct uct_tcp_greeting {
     uint64_t dial_id; /* In a welcome: the sender's own dial, which it gives up, or 0. */
 } uct_tcp_greeting_t;
 
-/* Lower types are the ids of active messages. These have no data. */
+/* Lower types are the ids of active messages. Of these, only a filler has data. */
 enum {
-    UCT_TCP_FRAME_OPEN = 0x80, /* A channel begins. Each direction numbers its own, densely. */
+    UCT_TCP_FRAME_FILLER = 0x80,
+    UCT_TCP_FRAME_OPEN, /* A channel begins. Each direction numbers its own, densely. */
     UCT_TCP_FRAME_CLOSE,
     UCT_TCP_FRAME_BYE /* The sender's last frame. It goes on reading. */
 };
