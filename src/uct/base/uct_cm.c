@@ -8,7 +8,7 @@
 ucs_config_field_t uct_cm_config_table[] = {
     {"CM_REUSEADDR", "no", "Let a listener take a port that earlier connections still linger on.",
      offsetof(uct_cm_config_t, reuse_addr), UCS_CONFIG_TYPE_BOOL},
-    {NULL},
+    {0},
 };
 
 void uct_cm_init(uct_cm_t *cm, const uct_cm_ops_t *ops, uct_component_h component,

@@ -14,7 +14,7 @@ static ucs_config_array_t ucs_config_array_alloc_methods = {
 ucs_config_field_t uct_iface_config_table[] = {
     {"ALLOC", "huge,thp,md,mmap,heap", "How uct_iface_mem_alloc() gets memory, best method first.",
      offsetof(uct_iface_config_t, alloc), UCS_CONFIG_TYPE_ARRAY(alloc_methods)},
-    {NULL},
+    {0},
 };
 
 static const char *const uct_stat_names[UCT_STAT_LAST + 1] = {
@@ -82,15 +82,6 @@ void uct_iface_log_am(uct_base_iface_t *iface, uct_am_trace_type_t type, uint8_t
             length, text);
 }
 
-size_t uct_iface_rx_data_offset(const uct_base_iface_t *iface, size_t header_size)
-{
-    size_t earliest =
-        ucs_align_up(header_size, sizeof(void *)) + sizeof(uct_recv_desc_t *) + iface->rx_headroom;
-
-    return ucs_align_up(earliest + iface->am_align_offset, iface->am_alignment) -
-           iface->am_align_offset;
-}
-
 /* The async lock is held. */
 static void uct_base_iface_update_progress(uct_base_iface_t *iface)
 {
@@ -103,7 +94,7 @@ static void uct_base_iface_update_progress(uct_base_iface_t *iface)
     }
 }
 
-void uct_base_iface_progress_enable(uct_iface_h tl_iface, unsigned flags)
+static void uct_base_iface_progress_enable(uct_iface_h tl_iface, unsigned flags)
 {
     uct_base_iface_t *iface = uct_base_iface(tl_iface);
 
@@ -113,7 +104,7 @@ void uct_base_iface_progress_enable(uct_iface_h tl_iface, unsigned flags)
     UCS_ASYNC_UNBLOCK(iface->async);
 }
 
-void uct_base_iface_progress_disable(uct_iface_h tl_iface, unsigned flags)
+static void uct_base_iface_progress_disable(uct_iface_h tl_iface, unsigned flags)
 {
     uct_base_iface_t *iface = uct_base_iface(tl_iface);
 
@@ -177,8 +168,6 @@ void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *op
         .err_handler = UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_ERR_HANDLER, err_handler, NULL),
         .err_handler_arg =
             UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG, err_handler_arg, NULL),
-        .err_handler_flags =
-            UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_ERR_HANDLER_FLAGS, err_handler_flags, 0),
     };
 
     snprintf(iface->name, sizeof(iface->name), "%s/%s", params->mode.device.tl_name,

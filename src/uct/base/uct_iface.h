@@ -84,7 +84,6 @@ struct uct_base_iface {
 
     uct_error_handler_t err_handler;
     void *err_handler_arg;
-    uint32_t err_handler_flags;
     uct_am_tracer_t tracer;
     void *tracer_arg;
 
@@ -112,9 +111,6 @@ void uct_base_iface_cleanup(uct_base_iface_t *iface);
 
 /** Points each NULL slot at a function that fails with UCS_ERR_UNSUPPORTED or does nothing. */
 void uct_iface_ops_fill(uct_iface_ops_t *ops);
-
-void uct_base_iface_progress_enable(uct_iface_h iface, unsigned flags);
-void uct_base_iface_progress_disable(uct_iface_h iface, unsigned flags);
 
 /**
  * Leave or rejoin the progress queue; a new interface is not idle. Takes the async lock, so it may
@@ -175,12 +171,9 @@ static inline void uct_iface_source_closed(uct_base_iface_t *iface, uct_source_t
 }
 
 /**
- * Where the data starts in a receive buffer that is aligned to am_alignment (and to 8) and begins
- * with @a header_size bytes of the transport's. The release pointer and the headroom lie between.
+ * Before a handler gets UCT_CB_PARAM_FLAG_DESC: uct_iface_release_desc() is to call @a release.
+ * The buffer must have room for a pointer and then rx_headroom bytes before @a data.
  */
-size_t uct_iface_rx_data_offset(const uct_base_iface_t *iface, size_t header_size);
-
-/** Before a handler gets UCT_CB_PARAM_FLAG_DESC: uct_iface_release_desc() is to call @a release. */
 static inline void uct_iface_set_release(const uct_base_iface_t *iface, void *data,
                                          uct_recv_desc_t *release)
 {

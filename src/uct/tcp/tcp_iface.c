@@ -67,7 +67,7 @@ static ucs_config_field_t uct_tcp_iface_config_table[] = {
     {"RCVBUF", "auto", "Its receive buffer.", UCT_TCP_CONFIG(rcvbuf), UCS_CONFIG_TYPE_MEMUNITS},
     {"LINGER", "5s", "How long a closing worker waits for its peers' hosts to take what it sent.",
      UCT_TCP_CONFIG(linger), UCS_CONFIG_TYPE_TIME},
-    {NULL}};
+    {0}};
 
 static unsigned uct_tcp_iface_poll_all(uct_tcp_iface_t *iface)
 {
@@ -491,7 +491,7 @@ static uct_tl_t uct_tcp_tl = {.name          = "tcp",
                               .joins_devices = true};
 
 static ucs_config_field_t uct_tcp_cm_config_table[] = {
-    {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_cm_config_table)}, {NULL}};
+    {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_cm_config_table)}, {0}};
 
 uct_component_t uct_tcp_component = {.name      = "tcp",
                                      .flags     = UCT_COMPONENT_FLAG_CM,

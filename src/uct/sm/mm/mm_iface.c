@@ -43,7 +43,7 @@ static ucs_config_field_t uct_mm_iface_common_table[] = {
      "The most memory that a receiver's blocks take up, for all its senders together.",
      offsetof(uct_mm_iface_config_t, pool_size), UCS_CONFIG_TYPE_MEMUNITS},
 
-    {NULL}};
+    {0}};
 
 ucs_config_field_t uct_mm_iface_config_table[] = {
     {"", "", NULL, offsetof(uct_mm_iface_config_t, super),
@@ -51,7 +51,7 @@ ucs_config_field_t uct_mm_iface_config_table[] = {
 
     {"MM_", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_mm_iface_common_table)},
 
-    {NULL}};
+    {0}};
 
 static ucs_status_t uct_mm_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
 {

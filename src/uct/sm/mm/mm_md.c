@@ -21,12 +21,12 @@ static ucs_config_field_t uct_mm_md_common_table[] = {
      "segment is made, whereas ordinary pages cost nothing until they are used.",
      offsetof(uct_mm_md_config_t, hugetlb), UCS_CONFIG_TYPE_TERNARY},
 
-    {NULL}};
+    {0}};
 
 ucs_config_field_t uct_mm_md_config_table[] = {
     {"MM_", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_mm_md_common_table)},
 
-    {NULL}};
+    {0}};
 
 static void uct_mm_md_close(uct_md_h md)
 {

@@ -228,9 +228,9 @@ static ucs_status_t uct_cma_open(uct_md_h md, uct_worker_h worker, const uct_ifa
         return status;
     }
 
-    iface->host_id               = ucs_get_system_id();
+    iface->host_id               = uct_sm_host_id();
     iface->address.pid           = getpid();
-    iface->address.pid_namespace = ucs_sys_get_ns(UCS_SYS_NS_TYPE_PID);
+    iface->address.pid_namespace = uct_sm_namespace_id("pid");
     iface->address.start_time    = uct_sm_start_time();
     uct_cma_let_siblings_attach();
     *iface_p = &iface->super.super.super.super;
@@ -239,7 +239,7 @@ static ucs_status_t uct_cma_open(uct_md_h md, uct_worker_h worker, const uct_ifa
 
 static ucs_config_field_t uct_cma_config_table[] = {
     {"SCOPY_", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_scopy_config_table)},
-    {NULL},
+    {0},
 };
 
 static uct_tl_t uct_cma_tl = {

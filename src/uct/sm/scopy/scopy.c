@@ -35,7 +35,7 @@ ucs_config_field_t uct_scopy_config_table[] = {
      UCS_CONFIG_TYPE_TABLE(uct_iface_config_table)},
     {"SEG_SIZE", "512k", "The most that one call copies, so that other work is not held up.",
      offsetof(uct_scopy_config_t, seg_size), UCS_CONFIG_TYPE_MEMUNITS},
-    {NULL},
+    {0},
 };
 
 static inline uct_scopy_iface_t *uct_scopy_ep_iface(const uct_scopy_ep_t *ep)

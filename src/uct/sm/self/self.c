@@ -535,7 +535,7 @@ static ucs_config_field_t uct_self_config_table[] = {
      UCS_CONFIG_TYPE_TABLE(uct_iface_config_table)},
     {"SEG_SIZE", "8448", "The largest active message that a worker sends to itself in one piece.",
      offsetof(uct_self_config_t, seg_size), UCS_CONFIG_TYPE_MEMUNITS},
-    {NULL},
+    {0},
 };
 
 static uct_tl_t uct_self_tl = {
