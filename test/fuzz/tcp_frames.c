@@ -106,7 +106,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t piece   = 1 + (data[0] * data[0]);
     locate_answers = data[1] % 16;
     for (size_t offset = 2; (offset < size) && (tcp->num_conns != 0); offset += piece) {
-        unsigned repeats = (offset + piece < size) ? 1 : (1 + (data[1] / 16));
+        unsigned repeats = (offset + piece < size) ? 1 : (1u << (data[1] / 32));
         while (repeats-- != 0) {
             send(fds[1], data + offset, ucs_min(piece, size - offset), MSG_NOSIGNAL);
             drain();

@@ -10,7 +10,6 @@
 #include <uct/tcp/tcp_door.h>
 
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -103,14 +102,6 @@ static void uct_tcp_remote_init(uct_tcp_remote_t *remote, int fd, const void *da
         .dev_addr_length       = uct_tcp_address_pack(&host, remote->dev_addr),
         .conn_priv_data        = data,
         .conn_priv_data_length = length};
-}
-
-/* Notes never fill a window, so here the user timeout cannot mistake a stopped peer for dead. */
-static void uct_tcp_cm_watch_host(int fd)
-{
-    uct_tcp_socket_keep_alive(fd, &uct_tcp_cm_keepalive);
-    uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
-                       uct_tcp_keepalive_time(&uct_tcp_cm_keepalive) * 1000);
 }
 
 /* Returns the socket. */
@@ -426,7 +417,7 @@ static ucs_status_t uct_tcp_cm_client_init(uct_tcp_cm_ep_t *ep, const uct_ep_par
         return uct_tcp_fail("bind a client to its local address");
     }
 
-    uct_tcp_cm_watch_host(ep->watch.fd);
+    uct_tcp_socket_guard_handshake(ep->watch.fd, &uct_tcp_cm_keepalive);
     if (params->field_mask & UCT_EP_PARAM_FIELD_PRIV_DATA) {
         return uct_tcp_cm_client_connect(
             ep, params->private_data,
@@ -465,7 +456,7 @@ static ucs_status_t uct_tcp_cm_server_init(uct_tcp_cm_ep_t *ep, const uct_ep_par
     /* If the client has left, the notify callback will say so. */
     ep->watch.fd = fd;
     ep->state    = UCT_TCP_CM_ACCEPTED;
-    uct_tcp_cm_watch_host(fd);
+    uct_tcp_socket_guard_handshake(fd, &uct_tcp_cm_keepalive);
     if (uct_tcp_note_send(fd, UCT_TCP_MAGIC_ACCEPT, data, length) != 0) {
         shutdown(fd, SHUT_RDWR);
     }

@@ -137,6 +137,7 @@ static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
 {
     uct_tcp_iface_t *iface = conn->iface;
 
+    uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
     conn->remote = !uct_tcp_socket_is_local(fd);
     if (!conn->remote) {
         /* Loopback has no congestion, and an algorithm that paces, such as BBR, only slows it. */
@@ -144,7 +145,8 @@ static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
     } else if (iface->keepalive.count != 0) {
         uct_tcp_socket_keep_alive(fd, &iface->keepalive);
         /* Or probes of a full window grow two minutes apart, and a cut shows that much later. */
-        uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, iface->keepalive.interval * 1000);
+        uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
+                           ucs_min(iface->keepalive.interval, 120) * 1000);
         if (iface->patrol.deadline == 0) {
             uct_tcp_watch_after(&iface->patrol, iface->keepalive.interval / UCT_TCP_PATROL_RATE);
         }

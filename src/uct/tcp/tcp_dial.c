@@ -164,7 +164,7 @@ static void uct_tcp_attempt_fail(uct_tcp_attempt_t *attempt, ucs_status_t error,
 
     ucs_diag("tcp: did not find the peer at %s: %s", uct_tcp_sockaddr_name(&attempt->saddr).text,
              why);
-    dial->hung_up |= attempt->hello_sent;
+    dial->hung_up |= attempt->hello_sent && (error == UCS_ERR_CONNECTION_RESET);
     if (dial->error == UCS_ERR_UNREACHABLE) {
         dial->error = error;
     }
@@ -196,7 +196,6 @@ static void uct_tcp_attempt_send_hello(uct_tcp_attempt_t *attempt)
 
     attempt->hello_sent = error == 0;
     if (attempt->hello_sent) {
-        uct_tcp_watch_stop(&attempt->watch);
         uct_tcp_watch_after(&dial->timer, UCT_TCP_DIAL_ANSWER);
     }
 
@@ -234,10 +233,8 @@ static void uct_tcp_attempt_on_event(uct_tcp_watch_t *watch, uint32_t events)
 
     if (attempt->hello_sent) {
         uct_tcp_attempt_read_answer(attempt);
-    } else if ((events != 0) || (uct_tcp_socket_remote(watch->fd).any.sa_family != AF_UNSPEC)) {
-        uct_tcp_attempt_send_hello(attempt);
     } else {
-        uct_tcp_attempt_fail_errno(attempt, ETIMEDOUT);
+        uct_tcp_attempt_send_hello(attempt);
     }
 }
 
@@ -253,8 +250,7 @@ static void uct_tcp_attempt_start(uct_tcp_attempt_t *attempt)
     }
 
     if (keepalive->count != 0) {
-        uct_tcp_socket_keep_alive(attempt->watch.fd, keepalive);
-        uct_tcp_watch_after(&attempt->watch, uct_tcp_keepalive_time(keepalive));
+        uct_tcp_socket_guard_handshake(attempt->watch.fd, keepalive);
     }
 
     int error = uct_tcp_socket_connect(attempt->watch.fd, &attempt->saddr);

@@ -168,6 +168,13 @@ void uct_tcp_socket_keep_alive(int fd, const uct_tcp_keepalive_t *keepalive)
     uct_tcp_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+void uct_tcp_socket_guard_handshake(int fd, const uct_tcp_keepalive_t *keepalive)
+{
+    uct_tcp_socket_keep_alive(fd, keepalive);
+    uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+                       ucs_min(uct_tcp_keepalive_time(keepalive) * 1000l, INT32_MAX));
+}
+
 int uct_tcp_note_send(int fd, uint32_t magic, const void *body, size_t length)
 {
     uct_tcp_note_header_t header = {.magic = magic, .length = length};

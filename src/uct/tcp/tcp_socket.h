@@ -69,6 +69,9 @@ void uct_tcp_socket_set(int fd, int level, int option, int value);
 
 void uct_tcp_socket_keep_alive(int fd, const uct_tcp_keepalive_t *keepalive);
 
+/** Also limits connecting and sending. Only for notes, which never fill a stopped peer's window. */
+void uct_tcp_socket_guard_handshake(int fd, const uct_tcp_keepalive_t *keepalive);
+
 /** How long the peer's host may be silent, in seconds. */
 static inline int uct_tcp_keepalive_time(const uct_tcp_keepalive_t *keepalive)
 {
