@@ -107,7 +107,7 @@ MM_TEST_SUITE(mm);
 
 TEST_P(mm, any_mix_of_sizes_and_senders_arrives_in_order)
 {
-    scoped_env ring("UCX_MM_FIFO_SIZE", "32"), pool("UCX_MM_POOL_SIZE", "512k");
+    scoped_env pool("UCX_MM_POOL_SIZE", "512k");
     mm_node sender(GetParam()), receiver(GetParam());
     std::vector<uint32_t> sent(50); /* More than are polled at once. */
     std::mt19937 random(1);
@@ -118,7 +118,7 @@ TEST_P(mm, any_mix_of_sizes_and_senders_arrives_in_order)
     }
     while (total < 20000) {
         uint64_t from = random() % ((random() % 2) ? sent.size() : 2);
-        size_t length = random() % ((random() % 20) ? 600 : large);
+        size_t length = random() % ((random() % 5) ? 600 : (random() % 4) ? 2500 : large);
 
         if (mm_node::send(sender.eps[from], (from << 32) | sent[from], length) == UCS_OK) {
             ++sent[from];
@@ -228,6 +228,16 @@ TEST_P(mm, one_sender_leaves_most_of_the_pool_to_others)
     for (int i = 0; i < 8; ++i) {
         EXPECT_EQ(quota, mm_node::fill(node.connect(node.address()), large));
     }
+}
+
+TEST_P(mm, a_burst_of_medium_messages_moves_from_the_ring_to_blocks)
+{
+    mm_node node(GetParam());
+    size_t count = mm_node::fill(node.connect(node.address()), 2000);
+
+    EXPECT_GT(count, 50u);
+    node.drain();
+    EXPECT_EQ(seeds(count), node.received);
 }
 
 TEST_P(mm, kept_messages_stay_intact_and_cannot_use_up_the_pool)

@@ -366,7 +366,7 @@ TEST_P(mm_peers, ten_thousand_clients_come_and_go_without_growth)
     size_t memory = 0, descriptors = open_descriptor_count();
 
     for (size_t i = 0; i < 10000; ++i) {
-        ASSERT_EQ(UCS_OK, mm_node::send(client.connect(server.address()), i, (i % 2) * 1000));
+        ASSERT_EQ(UCS_OK, mm_node::send(client.connect(server.address()), i, (i % 2) * 400));
         client.disconnect_last();
         server.drain();
         memory = (i == 10) ? shared_kib() : memory;

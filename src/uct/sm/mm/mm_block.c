@@ -1,19 +1,21 @@
 /*
  * mm_block.c - how a sender comes by room in the receiver's pool of blocks.
  *
- * A sender fills a block from front to back, and renews the lease before each message. It goes
- * back to its own blocks first, so under steady traffic no lease line leaves its cache. A failed
+ * A sender fills a block from front to back, and renews the lease before each message. A failed
  * renewal means that the block had drained and another sender took it.
+ *
+ * Blocks are taken in turn, round a window twice the size of the receiver's private cache. To write
+ * a line that the receiver still has cached means taking it from that core, and streams that reused
+ * the most recently drained block ran at a third of the speed. The rest of the pool is touched only
+ * while the whole window is in use.
  */
 #include "mm_ep.h"
 
-/* Leases hold the low bits of a position, and are never more than a ring ahead of its consumer. */
-static bool uct_mm_lease_is_drained(const uct_mm_inbox_t *inbox, uint64_t word, uint64_t consumed)
-{
-    uint64_t ahead = (word - (consumed << 16)) >> 16;
+#include <sys/mman.h>
 
-    return (ahead == 0) || (ahead > inbox->geometry.ring_lines);
-}
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
 {
@@ -23,68 +25,66 @@ static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
     }
 
     /* Pairs with the release in uct_mm_source_give_credit(). */
-    return uct_mm_lease_is_drained(
-        inbox, word,
-        atomic_load_explicit(&uct_mm_ring(inbox, ring)->consumed, memory_order_acquire));
+    uint64_t consumed =
+        atomic_load_explicit(&uct_mm_ring(inbox, ring)->consumed, memory_order_acquire);
+
+    /* A lease holds the low bits of a position that is never more than a lap ahead. */
+    uint64_t ahead = (word - (consumed << 16)) >> 16;
+    return (ahead == 0) || (ahead > inbox->geometry.ring_lines);
 }
 
-/* Takes a block whose lease, @a word, is over. The new lease is over too, until it is renewed. */
-static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, uct_mm_held_block_t *slot, unsigned index,
-                                 uint64_t word, uint64_t consumed)
+/* The new lease is over from the start, until it is renewed. */
+static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, unsigned index, uint64_t consumed)
 {
     uct_mm_lease_t *lease = &ep->inbox.leases[index];
+    uint64_t word         = atomic_load(&lease->word);
     uint64_t ours         = uct_mm_lease_word(ep->ring_index, consumed);
 
-    /* A pin is counted before the credit that ended the lease, and dropped after the last read.
-     * Only the second look is conclusive, since a free block may be used and freed in between. */
-    if ((atomic_load(&lease->pins) != 0) ||
-        !atomic_compare_exchange_strong(&lease->word, &word, ours) ||
-        (atomic_load(&lease->pins) != 0)) {
+    /* A pin is counted before the credit that ended the lease, and dropped after the last read. */
+    if (!uct_mm_lease_is_over(&ep->inbox, word) || (atomic_load(&lease->pins) != 0) ||
+        !atomic_compare_exchange_strong(&lease->word, &word, ours)) {
         return false;
     }
 
-    *slot          = (uct_mm_held_block_t){ours, index};
-    ep->block      = slot;
-    ep->block_used = 0;
+    /* This sender has filled a block, so it is likely to fill this new one: spare it the faults. */
+    if ((word == 0) && (ep->block_used > ep->inbox.geometry.block_size / 4)) {
+        madvise(uct_mm_block(&ep->inbox, index), ep->inbox.geometry.block_size,
+                MADV_POPULATE_WRITE);
+    }
+
+    ep->lease       = ours;
+    ep->block_index = index;
+    ep->block_used  = 0;
+    ++ep->blocks_taken;
     return true;
 }
 
-/* Blocks with no holder come first, so that busy senders do not keep taking each other's. */
-static bool uct_mm_ep_search_pool(uct_mm_ep_t *ep, uct_mm_held_block_t *slot, uint64_t consumed)
+static uint64_t *uct_mm_ep_block_end(uct_mm_ep_t *ep, unsigned nth)
 {
-    const uct_mm_inbox_t *inbox = &ep->inbox;
-
-    for (int steal = 0; steal <= 1; ++steal) {
-        for (unsigned index = 0; index < inbox->geometry.num_blocks; ++index) {
-            uint64_t word = atomic_load(&inbox->leases[index].word);
-
-            if ((steal ? uct_mm_lease_is_over(inbox, word) : (word == 0)) &&
-                uct_mm_ep_take_block(ep, slot, index, word, consumed)) {
-                return true;
-            }
-        }
-    }
-    return false;
+    return &ep->block_ends[nth % UCT_MM_BLOCK_QUOTA];
 }
 
 static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
 {
-    uint64_t consumed          = uct_mm_ep_take_credit(ep);
-    uct_mm_held_block_t *empty = NULL;
+    const uct_mm_geometry_t *geometry = &ep->inbox.geometry;
+    _Atomic uint32_t *cursor          = &ep->inbox.header->next_block;
+    uint64_t consumed                 = uct_mm_ep_take_credit(ep);
 
-    for (uct_mm_held_block_t *slot = ep->blocks; slot < ep->blocks + UCT_MM_BLOCK_QUOTA; ++slot) {
-        if (slot->lease != 0) {
-            if (!uct_mm_lease_is_drained(&ep->inbox, slot->lease, consumed)) {
-                continue;
-            }
-            if (uct_mm_ep_take_block(ep, slot, slot->index, slot->lease, consumed)) {
-                return true;
-            }
-            slot->lease = 0;
-        }
-        empty = (empty != NULL) ? empty : slot;
+    if (*uct_mm_ep_block_end(ep, ep->blocks_taken + 1) > consumed) {
+        return false;
     }
-    return (empty != NULL) && uct_mm_ep_search_pool(ep, empty, consumed);
+
+    /* The cursor is only advice, so senders may overwrite each other's. */
+    unsigned first = atomic_load_explicit(cursor, memory_order_relaxed);
+    for (unsigned i = 0; i < geometry->num_blocks; ++i) {
+        unsigned index = (i < geometry->window_blocks) ? (first + i) % geometry->window_blocks : i;
+
+        if (uct_mm_ep_take_block(ep, index, consumed)) {
+            atomic_store_explicit(cursor, index + 1, memory_order_relaxed);
+            return true;
+        }
+    }
+    return false;
 }
 
 static size_t uct_mm_block_alignment(const uct_mm_geometry_t *geometry)
@@ -99,12 +99,8 @@ size_t uct_mm_block_footprint(const uct_mm_geometry_t *geometry, size_t length)
 
 bool uct_mm_ep_find_block(uct_mm_ep_t *ep, size_t footprint)
 {
-    if ((ep->block != NULL) && (ep->block_used + footprint <= ep->inbox.geometry.block_size)) {
-        return true;
-    }
-
-    ep->block = NULL;
-    return uct_mm_ep_next_block(ep);
+    return ((ep->lease != 0) && (ep->block_used + footprint <= ep->inbox.geometry.block_size)) ||
+           uct_mm_ep_next_block(ep);
 }
 
 bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint)
@@ -112,17 +108,41 @@ bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint)
     uint64_t renewed = uct_mm_lease_word(ep->ring_index, ep->head + 1);
 
     while (uct_mm_ep_find_block(ep, footprint)) {
-        uct_mm_held_block_t *block = ep->block;
-
-        if (atomic_compare_exchange_strong(&ep->inbox.leases[block->index].word, &block->lease,
+        if (atomic_compare_exchange_strong(&ep->inbox.leases[ep->block_index].word, &ep->lease,
                                            renewed)) {
-            block->lease = renewed;
+            ep->lease                                  = renewed;
+            *uct_mm_ep_block_end(ep, ep->blocks_taken) = ep->head + 1;
             return true;
         }
-        block->lease = 0;
-        ep->block    = NULL;
+        ep->lease = 0;
     }
     return false;
+}
+
+/* Fetching the lines is most of the cost of a copy into a block, and a prefetch does not take them
+ * from another core. So write to each now, while the receiver is busy with the last message. */
+void uct_mm_ep_warm_block(uct_mm_ep_t *ep, size_t length)
+{
+    size_t footprint = uct_mm_block_footprint(&ep->inbox.geometry, length);
+    if (!uct_mm_ep_find_block(ep, footprint)) {
+        return;
+    }
+
+    _Atomic uint64_t *word = &ep->inbox.leases[ep->block_index].word;
+    uint64_t lease         = ep->lease;
+    if (!atomic_compare_exchange_strong(word, &lease,
+                                        uct_mm_lease_word(ep->ring_index, ep->head + 1))) {
+        return;
+    }
+
+    volatile char *room = uct_mm_block(&ep->inbox, ep->block_index) + ep->block_used;
+    for (size_t offset = 0; offset < length + UCT_MM_LINE; offset += UCT_MM_LINE) {
+        room[offset] = 0;
+    }
+
+    /* No record follows, so the lease goes back. Pairs with uct_mm_ep_take_block(). */
+    atomic_store_explicit(word, lease, memory_order_release);
+    uct_mm_inbox_made_room(&ep->inbox, uct_mm_ep_iface(ep)->peer_fd);
 }
 
 size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix)

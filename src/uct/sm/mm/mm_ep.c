@@ -95,8 +95,8 @@ static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
     atomic_store(&ep->ring->signal_key, uct_mm_ep_iface(ep)->inbox.signal.key);
 
     /* An earlier owner may have left payload in any line but the first. */
-    ep->head        = uct_mm_ep_take_credit(ep);
-    ep->stale_until = (ep->head == 0) ? 0 : ep->limit;
+    ep->head    = uct_mm_ep_take_credit(ep);
+    ep->cleared = ep->head + 1;
 }
 
 /* The count rises before the claim, so that no owner can die out of the timer's sight. */

@@ -9,25 +9,23 @@
 /** The most blocks that one endpoint fills before it waits for the receiver. */
 #define UCT_MM_BLOCK_QUOTA 8
 
-typedef struct uct_mm_held_block {
-    uint64_t lease; /**< As we last wrote it; 0 for an empty slot. */
-    unsigned index;
-} uct_mm_held_block_t;
-
 typedef struct uct_mm_ep {
     uct_base_ep_t super;
-    uct_mm_ring_t *ring;  /**< NULL until the first send. */
-    uint64_t head;        /**< The position of the next record. */
-    uint64_t limit;       /**< Lines from this position on are not known to be free. */
-    uint64_t stale_until; /**< Lines before this position may start with old payload. */
+    uct_mm_ring_t *ring; /**< NULL until the first send. */
+    uint64_t head;       /**< The position of the next record. */
+    uint64_t limit;      /**< Lines from this position on are not known to be free. */
+    uint64_t cleared;    /**< No line from the head up to here can pass for a record. */
     uint32_t max_inline;
     uint32_t revocable_ids;
     uct_mm_inbox_t inbox;
     unsigned ring_index;
 
-    uct_mm_held_block_t *block; /**< The one being filled, or NULL. */
+    uint64_t lease; /**< Of the block being filled, as we last wrote it; 0 if there is none. */
+    unsigned block_index;
+    unsigned blocks_taken;
     size_t block_used;
-    uct_mm_held_block_t blocks[UCT_MM_BLOCK_QUOTA];
+    uint64_t block_poll; /**< The interface's count of polls at the last message in a block. */
+    uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
 
     size_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     size_t wanted_bytes;
@@ -93,6 +91,9 @@ bool uct_mm_ep_find_block(uct_mm_ep_t *ep, size_t footprint);
 
 /** The same, and keeps the block until the record at the head, which must follow, is consumed. */
 bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint);
+
+/** Gets the room for another message of @a length into this processor's cache. */
+void uct_mm_ep_warm_block(uct_mm_ep_t *ep, size_t length);
 
 /** Where the next message goes in the current block, so that all but @a prefix bytes are aligned.
  */

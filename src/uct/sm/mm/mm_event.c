@@ -151,28 +151,6 @@ unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface)
     return count;
 }
 
-static unsigned uct_mm_iface_wake_sender(void *arg, unsigned index)
-{
-    uct_mm_iface_t *iface = arg;
-    uct_mm_ring_t *ring   = uct_mm_ring(&iface->inbox, index);
-
-    uct_mm_signal_send(iface->peer_fd, (uct_mm_signal_t){atomic_load(&ring->signal_name),
-                                                         atomic_load(&ring->signal_key)});
-    return 1;
-}
-
-/* All of them, since the block that one sender's message has left may serve any other. */
-void uct_mm_iface_wake_senders(uct_mm_iface_t *iface)
-{
-    uct_mm_ring_set_t *sleepers = &iface->inbox.header->sleepers;
-
-    /* Pairs with uct_mm_ep_arm(): it sees the room, or we see it asleep. */
-    uct_mm_fence();
-    if (!uct_mm_ring_set_is_empty(sleepers)) {
-        uct_mm_ring_set_take(sleepers, uct_mm_iface_wake_sender, iface);
-    }
-}
-
 /* False if the endpoint's pending requests need not wait, or could not be woken. */
 static bool uct_mm_ep_arm(uct_mm_ep_t *ep)
 {

@@ -24,11 +24,12 @@ typedef struct __attribute__((packed)) {
 static ucs_config_field_t uct_mm_iface_common_table[] = {
     {"FIFO_SIZE", "128",
      "The size of the ring that each sender has in a receiver, in lines of 64 bytes. It is\n"
-     "rounded up to a power of two, and to hold four of the longest records.",
+     "rounded up to a power of two, and to hold three of the longest records.",
      offsetof(uct_mm_iface_config_t, fifo_size), UCS_CONFIG_TYPE_UINT},
 
-    {"FIFO_ELEM_SIZE", "512",
-     "The longest record in a ring, with its 8-byte header. A longer message goes into a block.",
+    {"FIFO_ELEM_SIZE", "2176",
+     "The longest record in a ring, with its 8-byte header. A longer message goes into a block,\n"
+     "and so does one of over 512 bytes while the ring is crowded.",
      offsetof(uct_mm_iface_config_t, fifo_elem_size), UCS_CONFIG_TYPE_MEMUNITS},
 
     {"FIFO_RELEASE_FACTOR", "0.25",
@@ -139,7 +140,7 @@ static void uct_mm_iface_close(uct_iface_h tl_iface)
     }
     if (!uct_mm_seg_is_inherited(iface->inbox.seg)) {
         atomic_store(&iface->inbox.header->closed, 1);
-        uct_mm_iface_wake_senders(iface);
+        uct_mm_inbox_wake_senders(&iface->inbox, iface->peer_fd);
     }
 
     uct_base_iface_cleanup(&iface->super);
@@ -216,13 +217,17 @@ static uct_mm_geometry_t uct_mm_iface_choose_geometry(const uct_base_iface_t *if
         .align_offset = iface->am_align_offset};
 
     geometry.ring_lines =
-        ucs_roundup_pow2(ucs_max(config->fifo_size, 4 * uct_mm_lines(geometry.max_inline)));
+        ucs_roundup_pow2(ucs_max(config->fifo_size, 3 * uct_mm_lines(geometry.max_inline)));
 
     size_t block_size   = uct_mm_clamp(2 * uct_mm_block_footprint(&geometry, config->seg_size),
                                        UCT_MM_MIN_BLOCK_SIZE, INT32_MAX);
     geometry.block_size = ucs_align_up(block_size, UCT_MM_BLOCK_ALIGN);
     geometry.num_blocks =
         uct_mm_clamp(config->pool_size / geometry.block_size, 4, UCT_MM_MAX_BLOCKS);
+
+    size_t cache_size = ucs_max(sysconf(_SC_LEVEL2_CACHE_SIZE), (long)UCS_MBYTE);
+    geometry.window_blocks =
+        uct_mm_clamp(ucs_div_round_up(2 * cache_size, geometry.block_size), 4, geometry.num_blocks);
     return geometry;
 }
 

@@ -104,9 +104,6 @@ ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 
 ucs_status_t uct_mm_iface_event_arm(uct_iface_h iface, unsigned events);
 
-/** Signals the senders that sleep for lack of room. Call it after making some. */
-void uct_mm_iface_wake_senders(uct_mm_iface_t *iface);
-
 /** Starts the timer that looks for dead peers. */
 ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface);
 

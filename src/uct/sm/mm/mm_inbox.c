@@ -15,8 +15,9 @@ static bool uct_mm_geometry_is_valid(const uct_mm_geometry_t *geometry)
 {
     return (geometry->version == UCT_MM_VERSION) && (geometry->max_inline <= UINT16_MAX) &&
            ucs_is_pow2(geometry->ring_lines) &&
-           (geometry->ring_lines >= 4 * uct_mm_lines(geometry->max_inline)) &&
-           (geometry->num_blocks > 0) && (geometry->num_blocks <= UCT_MM_MAX_BLOCKS) &&
+           (geometry->ring_lines >= 3 * uct_mm_lines(geometry->max_inline)) &&
+           (geometry->window_blocks > 0) && (geometry->window_blocks <= geometry->num_blocks) &&
+           (geometry->num_blocks <= UCT_MM_MAX_BLOCKS) &&
            (geometry->block_size <= UCT_MM_MAX_BLOCK_SIZE) &&
            (geometry->block_size % UCT_MM_BLOCK_ALIGN == 0) &&
            (geometry->gap < geometry->block_size) && ucs_is_pow2(geometry->alignment) &&
@@ -87,6 +88,32 @@ void uct_mm_inbox_wake(const uct_mm_inbox_t *inbox, int fd)
     /* Pairs with uct_mm_iface_arm_receive(): it sees our work, or we see it armed. */
     if (atomic_load(&inbox->header->armed) && atomic_exchange(&inbox->header->armed, 0)) {
         uct_mm_signal_send(fd, inbox->signal);
+    }
+}
+
+typedef struct {
+    const uct_mm_inbox_t *inbox;
+    int fd;
+} uct_mm_waker_t;
+
+static unsigned uct_mm_wake_sender(void *arg, unsigned index)
+{
+    const uct_mm_waker_t *waker = arg;
+    uct_mm_ring_t *ring         = uct_mm_ring(waker->inbox, index);
+
+    uct_mm_signal_send(waker->fd, (uct_mm_signal_t){atomic_load(&ring->signal_name),
+                                                    atomic_load(&ring->signal_key)});
+    return 1;
+}
+
+/* All of them, since the block that one sender's message has left may serve any other. */
+void uct_mm_inbox_wake_senders(const uct_mm_inbox_t *inbox, int fd)
+{
+    /* Pairs with uct_mm_ep_arm(): it sees the room, or we see it asleep. */
+    uct_mm_fence();
+    if (!uct_mm_ring_set_is_empty(&inbox->header->sleepers)) {
+        uct_mm_ring_set_take(&inbox->header->sleepers, uct_mm_wake_sender,
+                             &(uct_mm_waker_t){inbox, fd});
     }
 }
 

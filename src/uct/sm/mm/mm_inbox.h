@@ -46,6 +46,7 @@ typedef struct uct_mm_geometry {
     uint32_t ring_lines; /**< A power of two. */
     uint32_t max_inline; /**< The longest message that a record may hold itself. */
     uint32_t num_blocks;
+    uint32_t window_blocks; /**< The first so many are used in turn. */
     uint32_t block_size;
     uint32_t gap;       /**< The receiver's bytes before each message in a block. */
     uint32_t alignment; /**< If above 1, it divides a message's address + align_offset. */
@@ -68,6 +69,7 @@ typedef struct uct_mm_header {
     _Atomic uint32_t senders_sleep;      /**< Set for good: fence after giving credit. */
     _Atomic uint32_t rings_used;         /**< No ring from here on has ever had an owner. */
     UCT_MM_APART _Atomic uint32_t armed; /**< Whoever clears this sends a signal. */
+    UCT_MM_APART _Atomic uint32_t next_block;
     uct_mm_ring_set_t doorbell;
     uct_mm_ring_set_t sleepers; /**< Senders that want a signal when there is more room. */
     UCT_MM_APART _Atomic uint64_t owners[UCT_MM_MAX_RINGS]; /**< A uct_mm_process_t, or 0. */
@@ -87,11 +89,13 @@ enum {
     UCT_MM_LOCK_SHIFT    = 2
 };
 
+#define UCT_MM_LINE_DATA (UCT_MM_LINE - sizeof(uint64_t))
+
 typedef struct uct_mm_line {
     _Atomic uint64_t header;
     union {
-        char data[UCT_MM_LINE - sizeof(uint64_t)]; /**< Runs on into the next lines. */
-        _Atomic uint64_t extent;                   /**< UCT_MM_RECORD_BLOCK: see uct_mm_extent(). */
+        char data[UCT_MM_LINE_DATA]; /**< Runs on into the next lines. */
+        _Atomic uint64_t extent;     /**< UCT_MM_RECORD_BLOCK: see uct_mm_extent(). */
     };
 } uct_mm_line_t;
 
@@ -106,8 +110,9 @@ typedef struct uct_mm_ring {
 } uct_mm_ring_t;
 
 typedef struct uct_mm_lease {
-    UCT_MM_APART _Atomic uint64_t word; /**< See uct_mm_lease_word(); 0 if there is no holder. */
-    _Atomic uint32_t pins;              /**< Messages in the block that handlers have kept. */
+    UCT_MM_APART _Atomic uint64_t
+        word;              /**< See uct_mm_lease_word(); 0 if the block was never used. */
+    _Atomic uint32_t pins; /**< Messages in the block that handlers have kept. */
 } uct_mm_lease_t;
 
 /* A record's header: | inline length: 16 | flags: 8 | id: 8 | mark: 32 | */
@@ -233,6 +238,18 @@ unsigned uct_mm_inbox_rings_used(const uct_mm_inbox_t *inbox);
 
 /** Signals the receiver, from the socket @a fd, if it is armed. Call it after a fence. */
 void uct_mm_inbox_wake(const uct_mm_inbox_t *inbox, int fd);
+
+/** Signals the senders that sleep for lack of room. Call it after making some. */
+void uct_mm_inbox_wake_senders(const uct_mm_inbox_t *inbox, int fd);
+
+/** The same as uct_mm_inbox_wake_senders(), at no cost until a sender has first slept. */
+static inline void uct_mm_inbox_made_room(const uct_mm_inbox_t *inbox, int fd)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    if (ucs_unlikely(atomic_load_explicit(&inbox->header->senders_sleep, memory_order_relaxed))) {
+        uct_mm_inbox_wake_senders(inbox, fd);
+    }
+}
 
 /** Waits UCT_MM_GRACE_USEC, after a fence. */
 void uct_mm_wait_grace(void);

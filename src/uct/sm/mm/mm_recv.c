@@ -8,17 +8,15 @@
 /* The most records that one progress call takes from a ring. */
 #define UCT_MM_BATCH 32
 
+/* Of a lone message in a block. In a stream, prefetching made things worse. */
+#define UCT_MM_PREFETCH_BYTES 4096
+
 /* A polled ring that is silent for this many calls starts to leave. As many again are its grace
  * period, and take tens of microseconds at the least. */
 #define UCT_MM_QUIET_POLLS 16384
 
 /* Polling so few costs next to nothing, and spares their senders the doorbell after a pause. */
 #define UCT_MM_ALWAYS_POLLED 2
-
-static unsigned uct_mm_source_index(const uct_mm_iface_t *iface, const uct_mm_source_t *source)
-{
-    return source - iface->sources;
-}
 
 static UCS_F_ALWAYS_INLINE bool uct_mm_source_peek(const uct_mm_source_t *source,
                                                    uint64_t *record_p)
@@ -47,12 +45,7 @@ static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *so
     /* Our reads first, then a sender's writes. Pairs with uct_mm_ep_take_credit(). */
     atomic_store_explicit(&source->ring->consumed, source->position, memory_order_release);
     source->credit_due = source->position + iface->credit_batch;
-
-    atomic_signal_fence(memory_order_seq_cst);
-    if (ucs_unlikely(
-            atomic_load_explicit(&iface->inbox.header->senders_sleep, memory_order_relaxed))) {
-        uct_mm_iface_wake_senders(iface);
-    }
+    uct_mm_inbox_made_room(&iface->inbox, iface->peer_fd);
 }
 
 /* Pointing the source at a line that never fills keeps this case off the polling path. */
@@ -64,7 +57,7 @@ static UCS_F_NOINLINE void uct_mm_source_refuse(uct_mm_iface_t *iface, uct_mm_so
               uct_mm_process_pid(atomic_load(source->owner) & ~UCT_MM_OWNER_CLOSED));
     source->line = &empty;
     atomic_store(&source->ring->refused, 1);
-    uct_mm_iface_wake_senders(iface);
+    uct_mm_inbox_wake_senders(&iface->inbox, iface->peer_fd);
 }
 
 /* Never waits. A lock whose holder has died counts as free once the ring is closed. */
@@ -83,6 +76,16 @@ static void uct_mm_source_unlock(uct_mm_source_t *source)
     /* The handlers' work first. Pairs with the locking in uct_mm_ep_am_revoke(). */
     atomic_store_explicit(&source->ring->lock, source->position << UCT_MM_LOCK_SHIFT,
                           memory_order_release);
+}
+
+/* Spares the handler a wait for the first line before it asks for the rest. */
+static void uct_mm_message_prefetch(const uct_mm_message_t *message)
+{
+    size_t length = ucs_min(message->length + UCT_MM_LINE - 1, UCT_MM_PREFETCH_BYTES);
+
+    for (size_t offset = 0; offset < length; offset += UCT_MM_LINE) {
+        __builtin_prefetch((char *)message->data + offset);
+    }
 }
 
 /* A handler may keep a message only while that leaves most of the pool to the senders. */
@@ -106,7 +109,7 @@ void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc)
 
     if (atomic_fetch_sub(&iface->inbox.leases[block].pins, 1) == 1) {
         --iface->pinned_blocks;
-        uct_mm_iface_wake_senders(iface);
+        uct_mm_inbox_wake_senders(&iface->inbox, iface->peer_fd);
     }
 }
 
@@ -137,6 +140,9 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
         if (ucs_unlikely(record & UCT_MM_RECORD_WITHDRAWN)) {
             /* Only its room is left to return. */
         } else if (record & UCT_MM_RECORD_BLOCK) {
+            if (limit == 1) {
+                uct_mm_message_prefetch(&message);
+            }
             uct_mm_source_deliver_block(iface, source, uct_mm_record_id(record), &message);
         } else {
             uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
@@ -156,20 +162,34 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
     return count;
 }
 
-/* A message that follows a silent poll is probably alone, and its caller is waiting for it. To look
- * for another would be to wait for a line that the sender may have just written. */
-static UCS_F_ALWAYS_INLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface,
-                                                       uct_mm_source_t *source)
+static UCS_F_ALWAYS_INLINE bool uct_mm_record_is_one_plain_line(uint64_t record)
 {
-    uint64_t record;
+    return !(record & UCT_MM_RECORD_FLAGS) && (uct_mm_record_length(record) <= UCT_MM_LINE_DATA);
+}
 
-    if (!uct_mm_source_peek(source, &record)) {
-        return 0;
-    }
+/* Takes the ring's first @a record and what follows it. One-line records have a loop of their own,
+ * in which the next line's address does not depend on this line, so that their misses overlap. */
+static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_source_t *source,
+                                                  uint64_t record)
+{
+    /* A message that follows a silent poll is probably alone, and somebody is waiting for it. To
+     * look for another would be to wait for a line that the sender has just cleared. */
+    unsigned limit = (source->last_poll + 1 == iface->polls) ? UCT_MM_BATCH : 1;
+    unsigned count = 0;
 
-    bool in_burst     = source->last_poll + 1 == iface->polls;
     source->last_poll = iface->polls;
-    return uct_mm_source_receive(iface, source, in_burst ? UCT_MM_BATCH : 1);
+    while (ucs_likely(uct_mm_record_is_one_plain_line(record))) {
+        uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
+                            source->line->data, uct_mm_record_length(record), 0);
+        uct_mm_source_seek(iface, source, source->position + 1);
+        if (ucs_unlikely(source->position >= source->credit_due)) {
+            uct_mm_source_give_credit(iface, source);
+        }
+        if ((++count == limit) || !uct_mm_source_peek(source, &record)) {
+            return count;
+        }
+    }
+    return count + uct_mm_source_receive(iface, source, limit - count);
 }
 
 static void uct_mm_source_set_state(uct_mm_iface_t *iface, uct_mm_source_t *source,
@@ -193,20 +213,11 @@ static void uct_mm_source_stop_polling(uct_mm_iface_t *iface, uct_mm_source_t *s
 /* Whatever the last owner left behind, its position and its leases are two laps in the past. */
 static void uct_mm_source_recycle(uct_mm_iface_t *iface, uct_mm_source_t *source)
 {
-    const uct_mm_inbox_t *inbox = &iface->inbox;
-    uint64_t lap                = inbox->geometry.ring_lines;
+    uint64_t lap = iface->inbox.geometry.ring_lines;
 
     uct_mm_source_stop_polling(iface, source);
     uct_mm_source_seek(iface, source, (source->position / lap + 3) * lap);
     source->super = (uct_source_t){0};
-
-    for (unsigned block = 0; block < inbox->geometry.num_blocks; ++block) {
-        uint64_t word = atomic_load(&inbox->leases[block].word);
-
-        if (uct_mm_lease_ring(word) == uct_mm_source_index(iface, source)) {
-            atomic_compare_exchange_strong(&inbox->leases[block].word, &word, 0);
-        }
-    }
 
     atomic_store(&source->line->header, 0);
     atomic_store(&source->ring->lock, 0);
@@ -332,7 +343,11 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
         count = uct_mm_iface_do_chores(iface);
     }
     for (unsigned i = 0; i < iface->num_polled; ++i) {
-        count += uct_mm_source_poll(iface, iface->polled[i]);
+        uint64_t record;
+
+        if (uct_mm_source_peek(iface->polled[i], &record)) {
+            count += uct_mm_source_poll(iface, iface->polled[i], record);
+        }
     }
     if (ucs_unlikely(uct_iface_has_pending(&iface->super))) {
         count += uct_iface_dispatch_pending(&iface->super);

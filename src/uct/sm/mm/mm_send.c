@@ -10,6 +10,13 @@
 
 #include <string.h>
 
+/* Beyond the head, room for a record like the last and so many lines more is kept cleared. */
+#define UCT_MM_CLEAR_AHEAD_MIN 8
+#define UCT_MM_CLEAR_AHEAD_MAX 24
+
+/* A record of up to so many lines always goes into the ring. */
+#define UCT_MM_SHORT_LINES 8
+
 /* Two moves that may overlap cover any length from @a unit to twice that. */
 static UCS_F_ALWAYS_INLINE void uct_mm_copy_ends(char *to, const char *from, size_t length,
                                                  size_t unit)
@@ -57,7 +64,13 @@ static UCS_F_ALWAYS_INLINE bool uct_mm_ep_knows_of_room(const uct_mm_ep_t *ep, s
     return ep->head + lines < ep->limit;
 }
 
-static UCS_F_NOINLINE ucs_status_t uct_mm_ep_notify(uct_mm_ep_t *ep)
+/* A longer record is quicker than a block too, but a burst of them would fill the ring at once. */
+static bool uct_mm_ep_has_room_to_spare(const uct_mm_ep_t *ep, size_t lines)
+{
+    return uct_mm_ep_knows_of_room(ep, lines + ep->inbox.geometry.ring_lines / 4);
+}
+
+static void uct_mm_ep_notify(uct_mm_ep_t *ep)
 {
     /* Pairs with the receiver's fence between arming, or taking the doorbell, and looking. */
     uct_mm_fence();
@@ -65,6 +78,51 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_notify(uct_mm_ep_t *ep)
         uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
     }
     uct_mm_inbox_wake(&ep->inbox, uct_mm_ep_iface(ep)->peer_fd);
+}
+
+/* The processor may read this before an earlier store is visible; the grace period allows for it.
+ */
+static UCS_F_ALWAYS_INLINE bool uct_mm_ep_must_notify(uct_mm_ep_t *ep)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    return atomic_load_explicit(&ep->ring->notify, memory_order_relaxed) != UCT_MM_NOTIFY_NONE;
+}
+
+/* Stores that follow each other this closely fetch their lines from the receiver's cache in
+ * parallel, and while nobody is waiting. Each record's own stores would fetch them one by one. */
+static void uct_mm_ep_clear_ahead(uct_mm_ep_t *ep, size_t last_lines)
+{
+    /* A ring that has hardly been used should not touch more pages. */
+    size_t count = ucs_min(last_lines + UCT_MM_CLEAR_AHEAD_MAX, 2 * ep->head);
+
+    if (!uct_mm_ep_has_room_to_spare(ep, count)) {
+        uct_mm_ep_take_credit(ep);
+    }
+
+    uint64_t end         = ucs_min(ep->head + count, ep->limit);
+    uct_mm_line_t *lines = ep->ring->lines;
+    uint64_t mask        = ep->inbox.geometry.ring_lines - 1;
+    uint64_t position    = ep->cleared;
+
+    for (; position < end; ++position) {
+        atomic_store_explicit(&lines[position & mask].header, 0, memory_order_relaxed);
+    }
+    ep->cleared = position;
+}
+
+static UCS_F_ALWAYS_INLINE bool uct_mm_ep_must_clear_ahead(const uct_mm_ep_t *ep, size_t last_lines)
+{
+    return ep->cleared < ep->head + last_lines + UCT_MM_CLEAR_AHEAD_MIN;
+}
+
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_follow_up(uct_mm_ep_t *ep, size_t lines)
+{
+    if (uct_mm_ep_must_notify(ep)) {
+        uct_mm_ep_notify(ep);
+    }
+    if (uct_mm_ep_must_clear_ahead(ep, lines)) {
+        uct_mm_ep_clear_ahead(ep, lines);
+    }
     return UCS_OK;
 }
 
@@ -73,11 +131,9 @@ static UCS_F_ALWAYS_INLINE uct_mm_line_t *uct_mm_ep_begin_record(uct_mm_ep_t *ep
 {
     uint64_t next = ep->head + lines;
 
-    if (next < ep->stale_until) {
+    if (ucs_unlikely(next >= ep->cleared)) {
         atomic_store_explicit(&uct_mm_ep_line(ep, next)->header, 0, memory_order_relaxed);
-    }
-    if (lines > 1) {
-        ep->stale_until = next + ep->inbox.geometry.ring_lines;
+        ep->cleared = next + 1;
     }
     return uct_mm_ep_line(ep, ep->head);
 }
@@ -93,13 +149,10 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_publish(uct_mm_ep_t *ep, uct_m
     atomic_store_explicit(&line->header, record, memory_order_release);
     ep->head += lines;
 
-    /* The processor may still read early; the receiver's grace period allows for that. */
-    atomic_signal_fence(memory_order_seq_cst);
-    if (ucs_likely(atomic_load_explicit(&ep->ring->notify, memory_order_relaxed) ==
-                   UCT_MM_NOTIFY_NONE)) {
-        return UCS_OK;
+    if (ucs_unlikely(uct_mm_ep_must_notify(ep) || uct_mm_ep_must_clear_ahead(ep, lines))) {
+        return uct_mm_ep_follow_up(ep, lines);
     }
-    return uct_mm_ep_notify(ep);
+    return UCS_OK;
 }
 
 static UCS_F_ALWAYS_INLINE void uct_mm_ep_account(uct_mm_ep_t *ep, uint8_t id, const void *data,
@@ -162,7 +215,7 @@ bool uct_mm_ep_can_send(uct_base_ep_t *base_ep)
 
 static char *uct_mm_ep_block_data(uct_mm_ep_t *ep, size_t offset)
 {
-    return uct_mm_block(&ep->inbox, ep->block->index) + offset;
+    return uct_mm_block(&ep->inbox, ep->block_index) + offset;
 }
 
 static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, size_t length)
@@ -171,9 +224,15 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
 
     uct_mm_ep_account(ep, id, uct_mm_ep_block_data(ep, offset), length);
     ep->block_used = ucs_align_up(offset + length, UCT_MM_LINE);
-    atomic_store_explicit(&line->extent, uct_mm_extent(ep->block->index, offset, length),
+    atomic_store_explicit(&line->extent, uct_mm_extent(ep->block_index, offset, length),
                           memory_order_relaxed);
     uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);
+
+    /* A sender that polls between messages is in a dialogue, and is about to have time to spare. */
+    if (ep->block_poll != uct_mm_ep_iface(ep)->polls) {
+        ep->block_poll = uct_mm_ep_iface(ep)->polls;
+        uct_mm_ep_warm_block(ep, length);
+    }
 }
 
 static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, size_t iovcnt)
@@ -195,9 +254,9 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
         return status;
     }
 
-    if (length <= ep->max_inline) {
-        size_t lines = uct_mm_lines(length);
-
+    size_t lines = uct_mm_lines(length);
+    if ((length <= ep->max_inline) &&
+        ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines))) {
         status = uct_mm_ep_reserve(ep, lines, 0);
         if (ucs_likely(status == UCS_OK)) {
             uct_mm_line_t *line = uct_mm_ep_begin_record(ep, lines);
@@ -222,8 +281,8 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
 /* The commonest case by far: the message fits one line, and nothing stands in its way. */
 static UCS_F_ALWAYS_INLINE bool uct_mm_ep_can_send_line(uct_mm_ep_t *ep, uint8_t id, size_t length)
 {
-    return (length <= sizeof(((uct_mm_line_t *)NULL)->data)) && (length <= ep->max_inline) &&
-           (id < UCT_AM_ID_MAX) && (ep->super.gate == UCS_OK) && uct_mm_ep_knows_of_room(ep, 1);
+    return (length <= UCT_MM_LINE_DATA) && (length <= ep->max_inline) && (id < UCT_AM_ID_MAX) &&
+           (ep->super.gate == UCS_OK) && uct_mm_ep_knows_of_room(ep, 1);
 }
 
 static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_line(uct_mm_ep_t *ep, uint8_t id,
