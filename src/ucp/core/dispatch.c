@@ -1,0 +1,119 @@
+/*
+ * dispatch.c - routes each kind of message to its protocol, having checked its length and sender.
+ */
+#include "ep.h"
+
+#include <ucp/am/am.h>
+#include <ucp/proto/assemble.h>
+#include <ucp/rma/rma.h>
+#include <ucp/rndv/rndv.h>
+#include <ucp/stream/stream.h>
+#include <ucp/tag/tag.h>
+#include <ucp/wireup/wireup.h>
+#include <ucs/debug/log.h>
+
+#define UCP_TAG_OFFER_SIZE (sizeof(ucp_tag_t) + sizeof(ucp_offer_hdr_t))
+
+static const struct {
+    const char *name;
+    size_t header_size;
+    ucp_msg_handler_t *handle;
+    ucp_msg_locator_t *locate;
+} ucp_messages[UCP_MSG_LAST] = {
+    [UCP_MSG_HELLO]     = {"hello", sizeof(ucp_hello_hdr_t), NULL, NULL},
+    [UCP_MSG_BYE]       = {"bye", 0, ucp_ep_on_bye, NULL},
+    [UCP_MSG_P2P]       = {"p2p", 0, NULL, NULL},
+    [UCP_MSG_TAG]       = {"tag", sizeof(ucp_tag_t), NULL, NULL},
+    [UCP_MSG_TAG_FIRST] = {"tag-first", sizeof(ucp_tag_first_hdr_t), ucp_tag_on_first, NULL},
+    [UCP_MSG_TAG_OFFER] = {"tag-offer", UCP_TAG_OFFER_SIZE, ucp_tag_on_offer, NULL},
+    [UCP_MSG_TAG_HELD]  = {"tag-held", UCP_TAG_OFFER_SIZE, ucp_tag_on_held, NULL},
+    [UCP_MSG_AM]        = {"am", sizeof(ucp_am_hdr_t), ucp_am_on_whole, NULL},
+    [UCP_MSG_AM_FIRST]  = {"am-first", sizeof(ucp_am_first_hdr_t), ucp_am_on_first, NULL},
+    [UCP_MSG_MORE]      = {"more", 0, ucp_assemble_on_more, ucp_assemble_locate},
+    [UCP_MSG_STREAM]    = {"stream", 0, ucp_stream_on_bytes, NULL},
+    [UCP_MSG_THROTTLE]  = {"throttle", 1, ucp_tag_on_throttle, NULL},
+    [UCP_MSG_PUSH]      = {"push", sizeof(ucp_push_hdr_t), ucp_offer_on_push, NULL},
+    [UCP_MSG_DATA]    = {"data", sizeof(ucp_data_hdr_t), ucp_transfer_on_data, ucp_transfer_locate},
+    [UCP_MSG_WRITE]   = {"write", sizeof(ucp_write_hdr_t), ucp_offer_on_write, NULL},
+    [UCP_MSG_WRITTEN] = {"written", sizeof(ucp_reply_hdr_t), ucp_direct_on_written, NULL},
+    [UCP_MSG_DONE]    = {"done", sizeof(ucp_reply_hdr_t), ucp_offer_on_done, NULL},
+    [UCP_MSG_PUT]     = {"put", sizeof(ucp_rma_hdr_t), ucp_target_on_put, ucp_target_locate},
+    [UCP_MSG_GET]     = {"get", sizeof(ucp_get_hdr_t), ucp_target_on_get, NULL},
+    [UCP_MSG_ATOMIC]  = {"atomic", sizeof(ucp_atomic_hdr_t), ucp_target_on_atomic, NULL},
+    [UCP_MSG_RMA_FAILED] = {"rma-failed", 1, ucp_flush_on_failed, NULL},
+    [UCP_MSG_PING]       = {"ping", sizeof(uint64_t), ucp_flush_on_ping, NULL},
+    [UCP_MSG_PONG]       = {"pong", sizeof(uint64_t), ucp_flush_on_pong, NULL},
+};
+
+static ucs_status_t ucp_dispatch(void *arg, void *data, size_t length, unsigned flags)
+{
+    const struct ucp_iface_slot *slot = arg;
+    ucp_ep_t *ep                      = ucp_iface_sender(slot->iface);
+
+    if (ucs_unlikely(length < ucp_messages[slot->id].header_size)) {
+        ucp_ep_protocol_error(ep, "a message that is cut short");
+    } else if (ucs_unlikely(slot->id == UCP_MSG_HELLO)) {
+        ucp_wireup_on_hello(slot->iface, data, length);
+    } else if (ucs_unlikely((ep == NULL) || (ucp_messages[slot->id].handle == NULL))) {
+        ucp_ep_protocol_error(ep, "a message out of turn");
+    } else {
+        ucp_messages[slot->id].handle(ep, data, length, flags);
+    }
+    return UCS_OK;
+}
+
+static void *ucp_dispatch_locate(void *arg, uct_source_t *source, uint8_t id, const void *header,
+                                 size_t header_length, size_t length)
+{
+    ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)arg)->worker, source->owner);
+
+    if ((ep == NULL) || (id >= UCP_MSG_LAST) || (ucp_messages[id].locate == NULL) ||
+        (header_length != ucp_messages[id].header_size)) {
+        return NULL;
+    }
+    return ucp_messages[id].locate(ep, header, length);
+}
+
+/* Every header starts with 64-bit fields, so showing it as words shows those. */
+static void ucp_dispatch_trace(void *arg, uct_am_trace_type_t type, uint8_t id, const void *data,
+                               size_t length, char *buffer, size_t max)
+{
+    if (id >= UCP_MSG_LAST) {
+        return;
+    }
+
+    size_t size = ucs_min(length, ucp_messages[id].header_size);
+    snprintf(buffer, max, "%s", ucp_messages[id].name);
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+
+        memcpy(&word, (const char *)data + at, ucs_min(size - at, sizeof(word)));
+        ucs_string_appendf(buffer, max, " 0x%lx", word);
+    }
+}
+
+ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface)
+{
+    ucs_status_t status = UCS_OK;
+
+    uct_ext_iface(iface->uct)->hooks =
+        (uct_ext_hooks_t){.flags         = UCT_EXT_FLAG_DEFER,
+                          .revocable_ids = UCP_MSG_REVOCABLE,
+                          .source_closed = ucp_wireup_on_source_closed,
+                          .locate        = ucp_dispatch_locate,
+                          .arg           = iface};
+    if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY)) {
+        return UCS_OK;
+    }
+
+    for (ucp_msg_id_t id = 0; (id < UCP_MSG_LAST) && (status == UCS_OK); id++) {
+        iface->slots[id] = (struct ucp_iface_slot){iface, id};
+        status           = (id == UCP_MSG_TAG)
+                               ? uct_iface_set_am_handler(iface->uct, id, ucp_tag_on_whole, iface, 0)
+                               : uct_iface_set_am_handler(iface->uct, id, ucp_dispatch, &iface->slots[id], 0);
+    }
+    if ((status == UCS_OK) && ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA)) {
+        status = uct_iface_set_am_tracer(iface->uct, ucp_dispatch_trace, NULL);
+    }
+    return status;
+}

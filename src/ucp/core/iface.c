@@ -1,0 +1,240 @@
+/*
+ * iface.c - opens a worker's interfaces, ranks them, and works out their protocol thresholds.
+ */
+#include "ep.h"
+
+#include <ucs/debug/log.h>
+
+#include <stdlib.h>
+
+/*
+ * From these sizes on, a rendezvous costs little beside the transfer and spares the receiver a
+ * copy. Shared memory changes early, since only an offer can be received without its sender.
+ */
+#define UCP_RNDV_THRESH_SHM  (40 * UCS_KBYTE)
+#define UCP_RNDV_THRESH_RDMA (16 * UCS_KBYTE)
+#define UCP_RNDV_THRESH_NET  UCS_MBYTE
+
+#define UCP_RDMA_ZCOPY_THRESH (4 * UCS_KBYTE) /* below it, a copy is cheaper than a registration \
+                                               */
+#define UCP_SHM_PIECE      (4 * UCS_KBYTE)
+#define UCP_RANKING_LENGTH (16 * UCS_KBYTE) /* weighs latency and bandwidth about alike */
+
+double ucp_iface_estimate(const ucp_iface_t *iface, size_t length)
+{
+    const uct_iface_attr_t *attr = &iface->attr;
+
+    return attr->latency.c + attr->overhead +
+           length / ucs_max(attr->bandwidth.dedicated + attr->bandwidth.shared, 1.0);
+}
+
+static int ucp_iface_compare(const void *first, const void *second)
+{
+    static const int order[UCT_DEVICE_TYPE_LAST] = {
+        [UCT_DEVICE_TYPE_SELF] = -2, [UCT_DEVICE_TYPE_SHM] = -1};
+    const ucp_iface_t *a = *(ucp_iface_t *const *)first;
+    const ucp_iface_t *b = *(ucp_iface_t *const *)second;
+    double time_a        = ucp_iface_estimate(a, UCP_RANKING_LENGTH);
+    double time_b        = ucp_iface_estimate(b, UCP_RANKING_LENGTH);
+    int nearness         = order[a->resource->desc.dev_type] - order[b->resource->desc.dev_type];
+
+    if (nearness != 0) {
+        return nearness;
+    }
+    if (time_a != time_b) {
+        return (time_a < time_b) ? -1 : 1;
+    }
+    return (a->resource > b->resource) - (a->resource < b->resource);
+}
+
+static size_t ucp_setting_or(size_t setting, size_t automatic)
+{
+    return (setting == UCS_MEMUNITS_AUTO) ? automatic : setting;
+}
+
+static size_t ucp_iface_rndv_thresh(const ucp_iface_t *iface, const ucp_config_t *config)
+{
+    switch (iface->resource->desc.dev_type) {
+    case UCT_DEVICE_TYPE_SELF:
+        return ucp_setting_or(config->rndv_thresh.intra, iface->max_short);
+    case UCT_DEVICE_TYPE_SHM:
+        return ucp_setting_or(config->rndv_thresh.intra, UCP_RNDV_THRESH_SHM);
+    default:
+        return ucp_setting_or(config->rndv_thresh.inter,
+                              iface->has_rdma ? UCP_RNDV_THRESH_RDMA : UCP_RNDV_THRESH_NET);
+    }
+}
+
+static void ucp_iface_set_thresholds(ucp_iface_t *iface)
+{
+    const uint64_t rdma = UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
+                          UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY;
+    const ucp_config_t *config   = &iface->worker->context->config;
+    const uct_iface_attr_t *attr = &iface->attr;
+    bool is_shm                  = iface->resource->desc.dev_type == UCT_DEVICE_TYPE_SHM;
+    bool has_zcopy               = (attr->cap.flags & UCT_IFACE_FLAG_AM_ZCOPY) &&
+                     !ucp_md_needs_registration(iface->md) &&
+                     (attr->cap.am.max_hdr >= sizeof(ucp_rma_hdr_t));
+
+    iface->max_short   = attr->cap.am.max_short;
+    iface->max_bcopy   = attr->cap.am.max_bcopy;
+    iface->max_message = ucs_max(iface->max_short, iface->max_bcopy);
+    iface->piece       = is_shm ? UCP_SHM_PIECE : iface->max_message;
+    iface->can_revoke  = uct_ext_iface(iface->uct)->ext_ops->ep_am_revoke != NULL;
+    iface->has_rdma    = ((attr->cap.flags & rdma) == rdma) && ucp_md_needs_registration(iface->md);
+    iface->rndv_thresh = ucp_iface_rndv_thresh(iface, config);
+    iface->zcopy_thresh =
+        has_zcopy ? ucs_max(ucp_setting_or(config->zcopy_thresh, iface->max_message), 1UL)
+                  : SIZE_MAX;
+    iface->rma_zcopy_thresh =
+        ucp_setting_or(config->zcopy_thresh, iface->has_rdma ? UCP_RDMA_ZCOPY_THRESH : SIZE_MAX);
+
+    size_t most_short  = ucs_max(iface->max_short, sizeof(ucp_tag_t) - 1) + 1 - sizeof(ucp_tag_t);
+    size_t most_whole  = ucs_min(iface->rndv_thresh, iface->zcopy_thresh);
+    most_whole         = ucs_min(most_whole, iface->piece + 1);
+    iface->short_limit = ucs_min(most_short, most_whole);
+}
+
+static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t status)
+{
+    ucp_ep_t *ep = ucs_hash_get(&((ucp_worker_t *)arg)->lanes, (uintptr_t)lane);
+
+    if (ep != NULL) {
+        ucp_ep_fail(ep, status);
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t ucp_iface_open_uct(ucp_iface_t *iface, const ucp_worker_params_t *worker_params)
+{
+    const ucp_config_t *config = &iface->worker->context->config;
+    const char *tl_name        = iface->resource->desc.tl_name;
+    uct_iface_params_t params  = {
+         .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
+                       UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG,
+         .open_mode       = UCT_IFACE_OPEN_MODE_DEVICE,
+         .mode.device     = {tl_name, iface->devices},
+         .err_handler     = ucp_iface_on_error,
+         .err_handler_arg = iface->worker};
+    uct_iface_config_t *iface_config;
+
+    if (worker_params->field_mask & UCP_WORKER_PARAM_FIELD_CPU_MASK) {
+        params.field_mask |= UCT_IFACE_PARAM_FIELD_CPU_MASK;
+        params.cpu_mask = worker_params->cpu_mask;
+    }
+    if (config->keepalive_interval != UCS_TIME_AUTO) {
+        params.field_mask |= UCT_IFACE_PARAM_FIELD_KEEPALIVE_INTERVAL;
+        params.keepalive_interval = config->keepalive_interval;
+    }
+
+    ucs_status_t status =
+        uct_md_iface_config_read(iface->md->md, tl_name, config->env_prefix, NULL, &iface_config);
+    if (status != UCS_OK) {
+        return status;
+    }
+    status = ucp_config_apply(config, iface_config);
+    if (status == UCS_OK) {
+        status =
+            uct_iface_open(iface->md->md, iface->worker->uct, &params, iface_config, &iface->uct);
+    }
+    uct_config_release(iface_config);
+    return status;
+}
+
+static void ucp_iface_free(ucp_iface_t *iface)
+{
+    if (iface->uct != NULL) {
+        uct_iface_close(iface->uct);
+    }
+    free(iface->devices);
+    free(iface);
+}
+
+/* One interface for count resources in a row. */
+static ucs_status_t ucp_iface_open(ucp_worker_t *worker, const ucp_worker_params_t *params,
+                                   const ucp_resource_t *resource, unsigned count)
+{
+    size_t max         = (size_t)count * UCT_DEVICE_NAME_MAX;
+    ucp_iface_t *iface = calloc(1, sizeof(*iface));
+
+    if ((iface == NULL) || ((iface->devices = calloc(1, max)) == NULL)) {
+        ucs_error("cannot open %s: out of memory", resource->desc.tl_name);
+        free(iface);
+        return UCS_ERR_NO_MEMORY;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        ucs_string_appendf(iface->devices, max, "%s%s", (i > 0) ? "," : "",
+                           resource[i].desc.dev_name);
+    }
+    iface->worker   = worker;
+    iface->resource = resource;
+    iface->md       = &worker->context->mds[resource->md_index];
+    iface->tl_id    = ucp_name_id(resource->desc.tl_name);
+
+    ucs_status_t status = ucp_iface_open_uct(iface, params);
+    if (status == UCS_OK) {
+        status = uct_iface_query(iface->uct, &iface->attr);
+    }
+    if (status == UCS_OK) {
+        ucp_iface_set_thresholds(iface);
+        status = ucp_dispatch_attach(iface);
+    }
+    if (status != UCS_OK) {
+        ucp_iface_free(iface);
+        return status;
+    }
+    uct_iface_progress_enable(iface->uct, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+    worker->ifaces[worker->num_ifaces++] = iface;
+    return UCS_OK;
+}
+
+/* How many resources from this one on share an interface. */
+static unsigned ucp_iface_count_resources(const ucp_context_t *context, unsigned first)
+{
+    const ucp_resource_t *resource = &context->resources[first];
+    unsigned count                 = 1;
+
+    if (uct_md_tl_joins_devices(context->mds[resource->md_index].md, resource->desc.tl_name)) {
+        while ((first + count < context->num_resources) &&
+               (resource[count].md_index == resource->md_index) &&
+               !strcmp(resource[count].desc.tl_name, resource->desc.tl_name)) {
+            count++;
+        }
+    }
+    return count;
+}
+
+ucs_status_t ucp_ifaces_open(ucp_worker_t *worker, const ucp_worker_params_t *params)
+{
+    const ucp_context_t *context = worker->context;
+    ucs_status_t status          = UCS_OK;
+
+    for (unsigned i = 0, count;
+         (i < context->num_resources) && (worker->num_ifaces < UCP_MAX_IFACES); i += count) {
+        const ucp_resource_t *resource = &context->resources[i];
+
+        count  = ucp_iface_count_resources(context, i);
+        status = ucp_iface_open(worker, params, resource, count);
+        if (status == UCS_OK) {
+            continue;
+        }
+        /* A card that cannot be used has said why. Anything else would cripple the job unseen. */
+        if ((status == UCS_ERR_INVALID_PARAM) ||
+            !ucp_md_needs_registration(&context->mds[resource->md_index])) {
+            ucp_ifaces_close(worker);
+            return status;
+        }
+        ucs_diag("%s/%s is skipped: %s", resource->desc.tl_name, resource->desc.dev_name,
+                 ucs_status_string(status));
+    }
+
+    qsort(worker->ifaces, worker->num_ifaces, sizeof(ucp_iface_t *), ucp_iface_compare);
+    return (worker->num_ifaces > 0) ? UCS_OK : status;
+}
+
+void ucp_ifaces_close(ucp_worker_t *worker)
+{
+    while (worker->num_ifaces > 0) {
+        ucp_iface_free(worker->ifaces[--worker->num_ifaces]);
+    }
+}

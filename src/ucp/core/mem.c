@@ -1,0 +1,287 @@
+/*
+ * mem.c - mapping memory for remote access.
+ */
+#include "context.h"
+
+#include <ucs/debug/log.h>
+#include <ucs/sys/sys.h>
+
+#include <stdlib.h>
+
+#define UCP_REGION_FIRST_CHUNK 64U
+
+#define UCP_MEM_PROT_ALL                                                                         \
+    (UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_READ | \
+     UCP_MEM_MAP_PROT_REMOTE_WRITE)
+
+static uint32_t ucp_region_chunk_start(unsigned chunk)
+{
+    return (UCP_REGION_FIRST_CHUNK << chunk) - UCP_REGION_FIRST_CHUNK;
+}
+
+void ucp_region_table_init(ucp_region_table_t *table)
+{
+    pthread_mutex_init(&table->lock, NULL);
+}
+
+void ucp_region_table_cleanup(ucp_region_table_t *table)
+{
+    for (unsigned i = 0; i < table->num_chunks; i++) {
+        ucp_mem_t *records = table->chunks[i];
+
+        for (size_t r = 0; r < (UCP_REGION_FIRST_CHUNK << i); r++) {
+            if (records[r].region != 0) {
+                ucp_mem_unmap(records[r].context, &records[r]);
+            }
+        }
+        free(records);
+    }
+    pthread_mutex_destroy(&table->lock);
+}
+
+ucp_mem_t *ucp_region_lookup(ucp_region_table_t *table, uint64_t region)
+{
+    uint32_t index = region & UCP_REGION_INDEX_MASK;
+    unsigned chunk = 31 - __builtin_clz(index / UCP_REGION_FIRST_CHUNK + 1);
+
+    if ((chunk >= UCP_REGION_CHUNKS) || (region == 0)) {
+        return NULL;
+    }
+
+    /* Pairs with the release in ucp_region_table_grow(). */
+    ucp_mem_t *records = atomic_load_explicit(&table->chunks[chunk], memory_order_acquire);
+    if (records == NULL) {
+        return NULL;
+    }
+
+    /* Pairs with the release in ucp_mem_map(). */
+    ucp_mem_t *memh = &records[index - ucp_region_chunk_start(chunk)];
+    return (atomic_load_explicit(&memh->region, memory_order_acquire) == region) ? memh : NULL;
+}
+
+static void ucp_region_table_grow(ucp_region_table_t *table)
+{
+    size_t count       = UCP_REGION_FIRST_CHUNK << table->num_chunks;
+    ucp_mem_t *records = calloc(count, sizeof(*records));
+
+    if (records == NULL) {
+        return;
+    }
+    while (count-- > 0) {
+        records[count].index     = ucp_region_chunk_start(table->num_chunks) + count;
+        records[count].next_free = table->free;
+        table->free              = &records[count];
+    }
+    /* Zeroed records first. Pairs with the acquire in ucp_region_lookup(). */
+    atomic_store_explicit(&table->chunks[table->num_chunks++], records, memory_order_release);
+}
+
+static ucp_mem_t *ucp_region_get(ucp_region_table_t *table)
+{
+    pthread_mutex_lock(&table->lock);
+    if ((table->free == NULL) && (table->num_chunks < UCP_REGION_CHUNKS)) {
+        ucp_region_table_grow(table);
+    }
+
+    ucp_mem_t *memh = table->free;
+    if (memh != NULL) {
+        table->free = memh->next_free;
+    }
+    pthread_mutex_unlock(&table->lock);
+    return memh;
+}
+
+static void ucp_region_put(ucp_region_table_t *table, ucp_mem_t *memh)
+{
+    pthread_mutex_lock(&table->lock);
+    memh->next_free = table->free;
+    table->free     = memh;
+    pthread_mutex_unlock(&table->lock);
+}
+
+/* Prefers memory that the other processes of this host can map. */
+static ucs_status_t ucp_mem_allocate(ucp_mem_t *memh, bool is_fixed)
+{
+    static const uct_alloc_method_t methods[] = {UCT_ALLOC_METHOD_MD, UCT_ALLOC_METHOD_MMAP};
+    const ucp_context_t *context              = memh->context;
+    uct_md_h mds[UCP_MAX_MDS];
+    uct_mem_alloc_params_t params = {
+        .field_mask = UCT_MEM_ALLOC_PARAM_FIELD_FLAGS | UCT_MEM_ALLOC_PARAM_FIELD_ADDRESS |
+                      UCT_MEM_ALLOC_PARAM_FIELD_MDS | UCT_MEM_ALLOC_PARAM_FIELD_NAME,
+        .flags   = UCT_MD_MEM_ACCESS_ALL | (is_fixed ? UCT_MD_MEM_FLAG_FIXED : 0),
+        .address = is_fixed ? memh->address : NULL,
+        .mds.mds = mds,
+        .name    = "ucp_mem_map"};
+
+    for (unsigned i = 0; i < context->num_mds; i++) {
+        uint64_t flags = context->mds[i].attr.cap.flags;
+
+        if ((flags & UCT_MD_FLAG_ALLOC) && (!is_fixed || (flags & UCT_MD_FLAG_FIXED))) {
+            mds[params.mds.count++] = context->mds[i].md;
+        }
+    }
+
+    unsigned first = (params.mds.count == 0);
+    ucs_status_t status =
+        uct_mem_alloc(memh->length, methods + first, ucs_static_array_size(methods) - first,
+                      &params, &memh->allocation);
+    if (status != UCS_OK) {
+        ucs_error("cannot allocate %zu bytes: %s", memh->length, ucs_status_string(status));
+        return status;
+    }
+    memh->address = memh->allocation.address;
+    return UCS_OK;
+}
+
+/* A domain that refuses is left out, and peers then reach the region by messages. */
+static void ucp_mem_register(ucp_mem_t *memh)
+{
+    const ucp_context_t *context = memh->context;
+    unsigned flags               = UCT_MD_MEM_ACCESS_LOCAL_READ;
+
+    flags |= (memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE) ? UCT_MD_MEM_ACCESS_LOCAL_WRITE : 0;
+    flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_READ) ? UCT_MD_MEM_ACCESS_REMOTE_GET : 0;
+    flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) ? UCT_MD_MEM_ACCESS_REMOTE_PUT : 0;
+
+    for (unsigned i = 0; i < context->num_mds; i++) {
+        if (!ucp_md_needs_registration(&context->mds[i])) {
+            continue;
+        }
+        if (memh->registrations == NULL) {
+            memh->registrations = calloc(context->num_mds, sizeof(uct_mem_h));
+        }
+        if ((memh->registrations != NULL) &&
+            (uct_md_mem_reg(context->mds[i].md, memh->address, memh->length, flags,
+                            &memh->registrations[i]) != UCS_OK)) {
+            memh->registrations[i] = UCT_MEM_HANDLE_NULL;
+        }
+    }
+}
+
+static ucs_status_t ucp_mem_check_params(const ucp_mem_map_params_t *params, const void *address,
+                                         unsigned flags)
+{
+    ucs_memory_type_t type =
+        UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type, UCS_MEMORY_TYPE_HOST);
+
+    if (params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) {
+        ucs_error("exported memory handles are not supported");
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if ((type != UCS_MEMORY_TYPE_HOST) && (type != UCS_MEMORY_TYPE_UNKNOWN)) {
+        ucs_error("only host memory can be mapped");
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH)) {
+        ucs_error("ucp_mem_map needs UCP_MEM_MAP_PARAM_FIELD_LENGTH");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if ((flags & UCP_MEM_MAP_FIXED) && (!(flags & UCP_MEM_MAP_ALLOCATE) || (address == NULL) ||
+                                        (((uintptr_t)address % ucs_get_page_size()) != 0))) {
+        ucs_error("UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE and the address of a page");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if ((address == NULL) && (params->length > 0) && !(flags & UCP_MEM_MAP_ALLOCATE)) {
+        ucs_error("ucp_mem_map needs an address or UCP_MEM_MAP_ALLOCATE");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
+                         ucp_mem_h *memh_p)
+{
+    void *address  = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, address, NULL);
+    unsigned flags = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags, 0);
+
+    ucs_status_t status = ucp_mem_check_params(params, address, flags);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    ucp_mem_t *memh = ucp_region_get(&context->regions);
+    if (memh == NULL) {
+        ucs_error("cannot map memory: no room for another region");
+        return UCS_ERR_NO_MEMORY;
+    }
+    memh->context       = context;
+    memh->length        = params->length;
+    memh->address       = (params->length > 0) ? address : NULL;
+    memh->prot          = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, UCP_MEM_PROT_ALL);
+    memh->allocation    = (uct_allocated_memory_t){0};
+    memh->registrations = NULL;
+
+    if ((memh->length > 0) && (flags & UCP_MEM_MAP_ALLOCATE)) {
+        status = ucp_mem_allocate(memh, flags & UCP_MEM_MAP_FIXED);
+        if (status != UCS_OK) {
+            ucp_region_put(&context->regions, memh);
+            return status;
+        }
+    }
+    if (memh->length > 0) {
+        ucp_mem_register(memh);
+    }
+
+    /* The record first, then its id. Pairs with the acquire in ucp_region_lookup(). */
+    uint64_t random = (ucs_random_u64() | UCS_BIT(63)) & ~UCP_REGION_INDEX_MASK;
+    atomic_store_explicit(&memh->region, random | memh->index, memory_order_release);
+    *memh_p = memh;
+    return UCS_OK;
+}
+
+ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
+{
+    if ((memh == NULL) || (memh->context != context) || (atomic_exchange(&memh->region, 0) == 0)) {
+        ucs_error("ucp_mem_unmap needs a handle that is mapped in this context");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {
+        if (memh->registrations[i] != UCT_MEM_HANDLE_NULL) {
+            uct_md_mem_dereg(context->mds[i].md, memh->registrations[i]);
+        }
+    }
+    free(memh->registrations);
+    if (memh->allocation.address != NULL) {
+        uct_mem_free(&memh->allocation);
+    }
+    ucp_region_put(&context->regions, memh);
+    return UCS_OK;
+}
+
+ucs_status_t ucp_mem_query(const ucp_mem_h memh, ucp_mem_attr_t *attr)
+{
+    if (attr->field_mask & UCP_MEM_ATTR_FIELD_ADDRESS) {
+        attr->address = memh->address;
+    }
+    if (attr->field_mask & UCP_MEM_ATTR_FIELD_LENGTH) {
+        attr->length = memh->length;
+    }
+    if (attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE) {
+        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h memh, ucp_mem_advise_params_t *params)
+{
+    const uint64_t needed = UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS | UCP_MEM_ADVISE_PARAM_FIELD_LENGTH |
+                            UCP_MEM_ADVISE_PARAM_FIELD_ADVICE;
+
+    if (((params->field_mask & needed) != needed) ||
+        !ucp_range_contains((uintptr_t)memh->address, memh->length, (uintptr_t)params->address,
+                            params->length) ||
+        ((params->advice != UCP_MADV_NORMAL) && (params->advice != UCP_MADV_WILLNEED))) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {
+        if ((memh->registrations[i] != UCT_MEM_HANDLE_NULL) &&
+            (context->mds[i].attr.cap.flags & UCT_MD_FLAG_ADVISE)) {
+            uct_md_mem_advise(
+                context->mds[i].md, memh->registrations[i], params->address, params->length,
+                (params->advice == UCP_MADV_WILLNEED) ? UCT_MADV_WILLNEED : UCT_MADV_NORMAL);
+        }
+    }
+    return UCS_OK;
+}

@@ -1,0 +1,133 @@
+/*
+ * progress.c - the progress call: poll the transports, serve endpoints, and share the CPU.
+ */
+#include "ep.h"
+
+#include <ucs/debug/log.h>
+
+#include <sched.h>
+
+/*
+ * A worker that has polled in vain for a while yields. If that returns at once, the CPU is its own
+ * and it will try again only rarely; if something else ran, it yields early from then on.
+ */
+#define UCP_YIELD_MIN_POLLS 32U
+#define UCP_YIELD_MAX_POLLS 8192U
+#define UCP_YIELD_ALONE_NS  1500
+
+void ucp_progress_init(ucp_worker_t *worker)
+{
+    worker->send_credit = UCP_SEND_CREDIT;
+    worker->yield_polls = worker->context->config.yield ? UCP_YIELD_MAX_POLLS : UINT_MAX;
+    ucs_list_head_init(&worker->scheduled);
+}
+
+static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
+{
+    if (!worker->context->config.yield) {
+        return;
+    }
+
+    ucp_worker_unlock(worker);
+    ucs_time_t start = ucs_get_time();
+    sched_yield();
+    bool is_alone = (ucs_get_time() - start) < UCP_YIELD_ALONE_NS;
+    ucp_worker_lock(worker);
+
+    worker->yield_polls =
+        is_alone ? ucs_min(worker->yield_polls * 4, UCP_YIELD_MAX_POLLS) : UCP_YIELD_MIN_POLLS;
+}
+
+/* An endpoint that asks for more goes to the back, and waits for the next call. */
+static UCS_F_NOINLINE unsigned ucp_progress_serve(ucp_worker_t *worker)
+{
+    unsigned count = 0;
+
+    worker->service_due = false;
+    for (unsigned left = worker->num_scheduled; (left > 0) && (worker->num_scheduled > 0); left--) {
+        ucp_ep_t *ep = ucs_list_head(&worker->scheduled, ucp_ep_t, service_link);
+
+        ucp_ep_unschedule(ep);
+        count += ucp_ep_service(ep);
+    }
+    return count;
+}
+
+static UCS_F_ALWAYS_INLINE unsigned ucp_progress(ucp_worker_t *worker)
+{
+    if (ucs_unlikely(worker->is_busy)) {
+        return 0; /* called from a callback */
+    }
+
+    worker->is_busy     = true;
+    worker->send_credit = UCP_SEND_CREDIT;
+    unsigned count      = uct_worker_progress(worker->uct);
+    if (worker->num_scheduled > 0) {
+        count += ucp_progress_serve(worker);
+    }
+    worker->is_busy = false;
+
+    if (count > 0) {
+        worker->idle_polls = 0;
+    } else if (ucs_unlikely(++worker->idle_polls >= worker->yield_polls)) {
+        worker->idle_polls = 0;
+        ucp_progress_yield(worker);
+    }
+    return count;
+}
+
+void ucp_worker_lock_shared(ucp_worker_t *worker)
+{
+    if (pthread_mutex_trylock(&worker->lock) != 0) {
+        /* Only a hint to the threads that poll; the mutex does the ordering. */
+        atomic_fetch_add_explicit(&worker->lock_waiters, 1, memory_order_relaxed);
+        pthread_mutex_lock(&worker->lock);
+        atomic_fetch_sub_explicit(&worker->lock_waiters, 1, memory_order_relaxed);
+    }
+}
+
+/* A thread that polls gives way to those that have work, or it would win the lock every time. */
+static UCS_F_NOINLINE unsigned ucp_progress_shared(ucp_worker_t *worker)
+{
+    bool has_waiters = atomic_load_explicit(&worker->lock_waiters, memory_order_relaxed) > 0;
+
+    if (has_waiters) {
+        sched_yield();
+    }
+    if (pthread_mutex_trylock(&worker->lock) != 0) {
+        sched_yield();
+        return 0;
+    }
+
+    unsigned count = ucp_progress(worker);
+    pthread_mutex_unlock(&worker->lock);
+    return count;
+}
+
+unsigned ucp_worker_progress(ucp_worker_h worker)
+{
+    return ucs_unlikely(worker->is_shared) ? ucp_progress_shared(worker) : ucp_progress(worker);
+}
+
+ucs_status_t ucp_worker_await(ucp_worker_t *worker, ucs_status_ptr_t request)
+{
+    ucs_status_t status = UCS_ERR_NO_PROGRESS;
+
+    if (!UCS_PTR_IS_PTR(request)) {
+        return UCS_PTR_STATUS(request);
+    }
+
+    ucp_worker_lock(worker);
+    bool is_in_callback = worker->is_busy;
+    ucp_worker_unlock(worker);
+
+    if (is_in_callback) {
+        ucs_error("a blocking call cannot wait inside a callback; its operation goes on");
+    } else {
+        while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+            ucp_worker_progress(worker);
+        }
+    }
+    ucp_request_free(request);
+    return status;
+}

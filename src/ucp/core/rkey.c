@@ -1,0 +1,209 @@
+/*
+ * rkey.c - packing and unpacking remote keys.
+ *
+ * Every key works by messages. Unpacking looks for something better, once: the region mapped into
+ * this process, or else a key for the endpoint's RDMA.
+ */
+#include "ep.h"
+#include "seal.h"
+
+#include <ucs/debug/log.h>
+
+#include <stdlib.h>
+
+#define UCP_RKEY_MAX 1024 /* Open MPI copies a key into a slot of this size, unchecked */
+
+/* The handle by which a domain knows the region, if it does. */
+static uct_mem_h ucp_mem_uct_handle(const ucp_mem_t *memh, unsigned md_index)
+{
+    if ((memh->allocation.address != NULL) && (memh->allocation.method == UCT_ALLOC_METHOD_MD) &&
+        (memh->allocation.md == memh->context->mds[md_index].md)) {
+        return memh->allocation.memh;
+    }
+    return (memh->registrations != NULL) ? memh->registrations[md_index] : UCT_MEM_HANDLE_NULL;
+}
+
+/* Returns the new length of the key. A domain that does not fit is left out. */
+static size_t ucp_rkey_pack_entry(const ucp_mem_t *memh, unsigned md_index, char *buffer,
+                                  size_t length)
+{
+    const ucp_md_t *md          = &memh->context->mds[md_index];
+    ucp_rkey_entry_hdr_t *entry = (void *)(buffer + length);
+    uct_mem_h handle            = ucp_mem_uct_handle(memh, md_index);
+    size_t end                  = length + sizeof(*entry) + md->attr.rkey_packed_size;
+
+    if ((handle == UCT_MEM_HANDLE_NULL) || (end > UCP_RKEY_MAX) ||
+        (uct_md_mkey_pack(md->md, handle, entry + 1) != UCS_OK)) {
+        return length;
+    }
+    *entry = (ucp_rkey_entry_hdr_t){md->component_id, md_index, md->attr.rkey_packed_size};
+    return end;
+}
+
+ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
+                           size_t *buffer_size_p)
+{
+    if (UCP_PARAM(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT) {
+        ucs_error("exported memory handles are not supported");
+        return UCS_ERR_UNSUPPORTED;
+    }
+
+    ucp_rkey_hdr_t *hdr = calloc(1, UCP_RKEY_MAX);
+    if (hdr == NULL) {
+        ucs_error("cannot pack a remote key: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    hdr->region  = memh->region;
+    hdr->witness = (uintptr_t)&memh->region;
+    hdr->address = (uintptr_t)memh->address;
+    hdr->length  = memh->length;
+    hdr->prot    = memh->prot;
+
+    size_t length = sizeof(*hdr);
+    for (unsigned i = 0; i < memh->context->num_mds; i++) {
+        length = ucp_rkey_pack_entry(memh, i, (char *)hdr, length);
+    }
+    ucp_seal(hdr, length, UCP_MAGIC_RKEY);
+    *buffer_p      = hdr;
+    *buffer_size_p = length;
+    return UCS_OK;
+}
+
+void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_t *params)
+{
+    free(buffer);
+}
+
+static void ucp_rkey_release_bundle(ucp_rkey_t *rkey)
+{
+    if (rkey->component != NULL) {
+        uct_rkey_release(rkey->component, &rkey->bundle);
+        rkey->component = NULL;
+    }
+}
+
+static bool ucp_rkey_unpack_bundle(ucp_rkey_t *rkey, const ucp_md_t *md,
+                                   const ucp_rkey_entry_hdr_t *entry)
+{
+    if ((entry->component_id != md->component_id) || (entry->length != md->attr.rkey_packed_size) ||
+        (uct_rkey_unpack(md->component, entry + 1, &rkey->bundle) != UCS_OK)) {
+        return false;
+    }
+    rkey->component = md->component;
+    return true;
+}
+
+static void ucp_rkey_try_mapping(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr,
+                                 const ucp_context_t *context, const ucp_rkey_entry_hdr_t *entry)
+{
+    for (const ucp_md_t *md = context->mds; md < context->mds + context->num_mds; md++) {
+        void *first, *last;
+
+        if (!(md->attr.cap.flags & UCT_MD_FLAG_RKEY_PTR) ||
+            !ucp_rkey_unpack_bundle(rkey, md, entry)) {
+            continue;
+        }
+        if ((uct_rkey_ptr(md->component, &rkey->bundle, hdr->address, &first) == UCS_OK) &&
+            (uct_rkey_ptr(md->component, &rkey->bundle, hdr->address + hdr->length - 1, &last) ==
+             UCS_OK)) {
+            rkey->mapped = first;
+        } else {
+            ucp_rkey_release_bundle(rkey);
+        }
+        return;
+    }
+}
+
+static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, size_t length,
+                                 const ucp_ep_t *ep)
+{
+    ucp_context_t *context             = ep->worker->context;
+    const ucp_mem_t *own               = ucp_region_lookup(&context->regions, hdr->region);
+    const ucp_rkey_entry_hdr_t *native = NULL;
+
+    if ((own != NULL) && (ep->peer_uuid == ep->worker->uuid)) {
+        rkey->mapped = own->address;
+        return;
+    }
+
+    for (size_t at = sizeof(*hdr); at + sizeof(*native) <= length;) {
+        const ucp_rkey_entry_hdr_t *entry = UCS_PTR_BYTE_OFFSET(hdr, at);
+
+        at += sizeof(*entry) + entry->length;
+        if (at > length) {
+            break;
+        }
+        ucp_rkey_try_mapping(rkey, hdr, context, entry);
+        if (rkey->mapped != NULL) {
+            return;
+        }
+        if (ucp_ep_has_rdma(ep) && (entry->md_index == ep->peer_md_index)) {
+            native = entry;
+        }
+    }
+    rkey->is_native = (native != NULL) && ucp_rkey_unpack_bundle(rkey, ep->iface->md, native);
+}
+
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
+{
+    const ucp_rkey_hdr_t *hdr = rkey_buffer;
+    size_t length             = ucp_unseal(rkey_buffer, SIZE_MAX, UCP_MAGIC_RKEY, "remote key");
+
+    if (length < sizeof(*hdr)) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ucp_rkey_t *rkey = malloc(sizeof(*rkey));
+    if (rkey == NULL) {
+        ucs_error("cannot unpack a remote key: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    *rkey =
+        (ucp_rkey_t){.address    = hdr->address,
+                     .put_length = (hdr->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) ? hdr->length : 0,
+                     .get_length = (hdr->prot & UCP_MEM_MAP_PROT_REMOTE_READ) ? hdr->length : 0,
+                     .region     = hdr->region,
+                     .witness    = hdr->witness,
+                     .refs       = 1};
+
+    ucp_worker_lock(ep->worker);
+    ucp_rkey_choose_path(rkey, hdr, length, ep);
+    ucp_worker_unlock(ep->worker);
+    *rkey_p = rkey;
+    return UCS_OK;
+}
+
+void ucp_rkey_destroy(ucp_rkey_h rkey)
+{
+    /* Every use precedes the free. Pairs with this same decrement in other threads. */
+    if (atomic_fetch_sub_explicit(&rkey->refs, 1, memory_order_acq_rel) == 1) {
+        ucp_rkey_release_bundle(rkey);
+        free(rkey);
+    }
+}
+
+ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
+{
+    if ((rkey->mapped == NULL) ||
+        !ucp_range_contains(rkey->address, ucs_max(rkey->put_length, rkey->get_length), raddr, 1)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    *addr_p = rkey->mapped + (raddr - rkey->address);
+    return UCS_OK;
+}
+
+ucs_status_t ucp_rkey_compare(ucp_worker_h worker, ucp_rkey_h rkey1, ucp_rkey_h rkey2,
+                              const ucp_rkey_compare_params_t *params, int *result)
+{
+    if ((params->field_mask != 0) || (result == NULL)) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    /* Region ids are random, and the other fields keep a collision from making two keys equal. */
+    const uint64_t one[] = {rkey1->region, rkey1->witness, (uintptr_t)rkey1->mapped};
+    const uint64_t two[] = {rkey2->region, rkey2->witness, (uintptr_t)rkey2->mapped};
+    int order            = memcmp(one, two, sizeof(one));
+
+    *result = (order > 0) - (order < 0);
+    return UCS_OK;
+}

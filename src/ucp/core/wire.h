@@ -1,0 +1,178 @@
+/*
+ * wire.h - everything that one UCP process says to another.
+ *
+ * Integers are in the host's byte order. An id names an object of the side that issued it and
+ * carries a generation, so a late or invented id finds nothing. A message does not name its
+ * sender: the transport knows the source, and a hello ties that to an endpoint.
+ */
+#ifndef UCP_WIRE_H
+#define UCP_WIRE_H
+
+#include <ucs/sys/compiler.h>
+
+#include <stdint.h>
+
+#define UCP_WIRE_VERSION 1
+
+/* Transport message ids, each with what follows it. */
+typedef enum {
+    UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address */
+    UCP_MSG_BYE,        /* a zero: the sender waits for nothing and will start nothing */
+    UCP_MSG_P2P,        /* the handshake of a transport that joins endpoint to endpoint */
+    UCP_MSG_TAG,        /* tag, the whole payload */
+    UCP_MSG_TAG_FIRST,  /* ucp_tag_first_hdr_t, the start of the payload */
+    UCP_MSG_TAG_OFFER,  /* tag, ucp_offer_hdr_t */
+    UCP_MSG_TAG_HELD,   /* the same, for a payload that only UCP_MSG_THROTTLE kept back */
+    UCP_MSG_AM,         /* ucp_am_hdr_t, the whole body: the user's header, then the payload */
+    UCP_MSG_AM_FIRST,   /* ucp_am_first_hdr_t, the start of the body */
+    UCP_MSG_MORE,       /* the next bytes of what the last _FIRST message began */
+    UCP_MSG_STREAM,     /* bytes */
+    UCP_MSG_THROTTLE,   /* one byte: 1 to hold tagged payloads back, 0 to send them again */
+    UCP_MSG_PUSH,       /* ucp_push_hdr_t */
+    UCP_MSG_DATA,       /* ucp_data_hdr_t, bytes */
+    UCP_MSG_WRITE,      /* ucp_write_hdr_t */
+    UCP_MSG_WRITTEN,    /* ucp_reply_hdr_t */
+    UCP_MSG_DONE,       /* ucp_reply_hdr_t: ends a request that waited for this side */
+    UCP_MSG_PUT,        /* ucp_rma_hdr_t, bytes */
+    UCP_MSG_GET,        /* ucp_get_hdr_t */
+    UCP_MSG_ATOMIC,     /* ucp_atomic_hdr_t */
+    UCP_MSG_RMA_FAILED, /* a status byte: a put or posted atomic was refused */
+    UCP_MSG_PING,       /* a 64-bit count, to be echoed */
+    UCP_MSG_PONG,       /* that count: everything sent before the ping has taken effect */
+    UCP_MSG_LAST
+} ucp_msg_id_t;
+
+/*
+ * Messages that their sender may take back from a peer that is not polling. It can do the work of
+ * all but an atomic itself; that one is listed so that nothing is taken out of order around it.
+ */
+#define UCP_MSG_REVOCABLE                                                   \
+    (UCS_BIT(UCP_MSG_WRITE) | UCS_BIT(UCP_MSG_PUT) | UCS_BIT(UCP_MSG_GET) | \
+     UCS_BIT(UCP_MSG_ATOMIC) | UCS_BIT(UCP_MSG_PING))
+
+/* Starts a worker address or a remote key, which travel without a length. */
+typedef struct UCS_S_PACKED {
+    uint8_t magic;
+    uint8_t version;
+    uint16_t length;      /* of everything, this header included */
+    uint8_t length_check; /* so that a damaged length is not trusted to find the checksum */
+    uint32_t checksum;    /* of what follows */
+} ucp_seal_t;
+
+enum {
+    UCP_MAGIC_ADDRESS = 0xd7,
+    UCP_MAGIC_RKEY    = 0xe7
+};
+
+/* A worker address is a seal, the worker's 64-bit id, and one of these for each interface. */
+typedef struct UCS_S_PACKED {
+    uint16_t tl_id; /* a hash of the transport's name */
+    uint8_t md_index;
+    uint8_t dev_addr_length; /* the two addresses follow */
+    uint8_t iface_addr_length;
+} ucp_address_entry_hdr_t;
+
+/* A remote key is this, and then a ucp_rkey_entry_hdr_t for each memory domain that has a key. */
+typedef struct UCS_S_PACKED {
+    ucp_seal_t seal;
+    uint64_t region;
+    uint64_t witness; /* address of a word that equals region for as long as it is mapped */
+    uint64_t address;
+    uint64_t length;
+    uint16_t prot;
+} ucp_rkey_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint16_t component_id; /* a hash of the component's name */
+    uint8_t md_index;
+    uint8_t length; /* of the domain's packed key, which follows */
+} ucp_rkey_entry_hdr_t;
+
+/* The first message on every lane. */
+typedef struct UCS_S_PACKED {
+    uint64_t ep_id;      /* the sender's endpoint */
+    uint64_t peer_ep_id; /* its partner if that is known, else 0 */
+    uint32_t conn_number;
+} ucp_hello_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint64_t tag;
+    uint64_t length;
+    uint64_t sync_id; /* wants UCP_MSG_DONE once matched, unless 0 */
+} ucp_tag_first_hdr_t;
+
+/* Announces a payload that stays with its sender. A packed UCT key may follow. */
+typedef struct UCS_S_PACKED {
+    uint64_t send_id;
+    uint64_t length;
+    uint64_t address; /* if not 0, the payload may be read here until UCP_MSG_DONE is sent */
+} ucp_offer_hdr_t;
+
+enum {
+    UCP_AM_HDR_REPLY = UCS_BIT(0),
+    UCP_AM_HDR_OFFER = UCS_BIT(1) /* the payload is a ucp_offer_hdr_t */
+};
+
+typedef struct UCS_S_PACKED {
+    uint16_t id;
+    uint16_t flags;
+    uint32_t header_length;
+} ucp_am_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    ucp_am_hdr_t am;
+    uint64_t length; /* of the body */
+} ucp_am_first_hdr_t;
+
+/* Asks for an offered payload, from an offset to its end, as UCP_MSG_DATA. */
+typedef struct UCS_S_PACKED {
+    uint64_t send_id;
+    uint64_t recv_id;
+    uint64_t offset;
+} ucp_push_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint64_t recv_id;
+    uint64_t offset;
+} ucp_data_hdr_t;
+
+/* Asks for a piece of an offered payload to be written straight into the receiver's memory. */
+typedef struct UCS_S_PACKED {
+    uint64_t send_id;
+    uint64_t recv_id;
+    uint64_t offset;
+    uint64_t length;
+    uint64_t address;
+} ucp_write_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint64_t id;
+    int8_t status;
+} ucp_reply_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint64_t region;
+    uint64_t address;
+    uint64_t witness; /* of no use to the target; the origin needs it to take the message back */
+} ucp_rma_hdr_t;
+
+/* Asks for bytes offset to length of the range at address, as UCP_MSG_DATA. */
+typedef struct UCS_S_PACKED {
+    uint64_t region;
+    uint64_t address;
+    uint64_t recv_id;
+    uint64_t offset;
+    uint64_t length;
+} ucp_get_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint64_t region;
+    uint64_t address;
+    uint64_t recv_id; /* wants the old value as UCP_MSG_DATA, unless 0 */
+    uint64_t value;
+    uint64_t compare;
+    uint8_t opcode; /* ucp_atomic_op_t */
+    uint8_t size;
+} ucp_atomic_hdr_t;
+
+#endif

@@ -1,0 +1,143 @@
+/*
+ * dt.h - a cursor over a user's buffer, whatever its datatype, seen as a row of packed bytes.
+ */
+#ifndef UCP_DT_H
+#define UCP_DT_H
+
+#include <ucp/core/types.h>
+
+#include <string.h>
+
+/* A user's generic datatype. Its address, with the class in the low bits, is the ucp_datatype_t. */
+typedef struct {
+    ucp_generic_dt_ops_t ops;
+    void *context;
+    atomic_uint refs; /* the user's, and one for each cursor */
+} ucp_dt_generic_t;
+
+typedef enum {
+    UCP_DT_CONTIG,
+    UCP_DT_IOV,
+    UCP_DT_GENERIC,
+    UCP_DT_DISCARD /* takes bytes and stores none */
+} ucp_dt_kind_t;
+
+typedef struct {
+    size_t length; /* packed size */
+    size_t offset; /* bytes passed so far */
+    ucp_dt_kind_t kind;
+    union {
+        char *buffer;
+        struct {
+            const ucp_dt_iov_t *entry;
+            size_t offset; /* within that entry */
+        } iov;
+        struct {
+            ucp_dt_generic_t *type;
+            void *state;
+        } generic;
+    };
+} ucp_dt_cursor_t;
+
+typedef enum {
+    UCP_DT_SEND,
+    UCP_DT_RECV
+} ucp_dt_direction_t;
+
+#define UCP_DT_BYTES ucp_dt_make_contig(1)
+
+ucs_status_t ucp_dt_open_scattered(ucp_dt_cursor_t *cursor, const void *buffer, size_t count,
+                                   ucp_datatype_t datatype, ucp_dt_direction_t direction);
+ucs_status_t ucp_dt_unpack_scattered(ucp_dt_cursor_t *cursor, const void *data, size_t length);
+void ucp_dt_close_generic(ucp_dt_cursor_t *cursor);
+
+/* Packs up to max bytes and returns how many. Only a generic type may stop short. */
+size_t ucp_dt_pack(ucp_dt_cursor_t *cursor, void *dest, size_t max);
+
+static inline bool ucp_dt_is_contig(ucp_datatype_t datatype)
+{
+    return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG;
+}
+
+static inline size_t ucp_dt_contig_length(ucp_datatype_t datatype, size_t count)
+{
+    return count * (datatype >> UCP_DATATYPE_SHIFT);
+}
+
+static inline void ucp_dt_open_contig(ucp_dt_cursor_t *cursor, const void *buffer, size_t length)
+{
+    cursor->kind   = UCP_DT_CONTIG;
+    cursor->buffer = (char *)buffer;
+    cursor->length = length;
+    cursor->offset = 0;
+}
+
+/* On success the caller owes a ucp_dt_close(). */
+static inline ucs_status_t ucp_dt_open(ucp_dt_cursor_t *cursor, const void *buffer, size_t count,
+                                       ucp_datatype_t datatype, ucp_dt_direction_t direction)
+{
+    if (ucs_likely(ucp_dt_is_contig(datatype))) {
+        ucp_dt_open_contig(cursor, buffer, ucp_dt_contig_length(datatype, count));
+        return UCS_OK;
+    }
+    return ucp_dt_open_scattered(cursor, buffer, count, datatype, direction);
+}
+
+/* May be called twice. */
+static inline void ucp_dt_close(ucp_dt_cursor_t *cursor)
+{
+    if (ucs_unlikely(cursor->kind == UCP_DT_GENERIC)) {
+        ucp_dt_close_generic(cursor);
+    }
+}
+
+/* From now on the user's buffer is left alone. */
+static inline void ucp_dt_discard(ucp_dt_cursor_t *cursor)
+{
+    ucp_dt_close(cursor);
+    cursor->kind = UCP_DT_DISCARD;
+}
+
+static inline size_t ucp_dt_remaining(const ucp_dt_cursor_t *cursor)
+{
+    return cursor->length - cursor->offset;
+}
+
+/* Where a contiguous cursor stands. An empty buffer may be NULL, which allows no arithmetic. */
+static inline void *ucp_dt_position(const ucp_dt_cursor_t *cursor)
+{
+    return (void *)((uintptr_t)cursor->buffer + cursor->offset);
+}
+
+/* A memcpy that does the most common sizes without a call, and takes NULL for no bytes. */
+static UCS_F_ALWAYS_INLINE void ucp_copy(void *dest, const void *source, size_t length)
+{
+    char *to         = dest;
+    const char *from = source;
+
+    if ((length - 8) <= 8) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else if ((length - 4) < 4) {
+        memcpy(to, from, 4);
+        memcpy(to + length - 4, from + length - 4, 4);
+    } else if (length == 1) {
+        *to = *from;
+    } else if (length != 0) {
+        memcpy(to, from, length);
+    }
+}
+
+/* The bytes must fit. After an error the cursor discards the rest. */
+static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dt_unpack(ucp_dt_cursor_t *cursor, const void *data,
+                                                      size_t length)
+{
+    if (ucs_unlikely(cursor->kind != UCP_DT_CONTIG)) {
+        return ucp_dt_unpack_scattered(cursor, data, length);
+    }
+    ucp_copy(ucp_dt_position(cursor), data, length);
+    cursor->offset += length;
+    return UCS_OK;
+}
+
+#endif

@@ -1,0 +1,188 @@
+/*
+ * fragment.c - cuts a request's payload into the messages of a lane: short, bcopy or zcopy.
+ */
+#include "send.h"
+
+#include <ucs/debug/log.h>
+
+/* Pieces of a message overlap the sender's copy with the receiver's, and each costs a header. */
+#define UCP_SEND_PIPELINE_DEPTH 4
+
+typedef struct {
+    const void *header;
+    size_t header_length;
+    ucp_dt_cursor_t *cursor;
+    size_t max;
+} ucp_send_packer_t;
+
+static size_t ucp_send_pack(void *dest, void *arg)
+{
+    const ucp_send_packer_t *packer = arg;
+
+    ucp_copy(dest, packer->header, packer->header_length);
+    return packer->header_length +
+           ucp_dt_pack(packer->cursor, (char *)dest + packer->header_length, packer->max);
+}
+
+static ucs_status_t ucp_send_bcopy(ucp_ep_t *ep, ucp_msg_id_t id, ucp_send_packer_t *packer,
+                                   unsigned flags)
+{
+    ssize_t length = uct_ep_am_bcopy(ep->lane, id, ucp_send_pack, packer, flags);
+
+    return (length < 0) ? (ucs_status_t)length : UCS_OK;
+}
+
+ucs_status_t ucp_send_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *header,
+                              size_t header_length, const void *data, size_t length)
+{
+    ucp_dt_cursor_t cursor;
+
+    if (header_length + length <= ep->iface->max_short) {
+        return (header_length > 0) ? ucp_send_short(ep, id, header, header_length, data, length)
+                                   : ucp_send_short(ep, id, data, length, NULL, 0);
+    }
+    ucp_dt_open_contig(&cursor, data, length);
+    return ucp_send_bcopy(ep, id, &(ucp_send_packer_t){header, header_length, &cursor, length}, 0);
+}
+
+static ucs_status_t ucp_send_outcome(const ucp_request_t *req)
+{
+    return (ucp_dt_remaining(&req->cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
+}
+
+ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                            size_t header_length, size_t max)
+{
+    ucp_dt_cursor_t *cursor = &req->cursor;
+    size_t length           = ucs_min(max, ucp_dt_remaining(cursor));
+    size_t offset           = cursor->offset;
+    ucs_status_t status;
+
+    if (req->worker->send_credit <= 0) {
+        return UCS_ERR_NO_PROGRESS;
+    }
+
+    if (cursor->kind == UCP_DT_CONTIG) {
+        status =
+            ucp_send_message(req->ep, id, header, header_length, ucp_dt_position(cursor), length);
+        cursor->offset += (status == UCS_OK) ? length : 0;
+    } else {
+        status = ucp_send_bcopy(req->ep, id,
+                                &(ucp_send_packer_t){header, header_length, cursor, max}, 0);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+    if ((cursor->offset == offset) && (length > 0)) {
+        ucs_error("a generic datatype packed nothing into %zu bytes at offset %zu", length, offset);
+        return UCS_ERR_INVALID_PARAM;
+    }
+    ucp_send_take_credit(req->worker, length);
+    return ucp_send_outcome(req);
+}
+
+static bool ucp_send_wants_zcopy(const ucp_request_t *req)
+{
+    return (req->cursor.kind == UCP_DT_CONTIG) &&
+           (ucp_dt_remaining(&req->cursor) >= req->ep->iface->zcopy_thresh);
+}
+
+static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                                   size_t header_length)
+{
+    size_t max = req->ep->iface->attr.cap.am.max_zcopy - header_length;
+    uct_iov_t iov =
+        ucp_iov(ucp_dt_position(&req->cursor), ucs_min(ucp_dt_remaining(&req->cursor), max));
+
+    if (req->worker->send_credit <= 0) {
+        return UCS_ERR_NO_PROGRESS;
+    }
+
+    ucs_status_t status =
+        uct_ep_am_zcopy(req->ep->lane, id, header, header_length, &iov, 1, 0, &req->comp);
+    if (UCS_STATUS_IS_ERR(status)) {
+        return status;
+    }
+    if (status == UCS_INPROGRESS) {
+        ucp_request_ref(req);
+    }
+    req->cursor.offset += iov.length;
+    ucp_send_take_credit(req->worker, iov.length);
+    return ucp_send_outcome(req);
+}
+
+/* A generic type packs through bcopy, and needs all the room it can get for a whole element. */
+static size_t ucp_send_piece_size(const ucp_request_t *req, size_t header_length)
+{
+    const ucp_iface_t *iface = req->ep->iface;
+    size_t max  = (req->cursor.kind == UCP_DT_CONTIG) ? iface->max_message : iface->max_bcopy;
+    size_t size = ucs_max(ucs_align_up(req->cursor.length / UCP_SEND_PIPELINE_DEPTH, UCS_KBYTE),
+                          iface->piece);
+
+    max -= header_length;
+    return ucs_min(size, (max >= 8 * UCS_KBYTE) ? ucs_align_down(max, UCS_KBYTE) : max);
+}
+
+ucs_status_t ucp_send_piece(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                            size_t header_length)
+{
+    if (ucp_send_wants_zcopy(req)) {
+        return ucp_send_zcopy(req, id, header, header_length);
+    }
+    return ucp_send_bytes(req, id, header, header_length, ucp_send_piece_size(req, header_length));
+}
+
+ucs_status_t ucp_send_more(ucp_request_t *req)
+{
+    return ucp_send_piece(req, UCP_MSG_MORE, NULL, 0);
+}
+
+bool ucp_send_is_single(const ucp_request_t *req, size_t header_length)
+{
+    const ucp_iface_t *iface = req->ep->iface;
+    size_t length            = req->cursor.length;
+
+    return (header_length + length <= iface->max_bcopy) && (length <= iface->piece) &&
+           !ucp_send_wants_zcopy(req);
+}
+
+ucs_status_t ucp_send_single(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                             size_t header_length)
+{
+    ucs_status_t status = ucp_send_bytes(req, id, header, header_length, req->cursor.length);
+
+    if (status == UCS_INPROGRESS) {
+        ucs_error("a generic datatype packed only %zu of its %zu bytes", req->cursor.offset,
+                  req->cursor.length);
+        return UCS_ERR_INVALID_PARAM;
+    }
+    req->worker->protocols[UCP_PROTO_EAGER_SINGLE] += (status == UCS_OK);
+    return status;
+}
+
+ucs_status_t ucp_send_first(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                            size_t header_length)
+{
+    ucp_proto_t proto = UCP_PROTO_EAGER_MULTI;
+    ucs_status_t status;
+
+    if (ucp_send_wants_zcopy(req)) {
+        /* The header goes ahead, so that the receiver knows where to put the payload. */
+        ucp_send_packer_t packer = {header, header_length, &req->cursor, 0};
+
+        proto  = UCP_PROTO_EAGER_ZCOPY;
+        status = (req->worker->send_credit > 0)
+                     ? ucp_send_bcopy(req->ep, id, &packer, UCT_SEND_FLAG_MORE)
+                     : UCS_ERR_NO_PROGRESS;
+        status = (status == UCS_OK) ? UCS_INPROGRESS : status;
+    } else {
+        status =
+            ucp_send_bytes(req, id, header, header_length, ucp_send_piece_size(req, header_length));
+    }
+
+    if (!UCS_STATUS_IS_ERR(status)) {
+        req->worker->protocols[(status == UCS_OK) ? UCP_PROTO_EAGER_SINGLE : proto]++;
+        req->step = ucp_send_more;
+    }
+    return status;
+}

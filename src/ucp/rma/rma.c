@@ -1,0 +1,257 @@
+/*
+ * rma.c - put and get, at their origin.
+ */
+#include "rma.h"
+
+#include <ucp/proto/send.h>
+#include <ucp/rndv/rndv.h>
+#include <ucs/debug/log.h>
+
+ucs_status_t ucp_rma_check_range(const ucp_rkey_t *rkey, size_t allowed, uint64_t address,
+                                 size_t length)
+{
+    size_t size = ucs_max(rkey->put_length, rkey->get_length);
+
+    if (ucp_range_contains(rkey->address, allowed, address, length)) {
+        return UCS_OK;
+    }
+    if (ucp_range_contains(rkey->address, size, address, length)) {
+        ucs_error("the remote region at 0x%lx was not mapped for this access", rkey->address);
+    } else {
+        ucs_error("%zu bytes at 0x%lx are outside the remote key's region, %zu bytes at 0x%lx",
+                  length, address, size, rkey->address);
+    }
+    return UCS_ERR_INVALID_ADDR;
+}
+
+static ucs_status_t ucp_put_mapped_step(ucp_request_t *req)
+{
+    char *dest = ucp_rma_mapped(req->rkey, req->remote.address);
+
+    ucp_dt_pack(&req->cursor, dest, req->cursor.length);
+    return (ucp_dt_remaining(&req->cursor) == 0) ? UCS_OK : UCS_ERR_INVALID_PARAM;
+}
+
+static ucs_status_t ucp_get_mapped_step(ucp_request_t *req)
+{
+    return ucp_dt_unpack(&req->cursor, ucp_rma_mapped(req->rkey, req->remote.address),
+                         req->cursor.length);
+}
+
+/* One piece through the copy lane. UCS_ERR_UNSUPPORTED if it has to be sent after all. */
+static ucs_status_t ucp_put_direct(ucp_request_t *req)
+{
+    ucp_dt_cursor_t *cursor = &req->cursor;
+    ucp_ep_t *ep            = req->ep;
+    size_t length           = ucs_min(ucp_dt_remaining(cursor), ucp_direct_max(ep));
+
+    if (!ucp_send_take_credit(req->worker, length)) {
+        return UCS_ERR_NO_PROGRESS;
+    }
+
+    ucs_status_t status = ucp_direct_check_region(ep, req->remote.id, req->remote.key);
+    if (status == UCS_ERR_INVALID_ADDR) {
+        ucp_request_set_error(req, status);
+        return UCS_OK;
+    }
+    if (status == UCS_OK) {
+        status = ucp_direct_copy(ep, ucp_dt_position(cursor), length,
+                                 req->remote.address + cursor->offset, UCP_DT_SEND);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+    cursor->offset += length;
+    return (ucp_dt_remaining(cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
+}
+
+static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
+{
+    ucp_rma_hdr_t hdr = {req->remote.id, req->remote.address + req->cursor.offset, req->remote.key};
+    ucp_proto_t proto = UCP_PROTO_RMA_ZCOPY;
+    ucs_status_t status = UCS_ERR_UNSUPPORTED;
+
+    if ((req->cursor.kind == UCP_DT_CONTIG) &&
+        ucp_takeover_is_direct(req->ep, req->cursor.length)) {
+        status = ucp_put_direct(req);
+    }
+    if (status == UCS_ERR_UNSUPPORTED) {
+        proto  = UCP_PROTO_RMA_EMULATED;
+        status = ucp_send_piece(req, UCP_MSG_PUT, &hdr, sizeof(hdr));
+        if (!UCS_STATUS_IS_ERR(status)) {
+            ucp_rma_note_write(req->ep);
+        }
+    }
+    req->worker->protocols[proto] += (status == UCS_OK);
+    return status;
+}
+
+static ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
+{
+    ucp_ep_t *ep        = req->ep;
+    ucs_status_t status = (req->id == 0) ? ucp_transfer_init(req, UCP_ORIGIN_REGION) : UCS_OK;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    if (ucp_takeover_is_direct(ep, req->cursor.length)) {
+        req->worker->protocols[UCP_PROTO_RMA_ZCOPY]++;
+        ucp_direct_pull(req);
+        return UCS_OK;
+    }
+
+    ucp_get_hdr_t hdr = {req->remote.id, req->remote.address, req->id, 0, req->cursor.length};
+    status            = ucp_send_message(ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL, 0);
+    req->worker->protocols[UCP_PROTO_RMA_EMULATED] += (status == UCS_OK);
+    return status;
+}
+
+/* A put that needs no request: false if it does. The range has been checked. */
+static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, size_t length,
+                                              uint64_t address, const ucp_rkey_t *rkey)
+{
+    if (rkey->is_native) {
+        if (ucp_rma_must_wait(ep, UCP_RMA_NATIVE) || (ep->fast_limit == 0) ||
+            (length > ep->iface->attr.cap.put.max_short) ||
+            (length >= ep->iface->rma_zcopy_thresh) ||
+            (uct_ep_put_short(ep->lane, buffer, length, address, rkey->bundle.rkey) != UCS_OK)) {
+            return false;
+        }
+        ucp_rma_note_native(ep);
+        ep->worker->protocols[UCP_PROTO_RMA_SHORT]++;
+        return true;
+    }
+
+    ucp_rma_hdr_t hdr = {rkey->region, address, rkey->witness};
+    if (ucp_rma_must_wait(ep, UCP_RMA_WRITES) || ep->rma.peer_is_away ||
+        (sizeof(hdr) + length >= ep->fast_limit) || (length >= ep->iface->rma_zcopy_thresh) ||
+        (ucp_send_short(ep, UCP_MSG_PUT, &hdr, sizeof(hdr), buffer, length) != UCS_OK)) {
+        return false;
+    }
+    ucp_rma_note_write(ep);
+    ep->worker->protocols[UCP_PROTO_RMA_EMULATED]++;
+    return true;
+}
+
+static UCS_F_ALWAYS_INLINE void ucp_rma_copy_mapped(ucp_ep_t *ep, void *buffer, size_t length,
+                                                    uint64_t address, const ucp_rkey_t *rkey,
+                                                    ucp_dt_direction_t direction)
+{
+    ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
+    if (direction == UCP_DT_SEND) {
+        ucp_copy(ucp_rma_mapped(rkey, address), buffer, length);
+    } else {
+        ucp_copy(buffer, ucp_rma_mapped(rkey, address), length);
+    }
+}
+
+static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count, uint64_t address,
+                                        ucp_rkey_t *rkey, const ucp_request_param_t *param,
+                                        ucp_dt_direction_t direction)
+{
+    bool is_put        = direction == UCP_DT_SEND;
+    ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, direction);
+
+    if (UCS_PTR_IS_ERR(req)) {
+        return req;
+    }
+
+    size_t length       = req->cursor.length;
+    ucs_status_t status = UCS_OK;
+    if (length > 0) {
+        status = ucp_rma_check_range(rkey, is_put ? rkey->put_length : rkey->get_length, address,
+                                     length);
+    }
+
+    req->remote.address = address;
+    if ((length == 0) || (status != UCS_OK)) {
+        ucp_request_unref(req, status);
+    } else if (rkey->mapped != NULL) {
+        ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
+        ucp_rma_start_mapped(ep, req, is_put ? ucp_put_mapped_step : ucp_get_mapped_step, rkey);
+    } else if (rkey->is_native && (req->cursor.kind == UCP_DT_CONTIG)) {
+        req->remote.key = rkey->bundle.rkey;
+        ucp_rma_start(ep, req, is_put ? ucp_native_put_step : ucp_native_get_step, UCP_RMA_NATIVE);
+    } else {
+        req->remote.id  = rkey->region;
+        req->remote.key = rkey->witness;
+        ucp_rma_start(ep, req, is_put ? ucp_put_emulated_step : ucp_get_emulated_step,
+                      is_put ? UCP_RMA_WRITES : UCP_RMA_READS);
+    }
+    return ucp_request_return(req, param);
+}
+
+static UCS_F_ALWAYS_INLINE bool ucp_rma_is_plain(const void *buffer, size_t count, uint64_t address,
+                                                 const ucp_rkey_t *rkey,
+                                                 const ucp_request_param_t *param,
+                                                 ucp_dt_direction_t direction, size_t *length_p)
+{
+    return ucp_param_is_plain(param, count, length_p) && (buffer != NULL) &&
+           ucp_range_contains(rkey->address,
+                              (direction == UCP_DT_SEND) ? rkey->put_length : rkey->get_length,
+                              address, *length_p);
+}
+
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer, size_t count,
+                                                      uint64_t address, ucp_rkey_t *rkey,
+                                                      const ucp_request_param_t *param,
+                                                      ucp_dt_direction_t direction)
+{
+    ucp_worker_t *worker    = ep->worker;
+    ucs_status_ptr_t result = NULL;
+    size_t length;
+
+    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_RMA) != UCS_OK) {
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    }
+    if ((count == 0) && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
+        return NULL;
+    }
+    if ((count > 0) &&
+        ((rkey == NULL) || ((buffer == NULL) && ucp_dt_is_contig(ucp_param_datatype(param))))) {
+        ucs_error("a put or get needs a buffer and a remote key");
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    }
+
+    ucp_worker_lock(worker);
+    bool is_plain =
+        (count > 0) && ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length);
+    if (is_plain && (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0)) {
+        ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
+    } else if (!is_plain || (rkey->mapped != NULL) || (direction != UCP_DT_SEND) ||
+               !ucp_put_short(ep, buffer, length, address, rkey)) {
+        result = ucp_rma_request(ep, buffer, count, address, rkey, param, direction);
+    }
+    ucp_worker_unlock(worker);
+    return result;
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma(ucp_ep_t *ep, void *buffer, size_t count,
+                                                    uint64_t address, ucp_rkey_t *rkey,
+                                                    const ucp_request_param_t *param,
+                                                    ucp_dt_direction_t direction)
+{
+    size_t length;
+
+    if (ucs_likely((ep->unlocked_features & UCP_FEATURE_RMA) && (rkey != NULL) &&
+                   (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0) &&
+                   ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length))) {
+        ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
+        return NULL;
+    }
+    return ucp_rma_locked(ep, buffer, count, address, rkey, param, direction);
+}
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    UCS_PROFILE_SCOPE("ucp_put_nbx");
+    return ucp_rma(ep, (void *)buffer, count, remote_addr, rkey, param, UCP_DT_SEND);
+}
+
+ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    UCS_PROFILE_SCOPE("ucp_get_nbx");
+    return ucp_rma(ep, buffer, count, remote_addr, rkey, param, UCP_DT_RECV);
+}

@@ -1,0 +1,247 @@
+/*
+ * stream.c - see stream.h. Bytes go straight to a posted receive, and are kept only without one.
+ */
+#include "stream.h"
+
+#include <ucp/proto/send.h>
+
+static ucs_status_t ucp_stream_send_step(ucp_request_t *req)
+{
+    return (req->cursor.length > 0) ? ucp_send_piece(req, UCP_MSG_STREAM, NULL, 0) : UCS_OK;
+}
+
+ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                     const ucp_request_param_t *param)
+{
+    UCS_PROFILE_SCOPE("ucp_stream_send_nbx");
+    ucp_worker_t *worker    = ep->worker;
+    ucs_status_ptr_t result = NULL;
+    size_t length;
+
+    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    }
+
+    ucp_worker_lock(worker);
+    if (!ucp_param_is_plain(param, count, &length) ||
+        ((length > 0) &&
+         ((length >= ep->fast_limit) ||
+          (ucp_send_short(ep, UCP_MSG_STREAM, buffer, length, NULL, 0) != UCS_OK)))) {
+        result = ucp_send_prepare(ep, buffer, count, param, UCP_DT_SEND);
+        if (!UCS_PTR_IS_ERR(result)) {
+            result = ucp_send_start(ep, result, ucp_stream_send_step, param);
+        }
+    }
+    ucp_worker_unlock(worker);
+    return result;
+}
+
+void ucp_stream_update_readable(ucp_ep_t *ep)
+{
+    if ((ep->stream.bytes == 0) || (ep->owner != UCP_EP_OWNED)) {
+        ucs_list_del_init(&ep->stream.link);
+    } else if (ucs_list_is_empty(&ep->stream.link)) {
+        ucs_list_add_tail(&ep->worker->readable, &ep->stream.link);
+    }
+}
+
+/* How many of the available bytes a receive takes: it stops at a whole element if it may. */
+static size_t ucp_stream_wanted(const ucp_request_t *req, size_t available)
+{
+    size_t length = ucs_min(available, ucp_dt_remaining(&req->cursor));
+    size_t whole  = ucs_align_down(req->cursor.offset + length, req->stream.element);
+
+    return (!req->stream.wait_all && (whole > 0)) ? whole - req->cursor.offset : length;
+}
+
+static bool ucp_stream_is_satisfied(const ucp_request_t *req)
+{
+    return (ucp_dt_remaining(&req->cursor) == 0) ||
+           (!req->stream.wait_all && (req->cursor.offset > 0) &&
+            ((req->cursor.offset % req->stream.element) == 0));
+}
+
+static void ucp_stream_recv_end(ucp_request_t *req, ucs_status_t status)
+{
+    ucs_list_del(&req->link);
+    req->flags &= ~UCP_REQUEST_POSTED;
+    req->info.length = req->cursor.offset;
+    ucp_request_unref(req, status);
+}
+
+void ucp_stream_recv_cancel(ucp_request_t *req)
+{
+    ucp_stream_recv_end(req, UCS_ERR_CANCELED);
+}
+
+void ucp_stream_fail(ucp_ep_t *ep, ucs_status_t status)
+{
+    while (!ucs_list_is_empty(&ep->stream.receives)) {
+        ucp_stream_recv_end(ucp_request_first(&ep->stream.receives), status);
+    }
+}
+
+void ucp_stream_drop_data(ucp_ep_t *ep)
+{
+    ucp_desc_put_all(&ep->worker->descs, &ep->stream.data);
+    ep->stream.bytes = 0;
+    ucp_stream_update_readable(ep);
+}
+
+void ucp_stream_on_bytes(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+{
+    const char *bytes = data;
+
+    while ((length > 0) && !ucs_list_is_empty(&ep->stream.receives)) {
+        ucp_request_t *req = ucp_request_first(&ep->stream.receives);
+        size_t taken       = ucp_stream_wanted(req, length);
+
+        ucp_request_unpack(req, bytes, taken);
+        bytes += taken;
+        length -= taken;
+        if (ucp_stream_is_satisfied(req)) {
+            ucp_stream_recv_end(req, UCS_OK);
+        }
+    }
+    if ((length == 0) || (ep->owner == UCP_EP_CLOSED)) {
+        return;
+    }
+
+    ucp_recv_desc_t *desc = ucp_desc_get(&ep->worker->descs, UCP_DESC_BACKLINK + length);
+    if (desc == NULL) {
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    desc->data   = memcpy(desc->storage + UCP_DESC_BACKLINK, bytes, length);
+    desc->length = length;
+    ucs_list_add_tail(&ep->stream.data, &desc->link);
+    ep->stream.bytes += length;
+    ucp_stream_update_readable(ep);
+}
+
+static void ucp_stream_read(ucp_ep_t *ep, ucp_request_t *req, size_t length)
+{
+    ep->stream.bytes -= length;
+    while (length > 0) {
+        ucp_recv_desc_t *desc = ucs_list_head(&ep->stream.data, ucp_recv_desc_t, link);
+        size_t piece          = ucs_min(length, desc->length);
+
+        ucp_request_unpack(req, desc->data, piece);
+        desc->data += piece;
+        desc->length -= piece;
+        length -= piece;
+        if (desc->length == 0) {
+            ucs_list_del(&desc->link);
+            ucp_desc_put(&ep->worker->descs, desc);
+        }
+    }
+    ucp_stream_update_readable(ep);
+}
+
+static ucs_status_ptr_t ucp_stream_recv(ucp_ep_t *ep, void *buffer, size_t count, size_t *length,
+                                        const ucp_request_param_t *param)
+{
+    ucp_datatype_t datatype = ucp_param_datatype(param);
+    ucp_request_t *req      = ucp_request_get(ep->worker, param, UCP_REQUEST_STREAM_RECV);
+
+    if (req == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+
+    ucs_status_t status = ucp_request_open(req, buffer, count, param, UCP_DT_RECV);
+    if (status != UCS_OK) {
+        return ucp_request_refuse(req, status);
+    }
+    req->stream.element =
+        ucp_dt_is_contig(datatype) ? ucs_max(ucp_dt_contig_length(datatype, 1), 1UL) : 1;
+    req->stream.wait_all = (UCP_OP_PARAM(param, FLAGS, flags, 0) & UCP_STREAM_RECV_FLAG_WAITALL) ||
+                           (req->cursor.kind == UCP_DT_GENERIC);
+
+    size_t least = req->stream.wait_all ? req->cursor.length
+                                        : ucs_min(req->stream.element, req->cursor.length);
+    if ((param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) && (ep->stream.bytes < least)) {
+        ucp_dt_close(&req->cursor);
+        return ucp_request_refuse(req, UCS_ERR_NO_RESOURCE);
+    }
+
+    req->flags |= UCP_REQUEST_POSTED;
+    ucs_list_add_tail(&ep->stream.receives, &req->link);
+    ucp_stream_read(ep, req, ucp_stream_wanted(req, ep->stream.bytes));
+    if (ucp_stream_is_satisfied(req)) {
+        *length = req->cursor.offset;
+        ucp_stream_recv_end(req, UCS_OK);
+    } else if (ep->lane == NULL) {
+        ucp_stream_recv_end(req, ep->status);
+    }
+    return ucp_request_return(req, param);
+}
+
+ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, size_t *length,
+                                     const ucp_request_param_t *param)
+{
+    UCS_PROFILE_SCOPE("ucp_stream_recv_nbx");
+    ucp_worker_t *worker = ep->worker;
+
+    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    }
+
+    ucp_worker_lock(worker);
+    ucs_status_ptr_t result = ucp_stream_recv(ep, buffer, count, length, param);
+    ucp_worker_unlock(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
+{
+    ucp_worker_t *worker = ep->worker;
+    void *data           = NULL;
+
+    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    }
+
+    ucp_worker_lock(worker);
+    if (ep->stream.bytes > 0) {
+        ucp_recv_desc_t *desc = ucs_list_head(&ep->stream.data, ucp_recv_desc_t, link);
+
+        ucs_list_del(&desc->link);
+        ucs_list_add_tail(&worker->kept, &desc->link);
+        ep->stream.bytes -= desc->length;
+        ucp_stream_update_readable(ep);
+        *length = desc->length;
+        data    = ucp_desc_expose(desc);
+    }
+    ucp_worker_unlock(worker);
+    return data;
+}
+
+void ucp_stream_data_release(ucp_ep_h ep, void *data)
+{
+    ucp_recv_desc_t *desc = ucp_desc_of_data(data);
+
+    ucp_worker_lock(ep->worker);
+    ucs_list_del(&desc->link);
+    ucp_desc_put(&ep->worker->descs, desc);
+    ucp_worker_unlock(ep->worker);
+}
+
+ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_eps, size_t max_eps,
+                               unsigned flags)
+{
+    size_t count = 0;
+
+    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ucp_worker_lock(worker);
+    for (; (count < max_eps) && !ucs_list_is_empty(&worker->readable); count++) {
+        ucp_ep_t *ep = ucs_list_head(&worker->readable, ucp_ep_t, stream.link);
+
+        ucs_list_del_init(&ep->stream.link);
+        poll_eps[count] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
+    }
+    ucp_worker_unlock(worker);
+    return count;
+}

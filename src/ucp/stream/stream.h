@@ -1,0 +1,19 @@
+/*
+ * stream.h - the byte stream between two paired endpoints.
+ */
+#ifndef UCP_STREAM_H
+#define UCP_STREAM_H
+
+#include <ucp/core/ep.h>
+
+ucp_msg_handler_t ucp_stream_on_bytes;
+void ucp_stream_recv_cancel(ucp_request_t *req);
+
+/* Ends the posted receives. Bytes that have arrived can still be read. */
+void ucp_stream_fail(ucp_ep_t *ep, ucs_status_t status);
+void ucp_stream_drop_data(ucp_ep_t *ep);
+
+/* Lists the endpoint for ucp_stream_worker_poll() if it is the user's and has bytes. */
+void ucp_stream_update_readable(ucp_ep_t *ep);
+
+#endif

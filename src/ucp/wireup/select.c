@@ -1,0 +1,193 @@
+/*
+ * select.c - chooses an endpoint's lanes: the first of the worker's interfaces, best first, that
+ * reaches the peer and really connects.
+ */
+#include "wireup.h"
+
+#include <ucp/core/print.h>
+#include <ucs/debug/log.h>
+
+ucs_status_t ucp_wireup_own_lane(ucp_ep_t *ep, uct_ep_h lane)
+{
+    return ucs_hash_put(&ep->worker->lanes, (uintptr_t)lane, ep);
+}
+
+void ucp_wireup_destroy_lane(ucp_worker_t *worker, uct_ep_h lane)
+{
+    if (lane != NULL) {
+        ucs_hash_del(&worker->lanes, (uintptr_t)lane);
+        lane->iface->ops.ep_destroy(lane);
+    }
+}
+
+const ucp_address_entry_t *ucp_wireup_find_entry(const ucp_iface_t *iface,
+                                                 const ucp_unpacked_address_t *address,
+                                                 const char **reason_p)
+{
+    const ucp_address_entry_t *found = NULL;
+
+    *reason_p = (iface->resource->desc.dev_type == UCT_DEVICE_TYPE_SELF)
+                    ? "the peer is another worker"
+                    : "the peer does not use it";
+    for (const ucp_address_entry_t *entry = address->entries;
+         entry < address->entries + address->count; entry++) {
+        if (entry->tl_id != iface->tl_id) {
+            continue;
+        }
+        if (!uct_iface_address_is_valid(iface->uct, entry->dev_addr, entry->dev_addr_length,
+                                        entry->iface_addr, entry->iface_addr_length)) {
+            *reason_p = "the peer's address for it is malformed";
+        } else if (!uct_iface_is_reachable(iface->uct, entry->dev_addr, entry->iface_addr)) {
+            *reason_p = uct_iface_why_unreachable(iface->uct, entry->dev_addr, entry->iface_addr);
+        } else if ((found == NULL) || (entry->md_index == iface->resource->md_index)) {
+            found = entry; /* like hosts have like devices on the same fabric */
+        }
+    }
+    return found;
+}
+
+ucs_status_t ucp_wireup_create_lane(const ucp_iface_t *iface, const ucp_address_entry_t *entry,
+                                    uct_ep_h *lane_p)
+{
+    uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR |
+                                            UCT_EP_PARAM_FIELD_IFACE_ADDR |
+                                            UCT_EP_PARAM_FIELD_DEV_ADDR_LENGTH |
+                                            UCT_EP_PARAM_FIELD_IFACE_ADDR_LENGTH,
+                              .iface             = iface->uct,
+                              .dev_addr          = entry->dev_addr,
+                              .iface_addr        = entry->iface_addr,
+                              .dev_addr_length   = entry->dev_addr_length,
+                              .iface_addr_length = entry->iface_addr_length};
+
+    return uct_ep_create(&params, lane_p);
+}
+
+static ucs_status_t ucp_select_open_lane(ucp_ep_t *ep, const ucp_iface_t *iface,
+                                         const ucp_address_entry_t *entry, uct_ep_h *lane_p)
+{
+    uct_ep_h lane;
+    ucs_status_t status = ucp_wireup_create_lane(iface, entry, &lane);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    status = ucp_wireup_own_lane(ep, lane);
+    if (status != UCS_OK) {
+        uct_ep_destroy(lane);
+        return status;
+    }
+    *lane_p = lane;
+    return UCS_OK;
+}
+
+static ucs_status_t ucp_select_lane(ucp_ep_t *ep, ucp_iface_t *iface,
+                                    const ucp_address_entry_t *entry,
+                                    const ucp_unpacked_address_t *address, const char **reason_p)
+{
+    ucp_proxy_t *proxy = ucp_proxy_of(ep);
+    ucs_status_t status;
+
+    ep->iface         = iface;
+    ep->peer_md_index = entry->md_index;
+    if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
+        status = ucp_p2p_connect(ep, iface, entry, address, reason_p);
+    } else if ((status = ucp_select_open_lane(ep, iface, entry, &proxy->next)) == UCS_OK) {
+        proxy->is_locally_connected  = true;
+        proxy->is_remotely_connected = true;
+        ucp_proxy_advance(proxy);
+    } else {
+        *reason_p = (status == UCS_ERR_UNREACHABLE) ? "the peer is gone, or cannot be attached"
+                                                    : ucs_status_string(status);
+    }
+
+    if (status != UCS_OK) {
+        ep->iface = NULL;
+    }
+    return status;
+}
+
+static bool ucp_select_can_copy(const ucp_iface_t *iface)
+{
+    const uint64_t needed =
+        UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_CONNECT_TO_IFACE;
+
+    return ((iface->attr.cap.flags & needed) == needed) &&
+           (uct_ext_iface(iface->uct)->max_sync_zcopy > 0) &&
+           !(iface->md->attr.cap.flags & UCT_MD_FLAG_NEED_RKEY);
+}
+
+/* Tries an interface for each lane that is still missing. The reason stays NULL if it is used. */
+static ucs_status_t ucp_select_iface(ucp_ep_t *ep, ucp_iface_t *iface,
+                                     const ucp_address_entry_t *entry,
+                                     const ucp_unpacked_address_t *address, const char **reason_p)
+{
+    bool carries_messages = iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY;
+    ucs_status_t status   = UCS_OK;
+
+    *reason_p = "a better one reaches the peer";
+    if (carries_messages && (ep->iface == NULL)) {
+        status = ucp_select_lane(ep, iface, entry, address, reason_p);
+    }
+    if ((ep->copy_lane == NULL) && ucp_select_can_copy(iface) &&
+        (ucp_select_open_lane(ep, iface, entry, &ep->copy_lane) == UCS_OK)) {
+        ep->copy_iface    = iface;
+        ep->offers_memory = true;
+    }
+    if ((ep->iface == iface) || (ep->copy_iface == iface)) {
+        *reason_p = NULL;
+    }
+    return status;
+}
+
+static void ucp_select_report_failure(const ucp_ep_t *ep, const char *const *reasons)
+{
+    const ucp_worker_t *worker = ep->worker;
+    char text[1024]            = "";
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        ucs_string_appendf(text, sizeof(text), "%s%s/%s: %s", (i > 0) ? "; " : "",
+                           worker->ifaces[i]->resource->desc.tl_name, worker->ifaces[i]->devices,
+                           (reasons[i] != NULL) ? reasons[i] : "it carries no messages");
+    }
+    /* A peer that sent its messages and left has done nothing wrong. */
+    ucs_log((ep->owner == UCP_EP_OWNED) ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+            "no transport reaches worker %016lx (%s)", ep->peer_uuid, text);
+}
+
+ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address)
+{
+    ucp_worker_t *worker = ep->worker;
+    ucs_status_t error   = UCS_ERR_UNREACHABLE;
+    const char *reasons[UCP_MAX_IFACES];
+
+    if ((ep->iface != NULL) || (ep->status != UCS_OK)) {
+        return ep->status;
+    }
+
+    ep->peer_uuid = address->uuid;
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        ucp_iface_t *iface               = worker->ifaces[i];
+        const ucp_address_entry_t *entry = ucp_wireup_find_entry(iface, address, &reasons[i]);
+        ucp_address_entry_t own;
+        uint64_t own_bytes[2 * (UINT8_MAX + 1) / sizeof(uint64_t)];
+
+        if ((iface->resource->desc.dev_type == UCT_DEVICE_TYPE_SELF) &&
+            (address->uuid == worker->uuid) &&
+            (ucp_address_of_iface(iface, own_bytes, &own) == UCS_OK)) {
+            entry = &own;
+        }
+        if (entry != NULL) {
+            ucs_status_t status = ucp_select_iface(ep, iface, entry, address, &reasons[i]);
+
+            ep->reachable |= UCS_BIT(i);
+            error = ((status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED)) ? status : error;
+        }
+    }
+
+    if (ep->iface == NULL) {
+        ucp_select_report_failure(ep, reasons);
+        return error;
+    }
+    ucp_print_choice(ep, reasons);
+    return UCS_OK;
+}
