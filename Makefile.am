@@ -98,6 +98,7 @@ include test/gtest/ucs/module.am
 include test/gtest/ucm/module.am
 include test/gtest/uct/module.am
 include test/gtest/ucp/module.am
+include test/gtest/tools/module.am
 include examples/module.am
 
 if HAVE_GTEST
