@@ -78,6 +78,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_am_invoke(ucp_ep_t *ep, ucp_am_hdr_t
     if (hdr.flags & UCP_AM_HDR_REPLY) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
         param.reply_ep = ep;
+        ep->was_lent   = true;
     }
     if (ucs_likely(handler.cb != NULL)) {
         return handler.cb(handler.arg, (hdr.header_length > 0) ? header : NULL, hdr.header_length,

@@ -20,6 +20,8 @@
 /* How long a close waits to hear that unflushed puts have landed. They are delivered regardless. */
 #define UCP_CLOSE_PING_SECONDS 1.0
 
+#define UCP_CLOSE_MAX_REMAINS 1024
+
 static void ucp_ep_stop(ucp_ep_t *ep, ucs_status_t status)
 {
     ep->status = status;
@@ -96,16 +98,38 @@ static void ucp_ep_tear_down(ucp_ep_t *ep, bool cancels_lane)
     }
 }
 
+static void ucp_ep_trim_remains(ucp_worker_t *worker, unsigned keep)
+{
+    for (; worker->num_remains > keep; worker->num_remains--) {
+        ucp_ep_t *ep = ucs_list_head(&worker->remains, ucp_ep_t, service_link);
+
+        ucs_list_del(&ep->service_link);
+        free(ep);
+    }
+}
+
 static void ucp_ep_free(ucp_ep_t *ep)
 {
+    ucp_worker_t *worker = ep->worker;
+
     if (ep->sockaddr != NULL) {
         ucp_sockaddr_free_ep(ep);
     }
     ucp_stream_drop_data(ep);
     ucp_ep_unschedule(ep);
-    ucs_list_del(&ep->active_link);
-    ucs_handle_table_remove(&ep->worker->eps, ep->id);
-    free(ep);
+    ucs_list_del_init(&ep->active_link);
+    ucs_handle_table_remove(&worker->eps, ep->id);
+    if (!ep->was_lent || (ep->owner != UCP_EP_HIDDEN)) {
+        free(ep);
+        return;
+    }
+
+    /* Nothing tells the user that a reply endpoint has ended, so a late reply must find an error.
+     */
+    ep->status = UCS_ERR_CONNECTION_RESET;
+    ucs_list_add_tail(&worker->remains, &ep->service_link);
+    worker->num_remains++;
+    ucp_ep_trim_remains(worker, UCP_CLOSE_MAX_REMAINS);
 }
 
 void ucp_ep_discard(ucp_ep_t *ep)
@@ -142,6 +166,7 @@ void ucp_ep_destroy_all(ucp_worker_t *worker)
         ucp_ep_complete_close(ep, UCS_ERR_CANCELED);
         ucp_ep_discard(ep);
     }
+    ucp_ep_trim_remains(worker, 0);
 }
 
 unsigned ucp_ep_service_failure(ucp_ep_t *ep)

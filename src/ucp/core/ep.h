@@ -53,6 +53,7 @@ struct ucp_ep {
     bool is_scheduled;
     bool hello_sent;
     bool lost_work; /* its failure ended operations */
+    bool was_lent;  /* to an active message handler, for replies */
     bool bye_sent;
     bool bye_received;
     bool is_throttled;  /* the peer wants no more eager payloads */

@@ -50,6 +50,7 @@ static void ucp_worker_init(ucp_worker_t *worker, ucp_context_t *context)
     worker->wakeup.signal_fd = -1;
     ucs_list_head_init(&worker->active);
     ucs_list_head_init(&worker->readable);
+    ucs_list_head_init(&worker->remains);
     ucs_list_head_init(&worker->kept);
     ucp_progress_init(worker);
     ucp_tag_match_init(worker);

@@ -99,7 +99,9 @@ struct ucp_worker {
     ucs_handle_table_t waiting; /* requests that a peer will name in its reply */
     ucs_list_link_t active;     /* endpoints that a flush or fence of the worker must visit */
     ucs_list_link_t readable;   /* endpoints with stream data, for ucp_stream_worker_poll() */
-    ucs_list_link_t kept;       /* descriptors that the user holds */
+    ucs_list_link_t remains;    /* of endpoints that the user may still point to; see close.c */
+    unsigned num_remains;
+    ucs_list_link_t kept; /* descriptors that the user holds */
     ucp_desc_cache_t descs;
     ucp_tuner_t tuner;
     void *bounce; /* for reading a peer's memory into a scattered buffer */
