@@ -439,9 +439,8 @@ TEST_P(mm, a_damaged_record_drops_only_its_own_connection)
         node.handler = nullptr;
         EXPECT_EQ(1u, log.count("damaged record"));
 
-        mm_node::fill(bad, 0);
         ASSERT_EQ(UCS_OK, mm_node::send(good, 2));
-        node.drain();
+        ASSERT_TRUE(node.progress_until([&] { return !node.errors.empty(); }));
         EXPECT_EQ(std::vector<uint64_t>{2}, node.received);
         EXPECT_EQ(std::vector<ucs_status_t>{UCS_ERR_CONNECTION_RESET}, node.errors);
     }

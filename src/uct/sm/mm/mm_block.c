@@ -142,7 +142,7 @@ void uct_mm_ep_warm_block(uct_mm_ep_t *ep, size_t length)
 
     /* No record follows, so the lease goes back. Pairs with uct_mm_ep_take_block(). */
     atomic_store_explicit(word, lease, memory_order_release);
-    uct_mm_inbox_made_room(&ep->inbox, uct_mm_ep_iface(ep)->peer_fd);
+    uct_mm_inbox_made_room(&ep->inbox, uct_mm_ep_iface(ep)->signal_fd);
 }
 
 size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix)

@@ -17,8 +17,7 @@ static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface
         ucs_diag("%s: process %d runs another version of Weft", iface->super.name, pid);
         return UCS_ERR_UNREACHABLE;
     }
-    if (atomic_load(&ep->inbox.header->closed) ||
-        uct_mm_process_is_gone(iface->peer_fd, seg->id.process)) {
+    if (atomic_load(&ep->inbox.header->closed) || uct_mm_iface_finds_gone(iface, seg->id.process)) {
         ucs_diag("%s: process %d is gone, or in another network namespace", iface->super.name, pid);
         return UCS_ERR_UNREACHABLE;
     }
@@ -86,13 +85,17 @@ err_free:
 
 static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
 {
-    ep->ring_index    = index;
-    ep->ring          = uct_mm_ring(&ep->inbox, index);
-    ep->revocable_ids = uct_mm_ep_iface(ep)->super.super.hooks.revocable_ids;
+    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
 
-    /* A write, for the reason given in uct_mm_inbox_open(). */
-    atomic_store(&ep->ring->signal_name, uct_mm_ep_iface(ep)->inbox.signal.name);
-    atomic_store(&ep->ring->signal_key, uct_mm_ep_iface(ep)->inbox.signal.key);
+    pthread_mutex_lock(&iface->lock); /* The timer looks at the ring. */
+    ep->ring = uct_mm_ring(&ep->inbox, index);
+    pthread_mutex_unlock(&iface->lock);
+    ep->ring_index    = index;
+    ep->revocable_ids = iface->super.super.hooks.revocable_ids;
+
+    /* The first touch is a write, for the reason given in uct_mm_inbox_open(). */
+    atomic_store(&ep->ring->signal_name, iface->inbox.signal.name);
+    atomic_store(&ep->ring->signal_key, iface->inbox.signal.key);
 
     /* An earlier owner may have left payload in any line but the first. */
     ep->head    = uct_mm_ep_take_credit(ep);
@@ -153,7 +156,7 @@ static void uct_mm_ep_leave(uct_mm_ep_t *ep)
         atomic_fetch_or(&ep->inbox.header->owners[ep->ring_index], UCT_MM_OWNER_CLOSED);
         uct_mm_fence();
         uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
-        uct_mm_inbox_wake(&ep->inbox, iface->peer_fd);
+        uct_mm_inbox_wake(&ep->inbox, iface->signal_fd);
     }
     ep->ring         = NULL;
     ep->wanted_lines = 0;

@@ -16,6 +16,14 @@ static uct_mm_process_t uct_mm_ep_peer(const uct_mm_ep_t *ep)
     return ep->inbox.seg->id.process;
 }
 
+bool uct_mm_iface_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process)
+{
+    pthread_mutex_lock(&iface->probe_lock);
+    bool gone = uct_mm_process_is_gone(iface->probe_fd, process);
+    pthread_mutex_unlock(&iface->probe_lock);
+    return gone;
+}
+
 /* The interface's lock is held. */
 static void uct_mm_ep_set_lost(uct_mm_ep_t *ep)
 {
@@ -26,7 +34,7 @@ static void uct_mm_ep_set_lost(uct_mm_ep_t *ep)
         ucs_list_del(&ep->list);
         ucs_list_add_tail(&iface->lost_eps, &ep->list);
         atomic_store(&iface->has_lost_eps, true);
-        uct_mm_signal_send(iface->peer_fd, iface->inbox.signal);
+        uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
     }
 }
 
@@ -37,16 +45,16 @@ static void uct_mm_ep_lose(uct_mm_ep_t *ep)
     pthread_mutex_unlock(&uct_mm_ep_iface(ep)->lock);
 }
 
-static bool uct_mm_ep_peer_is_gone(const uct_mm_ep_t *ep)
-{
-    return atomic_load(&ep->inbox.header->closed) ||
-           uct_mm_process_is_gone(uct_mm_ep_iface(ep)->peer_fd, uct_mm_ep_peer(ep));
-}
-
 static bool uct_mm_ep_is_unheard(const uct_mm_ep_t *ep)
 {
     return atomic_load(&ep->inbox.header->closed) ||
            ((ep->ring != NULL) && atomic_load(&ep->ring->refused));
+}
+
+static bool uct_mm_ep_peer_is_gone(const uct_mm_ep_t *ep)
+{
+    return uct_mm_ep_is_unheard(ep) ||
+           uct_mm_iface_finds_gone(uct_mm_ep_iface(ep), uct_mm_ep_peer(ep));
 }
 
 void uct_mm_ep_check_closed(uct_mm_ep_t *ep)
@@ -76,7 +84,7 @@ bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
     uint64_t owner          = atomic_load(&header->owners[ring]);
     bool closed             = owner & UCT_MM_OWNER_CLOSED;
 
-    if (!closed && (owner != 0) && uct_mm_process_is_gone(iface->peer_fd, owner)) {
+    if (!closed && (owner != 0) && uct_mm_iface_finds_gone(iface, owner)) {
         closed = atomic_compare_exchange_strong(&header->owners[ring], &owner,
                                                 owner | UCT_MM_OWNER_CLOSED);
     }
@@ -98,7 +106,7 @@ static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *ar
     }
     if (some_are_closed) {
         /* Armed or not: the sender may have died between disarming us and signalling. */
-        uct_mm_signal_send(iface->peer_fd, iface->inbox.signal);
+        uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
     }
 
     pthread_mutex_lock(&iface->lock);

@@ -140,13 +140,14 @@ static void uct_mm_iface_close(uct_iface_h tl_iface)
     }
     if (!uct_mm_seg_is_inherited(iface->inbox.seg)) {
         atomic_store(&iface->inbox.header->closed, 1);
-        uct_mm_inbox_wake_senders(&iface->inbox, iface->peer_fd);
+        uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
     }
 
     uct_base_iface_cleanup(&iface->super);
     uct_mm_seg_destroy(iface->inbox.seg);
     close(iface->signal_fd);
-    close(iface->peer_fd);
+    close(iface->probe_fd);
+    pthread_mutex_destroy(&iface->probe_lock);
     pthread_mutex_destroy(&iface->lock);
     free(iface->sources);
     free(iface);
@@ -277,6 +278,7 @@ static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_
     iface->polled_notify   = UCT_MM_NOTIFY_NONE;
     iface->release_desc.cb = uct_mm_iface_release_desc;
     iface->lock            = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    iface->probe_lock      = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     ucs_list_head_init(&iface->eps);
     ucs_list_head_init(&iface->lost_eps);
     uct_sm_rma_install(&iface->super);
@@ -304,13 +306,13 @@ ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface
     uct_base_iface_init(&iface->super, &uct_mm_iface_ops, md, worker, params, tl_config);
     uct_mm_iface_init_members(iface, config);
 
-    status = uct_mm_socket_open(&iface->peer_fd);
+    status = uct_mm_socket_open(&iface->probe_fd);
     if (status != UCS_OK) {
         goto err_cleanup_base;
     }
     status = uct_mm_signal_open(&signal, &iface->signal_fd);
     if (status != UCS_OK) {
-        goto err_close_peer_fd;
+        goto err_close_probe_fd;
     }
     status = uct_mm_iface_create_inbox(iface, config, signal);
     if (status != UCS_OK) {
@@ -328,8 +330,8 @@ err_destroy_inbox:
     uct_mm_seg_destroy(iface->inbox.seg);
 err_close_signal_fd:
     close(iface->signal_fd);
-err_close_peer_fd:
-    close(iface->peer_fd);
+err_close_probe_fd:
+    close(iface->probe_fd);
 err_cleanup_base:
     uct_base_iface_cleanup(&iface->super);
 err_free:

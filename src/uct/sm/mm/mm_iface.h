@@ -56,8 +56,9 @@ typedef struct uct_mm_iface {
     unsigned pinned_blocks;
     uct_recv_desc_t release_desc;
 
-    int signal_fd; /**< The event descriptor. */
-    int peer_fd;   /**< Signals and probes others. */
+    int signal_fd; /**< The event descriptor; signals to others leave from it too. */
+    int probe_fd;
+    pthread_mutex_t probe_lock; /**< A probe connects the socket, and so changes it. */
     int timer_id;
     uint32_t namespace_id;
 
@@ -103,6 +104,8 @@ bool uct_mm_source_is_closing(uct_source_t *source);
 ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 
 ucs_status_t uct_mm_iface_event_arm(uct_iface_h iface, unsigned events);
+
+bool uct_mm_iface_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process);
 
 /** Starts the timer that looks for dead peers. */
 ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface);

@@ -45,7 +45,7 @@ static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *so
     /* Our reads first, then a sender's writes. Pairs with uct_mm_ep_take_credit(). */
     atomic_store_explicit(&source->ring->consumed, source->position, memory_order_release);
     source->credit_due = source->position + iface->credit_batch;
-    uct_mm_inbox_made_room(&iface->inbox, iface->peer_fd);
+    uct_mm_inbox_made_room(&iface->inbox, iface->signal_fd);
 }
 
 /* Pointing the source at a line that never fills keeps this case off the polling path. */
@@ -57,7 +57,7 @@ static UCS_F_NOINLINE void uct_mm_source_refuse(uct_mm_iface_t *iface, uct_mm_so
               uct_mm_process_pid(atomic_load(source->owner) & ~UCT_MM_OWNER_CLOSED));
     source->line = &empty;
     atomic_store(&source->ring->refused, 1);
-    uct_mm_inbox_wake_senders(&iface->inbox, iface->peer_fd);
+    uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
 }
 
 /* Never waits. A lock whose holder has died counts as free once the ring is closed. */
@@ -109,7 +109,7 @@ void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc)
 
     if (atomic_fetch_sub(&iface->inbox.leases[block].pins, 1) == 1) {
         --iface->pinned_blocks;
-        uct_mm_inbox_wake_senders(&iface->inbox, iface->peer_fd);
+        uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
     }
 }
 

@@ -49,8 +49,9 @@ static void uct_mm_fork_child(void)
 
     if (uct_mm_agent.users > 0) {
         close(uct_mm_agent.fd);
-        uct_mm_agent.users = 0;
     }
+    uct_mm_agent.users   = 0;
+    uct_mm_agent.process = 0;
     ucs_list_for_each_safe (seg, next, &uct_mm_segs.list, list) {
         ucs_list_del_init(&seg->list);
     }
@@ -224,7 +225,8 @@ err_free:
 
 bool uct_mm_seg_is_inherited(const uct_mm_seg_t *seg)
 {
-    return uct_mm_process_pid(seg->id.process) != getpid();
+    /* No lock: the name stays for as long as this process owns a segment. */
+    return seg->id.process != uct_mm_agent.process;
 }
 
 void uct_mm_seg_destroy(uct_mm_seg_t *seg)

@@ -77,7 +77,7 @@ static void uct_mm_ep_notify(uct_mm_ep_t *ep)
     if (atomic_load(&ep->ring->notify) == UCT_MM_NOTIFY_DOORBELL) {
         uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
     }
-    uct_mm_inbox_wake(&ep->inbox, uct_mm_ep_iface(ep)->peer_fd);
+    uct_mm_inbox_wake(&ep->inbox, uct_mm_ep_iface(ep)->signal_fd);
 }
 
 /* The processor may read this before an earlier store is visible; the grace period allows for it.

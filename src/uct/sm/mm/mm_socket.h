@@ -36,7 +36,7 @@ static inline pid_t uct_mm_process_pid(uct_mm_process_t process)
 /** Logs that @a what failed with errno, naming the limit if one was hit. Returns the status. */
 ucs_status_t uct_mm_sys_error(const char *what);
 
-/** Opens a socket with no name, for uct_mm_process_is_gone() and uct_mm_signal_send(). */
+/** Opens a socket with no name, for uct_mm_process_is_gone(). */
 ucs_status_t uct_mm_socket_open(int *fd_p);
 
 ucs_status_t uct_mm_agent_open(uct_mm_process_t *process_p, int *fd_p);
