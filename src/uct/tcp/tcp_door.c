@@ -114,7 +114,7 @@ static void uct_tcp_door_on_event(uct_tcp_watch_t *watch, uint32_t events)
         return;
     }
 
-    int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = uct_tcp_socket_accept(watch->fd);
     if (fd >= 0) {
         door->jammed = false;
         uct_tcp_door_admit(door, fd);

@@ -8,6 +8,9 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -88,6 +91,43 @@ bool uct_tcp_socket_is_local(int fd)
     return uct_tcp_ip_is_loopback(&theirs) || IN6_ARE_ADDR_EQUAL(&ours, &theirs);
 }
 
+/* A bit for each descriptor that is a stream socket of ours, up to the kernel's usual limit. */
+static _Atomic uint64_t uct_tcp_streams[(1 << 20) / 64];
+
+static void uct_tcp_socket_mark(int fd, bool is_ours)
+{
+    if ((size_t)fd / 64 >= ucs_static_array_size(uct_tcp_streams)) {
+        return;
+    }
+    if (is_ours) {
+        uct_tcp_streams[fd / 64] |= UCS_BIT(fd % 64);
+    } else {
+        uct_tcp_streams[fd / 64] &= ~UCS_BIT(fd % 64);
+    }
+}
+
+/* A child's copies would hide its parent's death from the peers. The numbers stay taken. */
+static void uct_tcp_socket_after_fork(void)
+{
+    for (size_t word = 0; word < ucs_static_array_size(uct_tcp_streams); ++word) {
+        for (uint64_t bits = uct_tcp_streams[word]; bits != 0; bits &= bits - 1) {
+            int fd   = (word * 64) + __builtin_ctzll(bits);
+            int idle = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+            uct_tcp_socket_mark(fd, false);
+            if (idle >= 0) {
+                dup3(idle, fd, O_CLOEXEC);
+                close(idle);
+            }
+        }
+    }
+}
+
+__attribute__((constructor)) static void uct_tcp_socket_init(void)
+{
+    pthread_atfork(NULL, NULL, uct_tcp_socket_after_fork);
+}
+
 ucs_status_t uct_tcp_socket_open(int family, int type, int *fd_p)
 {
     *fd_p = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -96,14 +136,26 @@ ucs_status_t uct_tcp_socket_open(int family, int type, int *fd_p)
     }
 
     if (type == SOCK_STREAM) {
+        uct_tcp_socket_mark(*fd_p, true);
         /* Accepted sockets inherit it. */
         uct_tcp_socket_set(*fd_p, IPPROTO_TCP, TCP_NODELAY, 1);
     }
     return UCS_OK;
 }
 
+int uct_tcp_socket_accept(int listener)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+    if (fd >= 0) {
+        uct_tcp_socket_mark(fd, true);
+    }
+    return fd;
+}
+
 void uct_tcp_socket_close(int fd)
 {
+    uct_tcp_socket_mark(fd, false);
     shutdown(fd, SHUT_RDWR);
     close(fd);
 }
@@ -134,7 +186,7 @@ ucs_status_t uct_tcp_socket_listen(const uct_tcp_sockaddr_t *saddr, int backlog,
         status = UCS_ERR_IO_ERROR;
         ucs_error("tcp: cannot listen on %s: %m", uct_tcp_sockaddr_name(saddr).text);
     }
-    close(fd);
+    uct_tcp_socket_close(fd);
     return status;
 }
 
@@ -149,6 +201,8 @@ int uct_tcp_socket_connect(int fd, const uct_tcp_sockaddr_t *saddr)
     if ((error == EADDRNOTAVAIL) && (saddr->any.sa_family == AF_INET)) {
         ucs_error("tcp: no local port is free to connect to %s; widen net.ipv4.ip_local_port_range",
                   uct_tcp_sockaddr_name(saddr).text);
+    } else if ((error == ENOMEM) || (error == ENOBUFS)) {
+        uct_tcp_fail("connect a socket");
     }
     return error;
 }

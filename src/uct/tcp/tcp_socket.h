@@ -54,6 +54,9 @@ bool uct_tcp_socket_is_local(int fd);
 
 ucs_status_t uct_tcp_socket_open(int family, int type, int *fd_p);
 
+/** Returns the new socket, or -1 and errno. */
+int uct_tcp_socket_accept(int listener);
+
 /** The peer sees the end even if a forked child has a copy of the descriptor. */
 void uct_tcp_socket_close(int fd);
 

@@ -262,9 +262,11 @@ TEST_P(context, the_print_calls_name_the_transport_and_the_protocols)
          {GetParam().substr(0, 3), std::string("eager-short"), std::string("12345")}) {
         EXPECT_TRUE(contains(info, part)) << part << " is not in " << info;
     }
-    EXPECT_EQ(1u, sender->used("eager-short"));
+    size_t before = sender->used("eager-short");
+    transfer(ep, *receiver, 8);
+    EXPECT_EQ(before + 1, sender->used("eager-short"));
     EXPECT_TRUE(contains(
-        printed([&](FILE *out) { ucp_mem_print_info("64k", sender->context, out); }), "64"));
+        printed([&](FILE *out) { ucp_mem_print_info("64k", sender->context, out); }), "65536"));
 }
 
 TEST_P(context, a_larger_message_is_estimated_to_take_longer)
