@@ -32,6 +32,7 @@ static const struct {
     [UCP_MSG_MORE]      = {"more", 0, ucp_assemble_on_more, ucp_assemble_locate},
     [UCP_MSG_STREAM]    = {"stream", 0, ucp_stream_on_bytes, NULL},
     [UCP_MSG_THROTTLE]  = {"throttle", 1, ucp_tag_on_throttle, NULL},
+    [UCP_MSG_ADVICE]    = {"advice", 1, ucp_choice_on_advice, NULL},
     [UCP_MSG_PUSH]      = {"push", sizeof(ucp_push_hdr_t), ucp_offer_on_push, NULL},
     [UCP_MSG_DATA]    = {"data", sizeof(ucp_data_hdr_t), ucp_transfer_on_data, ucp_transfer_locate},
     [UCP_MSG_WRITE]   = {"write", sizeof(ucp_write_hdr_t), ucp_offer_on_write, NULL},

@@ -9,6 +9,7 @@
 #define UCP_EP_H
 
 #include <ucp/core/request.h>
+#include <ucp/rndv/tuner.h>
 
 typedef enum {
     UCP_EP_HIDDEN,
@@ -59,6 +60,8 @@ struct ucp_ep {
     bool is_throttled;  /* the peer wants no more eager payloads */
     bool offers_memory; /* the peer is on this host, and may be able to read our buffers */
     bool peer_cannot_write;
+    uint8_t advice_given; /* see choice.c */
+    uint8_t advice_taken;
 
     ucp_ep_rma_t rma;
     ucs_list_link_t queue;   /* requests that send, in order */
@@ -114,6 +117,7 @@ struct ucp_ep {
     ucs_list_link_t service_link;
     ucs_list_link_t active_link;
     char name[UCP_ENTITY_NAME_MAX];
+    ucp_tuner_t tuner;
 };
 
 /* A hidden endpoint that is not connected; NULL without memory. */

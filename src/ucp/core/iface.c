@@ -11,12 +11,13 @@
  * From these sizes on, a rendezvous costs little beside the transfer and spares the receiver a
  * copy. Shared memory changes early, since only an offer can be received without its sender.
  */
-#define UCP_RNDV_THRESH_SHM  (40 * UCS_KBYTE)
+#define UCP_RNDV_THRESH_SHM  (32 * UCS_KBYTE)
 #define UCP_RNDV_THRESH_RDMA (16 * UCS_KBYTE)
 #define UCP_RNDV_THRESH_NET  UCS_MBYTE
 
-#define UCP_RDMA_ZCOPY_THRESH (4 * UCS_KBYTE) /* below it, a copy is cheaper than a registration \
-                                               */
+#define UCP_RDMA_ZCOPY_THRESH                                          \
+    (4 * UCS_KBYTE) /* below it, a copy is cheaper than a registration \
+                     */
 #define UCP_SHM_PIECE      (4 * UCS_KBYTE)
 #define UCP_RANKING_LENGTH (16 * UCS_KBYTE) /* weighs latency and bandwidth about alike */
 
@@ -82,7 +83,9 @@ static void ucp_iface_set_thresholds(ucp_iface_t *iface)
     iface->piece       = is_shm ? UCP_SHM_PIECE : iface->max_message;
     iface->can_revoke  = uct_ext_iface(iface->uct)->ext_ops->ep_am_revoke != NULL;
     iface->has_rdma    = ((attr->cap.flags & rdma) == rdma) && ucp_md_needs_registration(iface->md);
-    iface->rndv_thresh = ucp_iface_rndv_thresh(iface, config);
+    iface->is_tuned    = iface->can_revoke && (config->rndv_scheme == UCP_RNDV_SCHEME_AUTO);
+    iface->takes_advice = iface->is_tuned && (config->rndv_thresh.intra == UCS_MEMUNITS_AUTO);
+    iface->rndv_thresh  = ucp_iface_rndv_thresh(iface, config);
     iface->zcopy_thresh =
         has_zcopy ? ucs_max(ucp_setting_or(config->zcopy_thresh, iface->max_message), 1UL)
                   : SIZE_MAX;

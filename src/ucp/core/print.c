@@ -93,6 +93,11 @@ static void ucp_print_protocols(const ucp_ep_t *ep, char *text)
 
     ucp_print_range(text, "send", &at, iface->short_limit, "eager-short");
     ucp_print_range(text, "send", &at, ucs_min(single_end, copied_end), "eager-single");
+    if (iface->takes_advice && (ep->copy_lane != NULL)) {
+        ucp_print_range(text, "send", &at, UCP_TUNER_MIN_LENGTH, "eager-multi");
+        ucp_print_range(text, "send", &at, eager_end,
+                        "eager-multi or rndv-split, whichever times faster");
+    }
     ucp_print_range(text, "send", &at, copied_end, "eager-multi");
     ucp_print_range(text, "send", &at, eager_end, "eager-zcopy");
     ucp_print_range(text, "send", &at, SIZE_MAX, ucp_print_rndv(ep));

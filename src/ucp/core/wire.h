@@ -22,12 +22,13 @@ typedef enum {
     UCP_MSG_TAG,        /* tag, the whole payload */
     UCP_MSG_TAG_FIRST,  /* ucp_tag_first_hdr_t, the start of the payload */
     UCP_MSG_TAG_OFFER,  /* tag, ucp_offer_hdr_t */
-    UCP_MSG_TAG_HELD,   /* the same, for a payload that only UCP_MSG_THROTTLE kept back */
+    UCP_MSG_TAG_HELD,   /* the same, for a payload that the receiver asked not to be sent */
     UCP_MSG_AM,         /* ucp_am_hdr_t, the whole body: the user's header, then the payload */
     UCP_MSG_AM_FIRST,   /* ucp_am_first_hdr_t, the start of the body */
     UCP_MSG_MORE,       /* the next bytes of what the last _FIRST message began */
     UCP_MSG_STREAM,     /* bytes */
     UCP_MSG_THROTTLE,   /* one byte: 1 to hold tagged payloads back, 0 to send them again */
+    UCP_MSG_ADVICE,     /* one byte, with a bit for each size class of payloads to offer instead */
     UCP_MSG_PUSH,       /* ucp_push_hdr_t */
     UCP_MSG_DATA,       /* ucp_data_hdr_t, bytes */
     UCP_MSG_WRITE,      /* ucp_write_hdr_t */

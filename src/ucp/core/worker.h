@@ -12,7 +12,6 @@
 #include <ucp/core/context.h>
 #include <ucp/core/desc.h>
 #include <ucp/core/wire.h>
-#include <ucp/rndv/tuner.h>
 #include <ucp/tag/match.h>
 #include <ucs/async/async.h>
 #include <ucs/datastruct/handle_table.h>
@@ -59,6 +58,8 @@ struct ucp_iface {
     size_t rma_zcopy_thresh;
     bool has_rdma; /* puts and gets with registered memory */
     bool can_revoke;
+    bool is_tuned;     /* no setting fixes the way of a rendezvous */
+    bool takes_advice; /* nor its threshold */
     uint16_t tl_id;
     const ucp_resource_t *resource;
     const ucp_md_t *md;
@@ -103,7 +104,6 @@ struct ucp_worker {
     unsigned num_remains;
     ucs_list_link_t kept; /* descriptors that the user holds */
     ucp_desc_cache_t descs;
-    ucp_tuner_t tuner;
     void *bounce; /* for reading a peer's memory into a scattered buffer */
 
     struct {

@@ -41,6 +41,22 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status);
 ucp_msg_handler_t ucp_transfer_on_data;
 ucp_msg_locator_t ucp_transfer_locate;
 
+/* choice.c. Whether to split a message that begins. If it sets transfer.start, report the end. */
+bool ucp_choice_begin(ucp_ep_t *ep, ucp_request_t *req);
+void ucp_choice_end(const ucp_request_t *req);
+
+/* The same for an eager message that has found its receive; the end is reported by itself. */
+void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece);
+ucp_msg_handler_t ucp_choice_on_advice;
+
+/* Whether the receiver would rather have this eager payload offered. */
+static inline bool ucp_choice_is_offer(const ucp_request_t *req)
+{
+    return (req->ep->advice_taken != 0) && (req->cursor.length >= UCP_TUNER_MIN_LENGTH) &&
+           (req->cursor.kind == UCP_DT_CONTIG) &&
+           ((req->ep->advice_taken >> ucp_tuner_class(req->cursor.length)) & 1);
+}
+
 /* direct.c: transfers that use the copy lane. */
 void ucp_direct_pull(ucp_request_t *req);
 void ucp_direct_split(ucp_request_t *req);

@@ -168,10 +168,8 @@ unsigned ucp_takeover_service(ucp_ep_t *ep)
         ep->silence.is_stuck = !ucp_takeover_rma(ep);
         ep->silence.polls    = 0;
     } else if (has_offers && (silence >= ucs_time_from_usec(UCP_TAKEOVER_OFFER_USEC))) {
-        ucp_request_t *req = ucp_request_first(&ep->copies);
-
-        req->transfer.start = 0;
-        ucp_direct_read(req, ucs_min(UCP_TAKEOVER_PIECE, ucp_direct_max(ep)));
+        ucp_direct_read(ucp_request_first(&ep->copies),
+                        ucs_min(UCP_TAKEOVER_PIECE, ucp_direct_max(ep)));
         return 1;
     }
     return 0;

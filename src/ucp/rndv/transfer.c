@@ -54,15 +54,10 @@ static ucp_proto_t ucp_transfer_choose(ucp_request_t *req)
     if ((scheme == UCP_RNDV_SCHEME_GET_ZCOPY) || !ep->iface->can_revoke) {
         return UCP_PROTO_RNDV_PULL;
     }
-    if ((req->cursor.kind != UCP_DT_CONTIG) || ep->peer_cannot_write) {
-        return UCP_PROTO_RNDV_COPY;
+    if (scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) {
+        return (req->cursor.kind == UCP_DT_CONTIG) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_PULL;
     }
-    if ((scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) ||
-        ((req->cursor.length >= UCP_TUNER_MIN_LENGTH) &&
-         ucp_tuner_choose(&ep->worker->tuner, req->cursor.length, &req->transfer.start))) {
-        return UCP_PROTO_RNDV_SPLIT;
-    }
-    return UCP_PROTO_RNDV_COPY;
+    return ucp_choice_begin(req->ep, req) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_COPY;
 }
 
 static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t *offer,
@@ -111,24 +106,13 @@ void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t
     ucp_request_unref(req, status);
 }
 
-static void ucp_transfer_record_time(const ucp_request_t *req)
-{
-    const ucp_ep_t *ep = req->ep;
-    bool was_split     = req->transfer.proto == UCP_PROTO_RNDV_SPLIT;
-    bool is_pure       = was_split ? ucs_list_is_empty(&ep->copies)
-                                   : (ucs_list_is_empty(&ep->pulls) && ucs_list_is_empty(&ep->splits));
-
-    ucp_tuner_record(&req->worker->tuner, req->cursor.length, was_split, is_pure,
-                     req->transfer.start, ucs_get_time());
-}
-
 void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
 {
     ucs_list_del_init(&req->link);
     if ((req->transfer.origin == UCP_ORIGIN_OFFER) && (req->remote.address != 0)) {
         ucp_send_done(req->ep, req->remote.id, UCS_OK, req);
         if (req->transfer.start != 0) {
-            ucp_transfer_record_time(req);
+            ucp_choice_end(req);
         }
     }
     ucp_request_end_wait(req, status);

@@ -5,56 +5,60 @@
 
 #include <ucs/sys/math.h>
 
-#define UCP_TUNER_WARM_UP   2 /* samples that pay for the change of way, and are not counted */
-#define UCP_TUNER_SAMPLES   4
-#define UCP_TUNER_BYTES     UCS_MBYTE
-#define UCP_TUNER_FIRST_RUN 32U
-#define UCP_TUNER_LAST_RUN  8192U
+/* A phase of a trial drops the samples that pay for the change of way, then takes a few. */
+#define UCP_TUNER_WARM_UP     2
+#define UCP_TUNER_MIN_SAMPLES 4
+#define UCP_TUNER_MAX_SAMPLES 16
+#define UCP_TUNER_PHASE_BYTES UCS_MBYTE
 
-static ucp_tuner_class_t *ucp_tuner_class(ucp_tuner_t *tuner, size_t length)
+#define UCP_TUNER_COLD_BYTES (3 * UCS_MBYTE) /* copied first, while shared pages are new */
+#define UCP_TUNER_RUN_BYTES  (8 * UCS_MBYTE)
+#define UCP_TUNER_MIN_RUN    32
+#define UCP_TUNER_MAX_STREAK 2
+
+/* A split ties up the sender until the receiver is done, which the receiver's clock does not show.
+ */
+#define UCP_TUNER_SPLIT_HANDICAP 1.08F
+
+void ucp_tuner_init(ucp_tuner_t *tuner)
 {
-    unsigned index = 63 - __builtin_clzl(length / UCP_TUNER_MIN_LENGTH);
-
-    return &tuner->classes[ucs_min(index, UCP_TUNER_CLASSES - 1U)];
+    for (unsigned i = 0; i < UCP_TUNER_CLASSES; i++) {
+        tuner->classes[i].run_left = (UCP_TUNER_COLD_BYTES / UCP_TUNER_MIN_LENGTH) >> i;
+    }
 }
 
-bool ucp_tuner_choose(ucp_tuner_t *tuner, size_t length, ucs_time_t *start_p)
+ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)
 {
-    ucp_tuner_class_t *class = ucp_tuner_class(tuner, length);
+    ucp_tuner_class_t *class = &tuner->classes[ucp_tuner_class(length)];
 
     if ((class->run_left > 0) && (--class->run_left == 0)) {
         class->splits = false;
     }
-    *start_p = (class->run_left == 0) ? ucs_get_time() : 0;
-    return class->splits;
+    return (class->run_left == 0) ? ucs_get_time() : 0;
 }
 
-static void ucp_tuner_end_phase(ucp_tuner_class_t *class)
+static void ucp_tuner_decide(ucp_tuner_class_t *class, float split_cost, size_t length)
 {
-    double cost = (double)class->time / class->bytes;
+    bool splits  = split_cost < class->copy_cost;
+    float lead   = splits ? class->copy_cost / split_cost : split_cost / class->copy_cost;
+    size_t run   = ucs_max(UCP_TUNER_RUN_BYTES / length, (size_t)UCP_TUNER_MIN_RUN);
+    float dearer = ucs_max(2 * (lead - 1), 1.0F);
 
-    class->samples = 0;
-    class->bytes   = 0;
-    class->time    = 0;
-    if (!class->splits) {
-        class->copy_cost = cost;
-        class->splits    = true;
-        return;
+    class->streak =
+        (splits == class->split_won) ? ucs_min(class->streak + 1, UCP_TUNER_MAX_STREAK) : 0;
+    class->splits    = splits;
+    class->split_won = splits;
+    class->run_left  = run << (2 * class->streak);
+    if (class->streak > 0) {
+        class->run_left *= (unsigned)ucs_min(dearer, 8.0F);
     }
-
-    class->splits    = cost < class->copy_cost;
-    class->run       = ((class->splits == class->split_won) && (class->run > 0))
-                           ? ucs_min(class->run * 4, UCP_TUNER_LAST_RUN)
-                           : UCP_TUNER_FIRST_RUN;
-    class->run_left  = class->run;
-    class->split_won = class->splits;
 }
 
 void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, bool was_split, bool is_pure,
                       ucs_time_t start, ucs_time_t end)
 {
-    ucp_tuner_class_t *class = ucp_tuner_class(tuner, length);
-    /* In a stream, a transfer is charged only for the time since the one before it ended. */
+    ucp_tuner_class_t *class = &tuner->classes[ucp_tuner_class(length)];
+    /* In a stream, a message is charged only for the time since the one before it ended. */
     ucs_time_t time = end - ucs_max(start, tuner->last_end);
 
     tuner->last_end = end;
@@ -64,9 +68,23 @@ void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, bool was_split, bool is
     }
 
     class->bytes += length;
-    class->time += time;
-    if ((class->samples >= UCP_TUNER_WARM_UP + UCP_TUNER_SAMPLES) &&
-        (class->bytes >= UCP_TUNER_BYTES)) {
-        ucp_tuner_end_phase(class);
+    class->time += time + 1;
+
+    unsigned count = class->samples - UCP_TUNER_WARM_UP;
+    float cost     = (float)class->time / (float)class->bytes;
+    bool is_lost   = was_split && (cost > 2 * class->copy_cost);
+    if ((count < UCP_TUNER_MIN_SAMPLES) ||
+        ((count < UCP_TUNER_MAX_SAMPLES) && (class->bytes < UCP_TUNER_PHASE_BYTES) && !is_lost)) {
+        return;
+    }
+
+    class->samples = 0;
+    class->bytes   = 0;
+    class->time    = 0;
+    if (was_split) {
+        ucp_tuner_decide(class, cost * UCP_TUNER_SPLIT_HANDICAP, length);
+    } else {
+        class->copy_cost = cost;
+        class->splits    = true;
     }
 }

@@ -118,6 +118,8 @@ void ucp_tag_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
             req->ep        = ep;
             req->remote.id = hdr->sync_id;
             req->comp.func = ucp_tag_acknowledge;
+        } else {
+            ucp_choice_time_eager(ep, req, length - sizeof(*hdr));
         }
     } else {
         ucp_recv_desc_t *desc =
@@ -156,6 +158,9 @@ static void ucp_tag_take_offer(ucp_ep_t *ep, const void *data, size_t length,
     if (desc != NULL) {
         desc->offer_size = size;
         memcpy(desc->storage, offer, size);
+        if ((state == UCP_DESC_HELD) && !ep->budget.is_pausing) {
+            ucp_tag_budget_fetch(ep, desc);
+        }
     }
 }
 

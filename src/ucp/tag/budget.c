@@ -64,7 +64,8 @@ static void ucp_tag_hold(ucp_ep_t *ep)
         ucp_ep_watch(ep);
     }
     worker->tags.num_held++;
-    if ((worker->tags.timer_id == 0) && (worker->features & UCP_FEATURE_WAKEUP)) {
+    if ((worker->tags.timer_id == 0) && ep->budget.is_pausing &&
+        (worker->features & UCP_FEATURE_WAKEUP)) {
         ucs_async_add_timer(UCS_ASYNC_MODE_THREAD, ucs_time_from_sec(UCP_TAG_HOLD_SECONDS / 4),
                             ucp_tag_on_timer, worker, NULL, &worker->tags.timer_id);
     }
@@ -127,10 +128,10 @@ void ucp_tag_budget_refund(ucp_worker_t *worker, const ucp_recv_desc_t *desc)
     }
 }
 
-/* Turns a held message into one that is arriving, where it stands in the queue. */
-static bool ucp_tag_fetch(ucp_ep_t *ep, ucp_recv_desc_t *desc)
+bool ucp_tag_budget_fetch(ucp_ep_t *ep, ucp_recv_desc_t *desc)
 {
-    char *data = malloc(desc->length + 1);
+    /* The length is the peer's word. Anything so large can wait for its receive. */
+    char *data = (desc->length <= UCS_GBYTE) ? malloc(desc->length + 1) : NULL;
 
     if (data == NULL) {
         return false;
@@ -143,8 +144,8 @@ static bool ucp_tag_fetch(ucp_ep_t *ep, ucp_recv_desc_t *desc)
         return false;
     }
     desc->state = UCP_DESC_ARRIVING;
-    ep->worker->tags.bytes += ucp_tag_cost(desc);
     ucp_tag_unhold(ep->worker, ep);
+    ucp_tag_budget_charge(ep->worker, ep, desc);
     /* Without its key, so that no registration takes the place of the filler's descriptor. */
     ucp_transfer_accept(filler, ep, (const void *)desc->storage, sizeof(ucp_offer_hdr_t));
     return true;
@@ -167,8 +168,9 @@ static void ucp_tag_relieve(ucp_ep_t *ep)
     }
 
     ucs_list_for_each (desc, &tags->unexpected, link) {
-        if ((tags->bytes >= tags->limit) || ((desc->state == UCP_DESC_HELD) &&
-                                             (desc->ep_id == ep->id) && !ucp_tag_fetch(ep, desc))) {
+        if ((tags->bytes >= tags->limit) ||
+            ((desc->state == UCP_DESC_HELD) && (desc->ep_id == ep->id) &&
+             !ucp_tag_budget_fetch(ep, desc))) {
             return;
         }
     }

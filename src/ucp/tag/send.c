@@ -40,7 +40,7 @@ static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
 
     if (req->cursor.length >= ep->iface->rndv_thresh) {
         req->step = ucp_tag_send_rndv;
-    } else if (ep->is_throttled) {
+    } else if (ep->is_throttled || ucp_choice_is_offer(req)) {
         req->step = req->tag.is_sync ? ucp_tag_send_rndv : ucp_tag_send_held;
     } else if (req->tag.is_sync) {
         req->step = ucp_tag_send_first;

@@ -1,0 +1,84 @@
+/*
+ * choice.c - lets an endpoint's tuner choose how the peer's messages travel.
+ *
+ * For a rendezvous the receiver simply does as the tuner says. Below the threshold the sender
+ * chooses, and copying means an eager message; so the receiver advises it of the sizes to offer
+ * instead. Such an offer is fetched at once if it has no receive, and never keeps its sender
+ * waiting for one.
+ */
+#include "rndv.h"
+
+#include <ucp/proto/send.h>
+
+#define UCP_CHOICE_EAGER_CLASSES 8U /* as many as the advice has bits */
+
+static bool ucp_choice_is_open(const ucp_ep_t *ep, const ucp_request_t *req)
+{
+    return (req->cursor.length >= UCP_TUNER_MIN_LENGTH) && (req->cursor.kind == UCP_DT_CONTIG) &&
+           (ep->copy_lane != NULL) && ep->iface->is_tuned && !ep->peer_cannot_write;
+}
+
+static void ucp_choice_advise(ucp_ep_t *ep, size_t length)
+{
+    unsigned class = ucp_tuner_class(length);
+
+    if (!ep->iface->takes_advice || (length >= ep->iface->rndv_thresh) ||
+        (class >= UCP_CHOICE_EAGER_CLASSES) ||
+        (ucp_tuner_splits(&ep->tuner, length) == ((ep->advice_given >> class) & 1))) {
+        return;
+    }
+    ep->advice_given ^= UCS_BIT(class);
+    ucp_send_control(ep, UCP_MSG_ADVICE, &ep->advice_given, sizeof(ep->advice_given), NULL);
+}
+
+void ucp_choice_on_advice(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+{
+    ep->advice_taken = (ep->offers_memory && ep->iface->takes_advice) ? *(const uint8_t *)data : 0;
+}
+
+bool ucp_choice_begin(ucp_ep_t *ep, ucp_request_t *req)
+{
+    req->transfer.start = 0;
+    if (!ucp_choice_is_open(ep, req)) {
+        return false;
+    }
+    req->ep             = ep;
+    req->transfer.start = ucp_tuner_begin(&ep->tuner, req->cursor.length);
+    ucp_choice_advise(ep, req->cursor.length);
+    return ucp_tuner_splits(&ep->tuner, req->cursor.length);
+}
+
+static void ucp_choice_record(const ucp_request_t *req, bool was_split, ucs_time_t end)
+{
+    ucp_ep_t *ep = req->ep;
+    bool is_pure = was_split ? ucs_list_is_empty(&ep->copies)
+                             : (ucs_list_is_empty(&ep->pulls) && ucs_list_is_empty(&ep->splits));
+
+    ucp_tuner_record(&ep->tuner, req->cursor.length, was_split, is_pure, req->transfer.start, end);
+    ucp_choice_advise(ep, req->cursor.length);
+}
+
+void ucp_choice_end(const ucp_request_t *req)
+{
+    ucp_choice_record(req, req->transfer.proto == UCP_PROTO_RNDV_SPLIT, ucs_get_time());
+}
+
+/* The sender had copied the first piece before the clock started, so its share is added. */
+static void ucp_choice_finish_eager(uct_completion_t *comp)
+{
+    ucp_request_t *req = ucp_request_of_comp(comp);
+    ucs_time_t end     = ucs_get_time();
+
+    req->transfer.start -= (end - req->transfer.start) * req->transfer.split / req->cursor.length;
+    ucp_choice_record(req, false, end);
+    ucp_request_finish(comp);
+}
+
+void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece)
+{
+    ucp_choice_begin(ep, req);
+    if (req->transfer.start != 0) {
+        req->transfer.split = first_piece;
+        req->comp.func      = ucp_choice_finish_eager;
+    }
+}
