@@ -4,7 +4,8 @@
  * A dial tries the candidates in order, starting the next without giving up on the last, and sends
  * each a hello with the peer's token. Only the peer can welcome that, and it welcomes one hello of
  * a dial. If both sides dial at once, the side with the lower token gives its dial up. The other
- * side parks the hello that it got, in case its own dial fails, as behind a one-way firewall.
+ * side parks the hello that it got for as long as one of its own may yet be welcomed, so a dial
+ * that a one-way firewall swallows delays nothing.
  *
  * A candidate that has accepted the connection is given any time to answer: it may be a stopped
  * process. Its host is watched by keepalive.
@@ -93,6 +94,16 @@ static bool uct_tcp_welcome(uct_tcp_conn_t *conn, int fd, uint64_t peer_dial_id)
     return true;
 }
 
+static bool uct_tcp_dial_awaits_welcome(const uct_tcp_dial_t *dial)
+{
+    for (unsigned i = 0; i < dial->num_attempts; ++i) {
+        if (dial->attempts[i].hello_sent) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A dialer says nothing after its hello, so anything to read means that it has left. */
 static bool uct_tcp_dialer_is_waiting(int fd)
 {
@@ -125,7 +136,7 @@ void uct_tcp_dial_on_hello(uct_tcp_door_t *door, int fd, const void *body, size_
         if (!uct_tcp_welcome(conn, fd, hello->dial_id)) {
             uct_tcp_conn_break(conn, UCS_ERR_CONNECTION_RESET);
         }
-    } else if (hello->to < hello->from) {
+    } else if ((hello->to < hello->from) || !uct_tcp_dial_awaits_welcome(conn->dial)) {
         uct_tcp_welcome(conn, fd, hello->dial_id);
     } else if (conn->dial->parked_fd < 0) {
         conn->dial->parked_fd = fd;
@@ -142,13 +153,6 @@ refuse:
 /* Every candidate has failed. */
 static void uct_tcp_dial_end_round(uct_tcp_dial_t *dial)
 {
-    int parked_fd = dial->parked_fd;
-
-    dial->parked_fd = -1;
-    if ((parked_fd >= 0) && uct_tcp_welcome(dial->conn, parked_fd, dial->parked_id)) {
-        return;
-    }
-
     if (dial->hung_up && (++dial->round < UCT_TCP_DIAL_ROUNDS)) {
         dial->hung_up     = false;
         dial->num_started = 0;
@@ -264,6 +268,15 @@ static void uct_tcp_attempt_start(uct_tcp_attempt_t *attempt)
 static void uct_tcp_dial_advance(uct_tcp_watch_t *timer, uint32_t events)
 {
     uct_tcp_dial_t *dial = ucs_container_of(timer, uct_tcp_dial_t, timer);
+
+    if ((dial->parked_fd >= 0) && !uct_tcp_dial_awaits_welcome(dial)) {
+        int fd = dial->parked_fd;
+
+        dial->parked_fd = -1;
+        if (uct_tcp_welcome(dial->conn, fd, dial->parked_id)) {
+            return;
+        }
+    }
 
     if (dial->num_started < dial->num_attempts) {
         ++dial->num_running;
