@@ -61,6 +61,7 @@ typedef struct UCS_S_PACKED {
 } ucp_seal_t;
 
 enum {
+    UCP_MAGIC_CONNECT = 0xc7,
     UCP_MAGIC_ADDRESS = 0xd7,
     UCP_MAGIC_RKEY    = 0xe7
 };
@@ -95,6 +96,20 @@ typedef struct UCS_S_PACKED {
     uint64_t peer_ep_id; /* its partner if that is known, else 0 */
     uint32_t conn_number;
 } ucp_hello_hdr_t;
+
+/* A client's private data for a connection manager. */
+typedef struct UCS_S_PACKED {
+    uint8_t magic;
+    uint8_t version;
+    uint64_t uuid;
+    uint64_t ep_id;
+    uint64_t client_id;
+} ucp_connect_hdr_t;
+
+/* The server's, before its worker address. */
+typedef struct UCS_S_PACKED {
+    uint64_t ep_id;
+} ucp_accept_hdr_t;
 
 typedef struct UCS_S_PACKED {
     uint64_t tag;

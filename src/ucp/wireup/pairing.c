@@ -261,6 +261,9 @@ void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length)
 
     /* With no way back, the messages that need no answer are still delivered. */
     ucs_status_t status = ucp_wireup_connect(ep, &address);
+    if (ep->sockaddr != NULL) {
+        status = ucp_sockaddr_on_hello(ep, status);
+    }
     if (status != UCS_OK) {
         ucp_ep_fail(ep, status);
     }

@@ -150,7 +150,8 @@ static void ucp_select_report_failure(const ucp_ep_t *ep, const char *const *rea
                            (reasons[i] != NULL) ? reasons[i] : "it carries no messages");
     }
     /* A peer that sent its messages and left has done nothing wrong. */
-    ucs_log((ep->owner == UCP_EP_OWNED) ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+    ucs_log((ep->num_sources == 0) && (ep->owner == UCP_EP_OWNED) ? UCS_LOG_LEVEL_ERROR
+                                                                  : UCS_LOG_LEVEL_DIAG,
             "no transport reaches worker %016lx (%s)", ep->peer_uuid, text);
 }
 

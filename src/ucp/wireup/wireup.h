@@ -64,14 +64,15 @@ void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length);
 void ucp_wireup_on_source_closed(void *iface, uct_source_t *source);
 
 /*
- * sockaddr.c. Such an endpoint starts as ucp_ep_new() and ucp_ep_adopt() leave it, with
- * ep->sockaddr set. The two sides trade worker addresses and endpoint ids; each sets ep->peer_id,
- * and calls ucp_wireup_connect(). Greeting at once makes a flush wait for the connection. From then
- * on the lane notices a close or a death, in order with the peer's messages.
+ * sockaddr.c. Such an endpoint has ep->sockaddr, and knows its partner from the start. It greets at
+ * once, which makes a flush wait for the connection.
  */
 ucs_status_t ucp_sockaddr_create_ep(ucp_worker_t *worker, const ucp_ep_params_t *params,
                                     ucp_ep_t **ep_p);
 ucs_status_t ucp_sockaddr_query_ep(const ucp_ep_t *ep, ucp_ep_attr_t *attr);
+
+/* A hello has come, and connecting back gave status. Returns what to fail the endpoint with. */
+ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status);
 
 /* The first when the lanes go, the second when the endpoint is freed; only with ep->sockaddr. */
 void ucp_sockaddr_disconnect_ep(ucp_ep_t *ep);

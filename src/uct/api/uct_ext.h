@@ -148,6 +148,10 @@ bool uct_iface_address_is_valid(uct_iface_h iface, const uct_device_addr_t *dev_
                                 size_t dev_addr_length, const uct_iface_addr_t *iface_addr,
                                 size_t iface_addr_length);
 
+/** The two ends of a manager's endpoint. Each is left as it is if the manager does not know it. */
+void uct_cm_ep_get_sockaddrs(uct_ep_h ep, struct sockaddr_storage *local,
+                             struct sockaddr_storage *remote);
+
 END_C_DECLS
 
 #endif

@@ -18,7 +18,7 @@ struct uct_cm_config {
 
 extern ucs_config_field_t uct_cm_config_table[];
 
-/** All slots are required. The base class has checked the parameters that each call must have. */
+/** The base class has checked the parameters that each call must have. */
 typedef struct uct_cm_ops {
     void (*close)(uct_cm_h cm);
     ucs_status_t (*listener_create)(uct_cm_h cm, const struct sockaddr *saddr, socklen_t socklen,
@@ -33,6 +33,9 @@ typedef struct uct_cm_ops {
     ucs_status_t (*ep_conn_notify)(uct_ep_h ep);
     ucs_status_t (*ep_disconnect)(uct_ep_h ep, unsigned flags);
     void (*ep_destroy)(uct_ep_h ep);
+    /** The one slot that may be NULL. See uct_cm_ep_get_sockaddrs(). */
+    void (*ep_get_sockaddrs)(uct_ep_h ep, struct sockaddr_storage *local,
+                             struct sockaddr_storage *remote);
 } uct_cm_ops_t;
 
 struct uct_cm {

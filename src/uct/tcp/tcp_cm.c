@@ -555,6 +555,16 @@ static ucs_status_t uct_tcp_cm_ep_disconnect(uct_ep_h tl_ep, unsigned flags)
     return status;
 }
 
+static void uct_tcp_cm_ep_get_sockaddrs(uct_ep_h ep, struct sockaddr_storage *local,
+                                        struct sockaddr_storage *remote)
+{
+    int fd = ((uct_tcp_cm_ep_t *)ep)->watch.fd;
+
+    if (getpeername(fd, (struct sockaddr *)remote, &(socklen_t){sizeof(*remote)}) == 0) {
+        getsockname(fd, (struct sockaddr *)local, &(socklen_t){sizeof(*local)});
+    }
+}
+
 static void uct_tcp_cm_close(uct_cm_h cm)
 {
     uct_tcp_reactor_cleanup(uct_tcp_cm_reactor(cm));
@@ -570,7 +580,8 @@ static const uct_cm_ops_t uct_tcp_cm_ops = {.close                = uct_tcp_cm_c
                                             .ep_connect           = uct_tcp_cm_ep_connect,
                                             .ep_conn_notify       = uct_tcp_cm_ep_conn_notify,
                                             .ep_disconnect        = uct_tcp_cm_ep_disconnect,
-                                            .ep_destroy           = uct_tcp_cm_ep_destroy};
+                                            .ep_destroy           = uct_tcp_cm_ep_destroy,
+                                            .ep_get_sockaddrs     = uct_tcp_cm_ep_get_sockaddrs};
 
 ucs_status_t uct_tcp_cm_open(uct_component_h component, uct_worker_h worker,
                              const uct_cm_config_t *config, uct_cm_h *cm_p)

@@ -1,0 +1,215 @@
+/*
+ * cm.c - see cm.h.
+ */
+#include "cm.h"
+
+#include <ucs/datastruct/callbackq_int.h>
+#include <ucs/debug/log.h>
+#include <ucs/sys/sock.h>
+
+#include <stdlib.h>
+#include <strings.h>
+
+static ucs_status_t ucp_cm_open(ucp_worker_t *worker, uct_component_h component, ucp_cm_t *cm)
+{
+    const ucp_config_t *config = &worker->context->config;
+    uct_cm_attr_t attr         = {.field_mask = UCT_CM_ATTR_FIELD_MAX_CONN_PRIV};
+    uct_cm_config_t *cm_config;
+
+    ucs_status_t status = uct_cm_config_read(component, config->env_prefix, NULL, &cm_config);
+    if (status != UCS_OK) {
+        return status;
+    }
+    status = ucp_config_apply(config, cm_config);
+    if (status == UCS_OK) {
+        status = uct_cm_open(component, worker->uct, cm_config, &cm->uct);
+    }
+    uct_config_release(cm_config);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    uct_cm_query(cm->uct, &attr);
+    cm->component = component;
+    cm->max_data  = attr.max_conn_priv;
+    return UCS_OK;
+}
+
+/*
+ * A manager that has no room for a whole worker address limits the transports that the client can
+ * choose from, so it goes behind those that have. The peer's address is likely as long as ours.
+ */
+static void ucp_cms_insert(ucp_worker_t *worker, const ucp_cm_t *cm)
+{
+    ucp_sockaddr_worker_t *self = worker->sockaddr;
+    unsigned place              = self->num_cms++;
+    char address[UCP_ADDRESS_MAX];
+    size_t needed = 0;
+
+    ucp_address_pack(worker, UINT64_MAX, address, &needed);
+    needed += sizeof(ucp_accept_hdr_t);
+    for (; (place > 0) && (cm->max_data >= needed) && (self->cms[place - 1].max_data < needed);
+         place--) {
+        self->cms[place] = self->cms[place - 1];
+    }
+    self->cms[place] = *cm;
+}
+
+static ucs_status_t ucp_cms_open_named(ucp_worker_t *worker, uct_component_h *components,
+                                       unsigned count)
+{
+    const ucs_config_names_array_t *names = &worker->context->config.sockaddr_tls;
+    ucs_status_t status                   = UCS_ERR_UNSUPPORTED;
+    char choices[128]                     = "";
+    uint64_t tried                        = 0;
+
+    for (unsigned n = 0; n < names->count; n++) {
+        for (unsigned i = 0; (i < count) && (worker->sockaddr->num_cms < UCP_MAX_CMS); i++) {
+            uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME |
+                                                       UCT_COMPONENT_ATTR_FIELD_FLAGS};
+            ucp_cm_t cm;
+
+            if ((uct_component_query(components[i], &attr) != UCS_OK) ||
+                !(attr.flags & UCT_COMPONENT_FLAG_CM)) {
+                continue;
+            }
+            if (n == 0) {
+                ucs_string_appendf(choices, sizeof(choices), " %s", attr.name);
+            }
+            if (!(tried & UCS_BIT(i)) && ((strcasecmp(names->names[n], attr.name) == 0) ||
+                                          (strcmp(names->names[n], "*") == 0))) {
+                tried |= UCS_BIT(i);
+                status = ucp_cm_open(worker, components[i], &cm);
+                if (status == UCS_OK) {
+                    ucp_cms_insert(worker, &cm);
+                }
+            }
+        }
+    }
+
+    if (worker->sockaddr->num_cms > 0) {
+        return UCS_OK;
+    }
+    ucs_error("UCX_SOCKADDR_TLS_PRIORITY names no connection manager that works here; there are:%s",
+              choices);
+    return status;
+}
+
+ucs_status_t ucp_cms_open(ucp_worker_t *worker)
+{
+    uct_component_h *components;
+    unsigned count;
+
+    if (worker->sockaddr != NULL) {
+        return UCS_OK;
+    }
+
+    ucp_sockaddr_worker_t *self = calloc(1, sizeof(*self));
+    if (self == NULL) {
+        ucs_error("cannot open the connection managers: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    ucs_list_head_init(&self->listeners);
+    ucs_list_head_init(&self->requests);
+    ucs_list_head_init(&self->events);
+    self->dispatch_id = UCS_CALLBACKQ_ID_NULL;
+    worker->sockaddr  = self;
+
+    ucs_status_t status = uct_query_components(&components, &count);
+    if (status == UCS_OK) {
+        status = ucp_cms_open_named(worker, components, count);
+        uct_release_component_list(components);
+    }
+    if (status != UCS_OK) {
+        ucp_sockaddr_cleanup(worker);
+    }
+    return status;
+}
+
+void ucp_sockaddr_cleanup(ucp_worker_t *worker)
+{
+    ucp_sockaddr_worker_t *self = worker->sockaddr;
+
+    ucp_listeners_cleanup(worker);
+    for (unsigned i = 0; i < self->num_cms; i++) {
+        uct_cm_close(self->cms[i].uct);
+    }
+    ucs_callbackq_remove(&worker->uct->progress_q, self->dispatch_id);
+    free(self);
+    worker->sockaddr = NULL;
+}
+
+static unsigned ucp_cm_dispatch(void *arg)
+{
+    ucp_worker_t *worker        = arg;
+    ucp_sockaddr_worker_t *self = worker->sockaddr;
+    unsigned count              = 0;
+
+    UCS_ASYNC_BLOCK(&worker->async);
+    self->dispatch_id = UCS_CALLBACKQ_ID_NULL;
+
+    /* Later events have a dispatch of their own, so a flood of clients cannot hold progress. */
+    for (size_t left = ucs_list_length(&self->events);
+         (count < left) && !ucs_list_is_empty(&self->events); count++) {
+        ucp_cm_event_t *event = ucs_list_head(&self->events, ucp_cm_event_t, link);
+
+        ucs_list_del_init(&event->link);
+        UCS_ASYNC_UNBLOCK(&worker->async);
+        event->handle(event);
+        UCS_ASYNC_BLOCK(&worker->async);
+    }
+    UCS_ASYNC_UNBLOCK(&worker->async);
+    return count;
+}
+
+void ucp_cm_event_init(ucp_cm_event_t *event, void (*handle)(ucp_cm_event_t *event))
+{
+    ucs_list_head_init(&event->link);
+    event->handle = handle;
+}
+
+void ucp_cm_event_post(ucp_worker_t *worker, ucp_cm_event_t *event)
+{
+    ucp_sockaddr_worker_t *self = worker->sockaddr;
+
+    UCS_ASYNC_BLOCK(&worker->async);
+    if (ucs_list_is_empty(&event->link)) {
+        ucs_list_add_tail(&self->events, &event->link);
+    }
+    if (self->dispatch_id == UCS_CALLBACKQ_ID_NULL) {
+        self->dispatch_id =
+            ucs_callbackq_add_oneshot(&worker->uct->progress_q, ucp_cm_dispatch, worker);
+        ucp_wakeup_signal(worker);
+    }
+    UCS_ASYNC_UNBLOCK(&worker->async);
+}
+
+void ucp_cm_event_cancel(ucp_worker_t *worker, ucp_cm_event_t *event)
+{
+    UCS_ASYNC_BLOCK(&worker->async);
+    ucs_list_del_init(&event->link);
+    UCS_ASYNC_UNBLOCK(&worker->async);
+}
+
+ucs_status_t ucp_cm_copy_sockaddr(const ucs_sock_addr_t *from, struct sockaddr_storage *to)
+{
+    size_t size;
+
+    if ((from->addr == NULL) || (from->addrlen < sizeof(struct sockaddr_in)) ||
+        (ucs_sockaddr_sizeof(from->addr, &size) != UCS_OK) || (from->addrlen < size)) {
+        ucs_error("a socket address must be a whole IPv4 or IPv6 one");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    memset(to, 0, sizeof(*to));
+    memcpy(to, from->addr, size);
+    return UCS_OK;
+}
+
+ucs_sock_addr_t ucp_cm_sockaddr(const struct sockaddr_storage *storage)
+{
+    const struct sockaddr *addr = (const struct sockaddr *)storage;
+    size_t size                 = 0;
+
+    ucs_sockaddr_sizeof(addr, &size);
+    return (ucs_sock_addr_t){addr, size};
+}

@@ -1,0 +1,324 @@
+/*
+ * test_hosts.cc - jobs on two hosts, each a set of namespaces, joined by a veth pair named eth0.
+ */
+#include "ucp_test.h"
+
+#include <fstream>
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+namespace
+{
+
+using host_body = std::function<void(side_channel &other_host, int host)>;
+
+const std::string ipv4_link = "ip addr add 10.7.0.$N/24 dev eth0";
+
+bool shell(const std::string &script)
+{
+    return system(("PATH=$PATH:/usr/sbin:/sbin; set -e; " + script).c_str()) == 0;
+}
+
+/* A network namespace in which this process may make others, as root or not. */
+bool enter_lab()
+{
+    if (unshare(CLONE_NEWNET) == 0) {
+        return true;
+    }
+
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+    return unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 &&
+           std::ofstream("/proc/self/setgroups") << "deny" << std::flush &&
+           std::ofstream("/proc/self/uid_map") << "0 " << uid << " 1" << std::flush &&
+           std::ofstream("/proc/self/gid_map") << "0 " << gid << " 1" << std::flush;
+}
+
+bool unshare_host()
+{
+    return unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWPID) == 0 &&
+           mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
+}
+
+bool mount_host()
+{
+    return mount("proc", "/proc", "proc", 0, nullptr) == 0 &&
+           mount("shm", "/dev/shm", "tmpfs", 0, nullptr) == 0;
+}
+
+/* Whether hosts can be made here, and can run the script. */
+bool hosts_can(const std::string &script)
+{
+    child probe([&](side_channel &test) {
+        if (!enter_lab() || !unshare_host()) {
+            return test.send("no");
+        }
+        child([&](side_channel &) {
+            bool can = mount_host() &&
+                       shell("exec 2>&-; ip link add eth0 type veth peer name eth1; " + script);
+            test.send(can ? "yes" : "no");
+        }).join();
+    });
+    bool can = probe.recv() == "yes";
+    probe.join();
+    return can;
+}
+
+/* The scripts run before and after eth0 appears, with N set to 1 or 2. */
+void run_host(side_channel &lab, int host, const std::string &before, const std::string &after,
+              const host_body &body)
+{
+    std::string number = "N=" + std::to_string(host + 1) + "; ";
+
+    REQUIRE(unshare_host());
+    child([&](side_channel &) {
+        REQUIRE(mount_host());
+        REQUIRE(shell(number + "ip link set lo up; " + before));
+        lab.send();
+        lab.recv();
+        REQUIRE(shell(number + after +
+                      "; ip link set eth0 up;"
+                      "until ip link show eth0 | grep -q 'state UP'; do sleep 0.01; done"));
+        body(lab, host);
+    }).join();
+}
+
+void run_on_two_hosts(const std::string &before, const std::string &after, const host_body &body)
+{
+    child([&](side_channel &) {
+        REQUIRE(enter_lab());
+        child first([&](side_channel &lab) { run_host(lab, 0, before, after, body); });
+        child second([&](side_channel &lab) { run_host(lab, 1, before, after, body); });
+
+        first.recv();
+        second.recv();
+        REQUIRE(shell("ip link add eth0 netns " + std::to_string(first.process.pid()) +
+                      " type veth peer name eth0 netns " + std::to_string(second.process.pid())));
+        first.send();
+        second.send();
+
+        /* Pass messages on, until each host has said "end". */
+        child *hosts[] = {&first, &second};
+        bool ended[]   = {false, false};
+        while (!ended[0] || !ended[1]) {
+            for (int i : {0, 1}) {
+                if (!ended[i] && hosts[i]->ready(1)) {
+                    bytes message = hosts[i]->recv();
+                    ended[i]      = message == "end";
+                    hosts[!i]->send(message);
+                }
+            }
+        }
+        first.send();
+        second.send();
+        first.join();
+        second.join();
+    }).join();
+}
+
+bytes swap(side_channel &peer, const bytes &message = {})
+{
+    peer.send(message);
+    return peer.recv();
+}
+
+void finish(side_channel &other_host)
+{
+    swap(other_host, "end");
+    other_host.recv();
+}
+
+std::string first_transport(ucp_ep_h ep)
+{
+    ucp_transport_entry_t entries[8];
+    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS};
+
+    attr.transports = {entries, 8, sizeof(entries[0])};
+    REQUIRE_OK(ucp_ep_query(ep, &attr));
+    REQUIRE(attr.transports.num_entries != 0);
+    return entries[0].transport_name;
+}
+
+/* Every rank sends messages of every protocol to every other. */
+void all_to_all(node &self, size_t rank, const std::vector<bytes> &addresses, size_t ranks_per_host)
+{
+    const size_t sizes[] = {0, 8, 3000, 70000, 3 * MiB};
+    std::deque<op> sends, receives;
+
+    for (size_t peer = 0; peer < addresses.size(); ++peer) {
+        if (peer == rank) {
+            continue;
+        }
+        ucp_ep_h ep = self.connect(addresses[peer]);
+        for (size_t size : sizes) {
+            receives.emplace_back().recv(self, size, size * 16 + peer);
+            sends.emplace_back().send(ep, noise(size, rank * 16 + peer), size * 16 + rank);
+        }
+        EXPECT_EQ((peer / ranks_per_host == rank / ranks_per_host) ? "posix" : "tcp",
+                  first_transport(ep));
+    }
+
+    for (op &receive : receives) {
+        bytes data    = receive.received();
+        ucp_tag_t tag = receive.info.sender_tag;
+        EXPECT_BYTES(noise(tag / 16, tag % 16 * 16 + rank), data);
+    }
+    wait_all(sends);
+}
+
+void one_rank_each(side_channel &other_host, int host)
+{
+    node self;
+    std::vector<bytes> addresses(2, swap(other_host, self.address()));
+
+    all_to_all(self, host, addresses, 1);
+    finish(other_host);
+}
+
+class hosts : public ucp_test
+{
+    void SetUp() override
+    {
+        ucp_test::SetUp();
+        if (!hosts_can(":")) {
+            GTEST_SKIP() << "namespaces, mounts or veth devices are refused, or ip(8) is missing";
+        }
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(, hosts, testing::Values("all"), transport_label);
+
+TEST_P(hosts, four_ranks_use_shared_memory_within_a_host_and_tcp_between)
+{
+    run_on_two_hosts(":", ipv4_link, [](side_channel &other_host, int host) {
+        child neighbour([&](side_channel &leader) {
+            node self;
+            leader.send(self.address());
+            std::vector<bytes> addresses = {leader.recv(), leader.recv(), leader.recv(),
+                                            leader.recv()};
+            all_to_all(self, 2 * host + 1, addresses, 2);
+            swap(leader);
+        });
+
+        node self;
+        std::vector<bytes> addresses(4);
+        addresses[2 * host]     = self.address();
+        addresses[2 * host + 1] = neighbour.recv();
+        for (int i : {0, 1}) {
+            addresses[2 * !host + i] = swap(other_host, addresses[2 * host + i]);
+        }
+        for (const bytes &address : addresses) {
+            neighbour.send(address);
+        }
+
+        all_to_all(self, 2 * host, addresses, 2);
+        neighbour.recv();
+        finish(other_host);
+        neighbour.send();
+        neighbour.join();
+    });
+}
+
+TEST_P(hosts, dead_end_bridges_do_not_hide_the_real_link)
+{
+    /* Both have docker0's address. The other dead end looks like a network that they share. */
+    const std::string dead_ends = "ip link add docker0 type bridge;"
+                                  "ip link add port type veth peer name container;"
+                                  "ip link set port master docker0;"
+                                  "ip addr add 172.17.0.1/16 dev docker0;"
+                                  "ip link add lab0 type veth peer name nowhere;"
+                                  "ip addr add 172.18.0.$N/16 dev lab0;"
+                                  "for d in docker0 port container lab0 nowhere; do"
+                                  "  ip link set $d up; "
+                                  "done";
+
+    if (!hosts_can("ip link add docker0 type bridge")) {
+        GTEST_SKIP() << "this kernel has no bridges";
+    }
+    run_on_two_hosts(dead_ends, ipv4_link, one_rank_each);
+}
+
+TEST_P(hosts, link_that_has_only_ipv6_is_used)
+{
+    if (!hosts_can("ip addr add fd07::1/64 dev eth0")) {
+        GTEST_SKIP() << "this kernel has no IPv6";
+    }
+    run_on_two_hosts(":", "ip addr add fd07::$N/64 dev eth0 nodad", one_rank_each);
+}
+
+constexpr double keepalive = 3;
+
+void stop_then_cut_the_link(side_channel &other_host)
+{
+    child rank([](side_channel &host) {
+        node self;
+        swap(host, self.address());
+    });
+
+    other_host.send(rank.recv());
+    other_host.recv();
+    rank.kill(SIGSTOP);
+    swap(other_host);
+    REQUIRE(shell(
+        "nft add table inet cut;"
+        "nft add chain inet cut input '{ type filter hook input priority 0; policy drop; }';"
+        "nft add chain inet cut output '{ type filter hook output priority 0; policy drop; }'"));
+    other_host.send();
+}
+
+void watch_the_peer(side_channel &other_host)
+{
+    node idle, sending, flooding;
+    bytes address = other_host.recv();
+    std::deque<op> flood;
+
+    for (node *each : {&idle, &sending, &flooding}) {
+        ucp_ep_h ep = each->connect(address, UCP_ERR_HANDLING_MODE_PEER);
+        EXPECT_OK(op().send(ep, "hello", 1).wait());
+        EXPECT_OK(op().flush(ep).wait());
+    }
+    auto failures = [&] {
+        usleep(1000);
+        return idle.failures.size() + sending.failures.size() + flooding.failures.size();
+    };
+
+    swap(other_host);
+    for (int i = 0; i < 1000; ++i) {
+        flood.emplace_back().send(flooding.endpoints[0], bytes(KiB, 'f'), 2);
+    }
+    EXPECT_FALSE(progress_until(failures, 1.5 * keepalive)) << "a stopped peer was declared dead";
+    EXPECT_FALSE(flood.back().done()) << "the window never filled";
+
+    swap(other_host);
+    op unacknowledged;
+    unacknowledged.send_sync(sending.endpoints[0], "lost", 3);
+
+    /* Left to itself, the kernel would go on sending for a quarter of an hour. */
+    EXPECT_TRUE(progress_until(
+        [&] { return failures(), !idle.failures.empty() && !sending.failures.empty(); },
+        2 * keepalive));
+    REQUIRE(progress_until([&] { return failures() == 3; }));
+    for (node *each : {&idle, &sending, &flooding}) {
+        EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, each->failures.at(0).second);
+    }
+    EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, unacknowledged.wait());
+    EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, flood.back().wait());
+}
+
+TEST_P(hosts, cut_link_is_noticed_in_every_state_but_a_stopped_peer_is_left_alone)
+{
+    if (!hosts_can("nft add table inet probe")) {
+        GTEST_SKIP() << "nftables is missing or refused";
+    }
+
+    configure("KEEPALIVE_INTERVAL", (std::to_string(keepalive) + "s").c_str());
+    configure("TCP_SNDBUF", "64k");
+    configure("TCP_RCVBUF", "64k");
+    run_on_two_hosts(":", ipv4_link, [](side_channel &other_host, int host) {
+        (host == 0) ? watch_the_peer(other_host) : stop_then_cut_the_link(other_host);
+        finish(other_host);
+    });
+}
+
+} // namespace
