@@ -9,6 +9,7 @@
 
 #include <ucs/datastruct/list.h>
 #include <ucs/debug/log.h>
+#include <ucs/sys/compiler.h>
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@ typedef struct {
     int id;
     int slot;
     bool oneshot;
+    bool allocated;
 } ucs_callbackq_entry_t;
 
 struct ucs_callbackq_priv {
@@ -34,6 +36,8 @@ struct ucs_callbackq_priv {
     int proxy_slot;
     int last_id;
     bool ids_wrapped;
+    /* Free if the id is 0. A transport that wakes up has nobody to report a lack of memory to. */
+    ucs_callbackq_entry_t reserve[2 * UCS_CALLBACKQ_FAST_COUNT];
 };
 
 static unsigned ucs_callbackq_proxy(void *arg);
@@ -95,11 +99,29 @@ static void ucs_callbackq_rebuild(ucs_callbackq_t *cbq)
     }
 }
 
+static ucs_callbackq_entry_t *ucs_callbackq_new_entry(ucs_callbackq_priv_t *priv)
+{
+    for (size_t i = 0; i < ucs_static_array_size(priv->reserve); ++i) {
+        if (priv->reserve[i].id == 0) {
+            return &priv->reserve[i];
+        }
+    }
+
+    ucs_callbackq_entry_t *entry = malloc(sizeof(*entry));
+    if (entry != NULL) {
+        entry->allocated = true;
+    }
+    return entry;
+}
+
 static void ucs_callbackq_free_entry(ucs_callbackq_entry_t *entry)
 {
     ucs_list_del(&entry->list);
     ucs_list_del(&entry->due);
-    free(entry);
+    entry->id = 0;
+    if (entry->allocated) {
+        free(entry);
+    }
 }
 
 static unsigned ucs_callbackq_proxy(void *arg)
@@ -177,18 +199,22 @@ static int ucs_callbackq_new_id(ucs_callbackq_priv_t *priv)
 
 static int ucs_callbackq_insert(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg, bool oneshot)
 {
-    ucs_callbackq_entry_t *entry = malloc(sizeof(*entry));
-    ucs_callbackq_priv_t *priv   = cbq->priv;
+    ucs_callbackq_priv_t *priv = cbq->priv;
 
+    pthread_mutex_lock(&priv->lock);
+    ucs_callbackq_entry_t *entry = ucs_callbackq_new_entry(priv);
     if (entry == NULL) {
+        pthread_mutex_unlock(&priv->lock);
         ucs_error("out of memory for a progress callback");
         return UCS_CALLBACKQ_ID_NULL;
     }
 
-    pthread_mutex_lock(&priv->lock);
-    int id = ucs_callbackq_new_id(priv);
-    *entry = (ucs_callbackq_entry_t){
-        .cb = cb, .arg = arg, .id = id, .slot = UCS_CALLBACKQ_NO_SLOT, .oneshot = oneshot};
+    int id         = ucs_callbackq_new_id(priv);
+    entry->cb      = cb;
+    entry->arg     = arg;
+    entry->id      = id;
+    entry->slot    = UCS_CALLBACKQ_NO_SLOT;
+    entry->oneshot = oneshot;
     ucs_list_head_init(&entry->due);
     ucs_list_add_tail(&priv->entries, &entry->list);
     if (!oneshot && (priv->length < UCS_CALLBACKQ_USER_SLOTS)) {
