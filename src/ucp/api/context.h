@@ -47,7 +47,8 @@ void ucp_config_release(ucp_config_t *config);
  * Change a setting, for contexts made from now on. @a name has no UCX_ in front, and may also be a
  * global setting or a transport's. Both strings are copied.
  *
- * @return UCS_OK, or an error for a value that does not parse.
+ * @return UCS_OK, UCS_ERR_NO_ELEM for an unknown name, or UCS_ERR_INVALID_PARAM for a wrong value.
+ *         A transport's value is parsed only when that transport is opened.
  */
 ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value);
 

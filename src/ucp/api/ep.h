@@ -112,7 +112,8 @@ typedef struct {
 /**
  * Estimate a transfer from the transports' nominal figures; nothing is sent.
  *
- * @return UCS_OK, or UCS_ERR_INVALID_PARAM if a mask lacks its field.
+ * @return UCS_OK, UCS_ERR_INVALID_PARAM if a mask lacks its field, or UCS_ERR_NOT_CONNECTED while
+ *         no transport has been chosen.
  */
 ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_t *param,
                                   ucp_ep_evaluate_perf_attr_t *attr);

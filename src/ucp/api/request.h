@@ -85,8 +85,8 @@ typedef struct {
 ucs_status_t ucp_request_check_status(void *request);
 
 /**
- * Withdraw a tagged receive that has not matched: it completes with UCS_ERR_CANCELED before this
- * returns. Any other request goes on unchanged. Either way the caller still frees it.
+ * Withdraw a tagged or stream receive that still waits for data: it completes with UCS_ERR_CANCELED
+ * before this returns. Any other request goes on unchanged. Either way the caller still frees it.
  */
 void ucp_request_cancel(ucp_worker_h worker, void *request);
 

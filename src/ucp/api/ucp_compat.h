@@ -22,7 +22,7 @@ ucs_status_t ucp_request_test(void *request, ucp_tag_recv_info_t *info);
 /** Like ucp_request_free(), except that an unfinished operation still runs its callback. */
 void ucp_request_release(void *request);
 
-/** Take an idle request from the worker's pool, or NULL. Free it with ucp_request_free(). */
+/** Take a completed request from the worker's pool, or NULL. Free it with ucp_request_free(). */
 void *ucp_request_alloc(ucp_worker_h worker);
 
 /** Get the worker's address, as ucp_worker_query() does. Free with ucp_worker_release_address(). */
@@ -45,7 +45,7 @@ ucs_status_ptr_t ucp_disconnect_nb(ucp_ep_h ep);
 void ucp_ep_destroy(ucp_ep_h ep);
 
 /**
- * Change the error handler, user data or name of @a ep.
+ * Change the error handler or the user data of @a ep.
  *
  * @return NULL, or an error pointer for a field that cannot change.
  */

@@ -187,7 +187,7 @@ enum uct_md_mem_flags {
  * Register a range, which stays the caller's and must stay mapped until uct_md_mem_dereg().
  *
  * @return UCS_OK and a handle; UCS_ERR_UNSUPPORTED without UCT_MD_FLAG_REG; UCS_ERR_INVALID_PARAM
- *         for an empty range or @a flags that allow no access; or the device's error.
+ *         for an empty range; or the device's error.
  */
 ucs_status_t uct_md_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p);
@@ -230,7 +230,7 @@ typedef struct uct_md_mem_attr {
     size_t dmabuf_offset;       /**< Where it lies in the dma-buf */
 } uct_md_mem_attr_t;
 
-/** Describe a range. UCS_ERR_UNSUPPORTED from a domain that recognises no memory type. */
+/** Describe a range. Like uct_md_detect_memory_type(), it returns UCS_ERR_UNSUPPORTED. */
 ucs_status_t uct_md_mem_query(uct_md_h md, const void *address, size_t length,
                               uct_md_mem_attr_t *mem_attr);
 
