@@ -111,7 +111,7 @@ static bool check_settings(void)
 
     if (!is_readable) {
         report(VERDICT_PROBLEM, "settings", "correct the value, and run this again",
-               "no program can start while a value is wrong");
+               "nothing was tried, because a value is wrong");
     } else if (num_problems == 0) {
         report(VERDICT_OK, "settings", NULL, "every name and value is understood");
     }

@@ -179,6 +179,9 @@ static figures_t figures_of(const perf_run_t *run, const perf_meter_t *meters, u
                          (now->iterations - before->iterations);
         double overall = usec * ucs_time_to_sec(now->time) / now->iterations;
 
+        if (shows_only_results()) {
+            average = overall;
+        }
         figures.average_time += average / count;
         figures.overall_time += overall / count;
         figures.average_rate += 1e6 / average;

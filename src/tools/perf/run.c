@@ -13,6 +13,13 @@
 
 #define STALL_LIMIT_SEC 60
 
+/*
+ * Polls between the system calls of a barrier. Few, so that both sides leave it together, except
+ * where the server of a one-sided test waits: its polling is then part of what is measured.
+ */
+#define BARRIER_POLLS 32
+#define SERVING_POLLS 4096
+
 void perf_stall(perf_lane_t *lane, perf_wait_t *wait)
 {
     ucs_time_t now = ucs_get_coarse_time();
@@ -31,11 +38,11 @@ void perf_stall(perf_lane_t *lane, perf_wait_t *wait)
 }
 
 /* Unlike an operation, a barrier may last as long as the peer's whole test. */
-static void idle(perf_lane_t *lane, bool passive)
+static void idle(perf_lane_t *lane, unsigned polls)
 {
     unsigned events = 0;
 
-    for (unsigned i = 0; (i < 256) && !passive; i++) {
+    for (unsigned i = 0; i < polls; i++) {
         events += lane->run->layer->progress(lane);
     }
     if (events == 0) {
@@ -44,7 +51,7 @@ static void idle(perf_lane_t *lane, bool passive)
 }
 
 /* Waits for every lane of both sides. The first lane speaks for its process. */
-static void barrier(perf_lane_t *lane, bool passive)
+static void barrier(perf_lane_t *lane, unsigned polls)
 {
     perf_run_t *run = lane->run;
     unsigned passed = run->barriers;
@@ -53,18 +60,18 @@ static void barrier(perf_lane_t *lane, bool passive)
     run->arrived++;
     if (lane->index != 0) {
         while (run->barriers == passed) {
-            idle(lane, passive);
+            idle(lane, polls);
         }
         return;
     }
 
     while (run->arrived < run->params.threads) {
-        idle(lane, passive);
+        idle(lane, polls);
     }
     if (run->channel != CHANNEL_LOOPBACK) {
         channel_send(run->channel, &token, 1);
         while (!channel_is_readable(run->channel)) {
-            idle(lane, passive);
+            idle(lane, polls);
         }
         channel_recv(run->channel, &token, 1);
     }
@@ -128,12 +135,19 @@ static void server_round(perf_lane_t *lane)
     }
 }
 
+static unsigned closing_polls(const perf_run_t *run, bool is_measured)
+{
+    if (!is_measured || run->is_client || (run->test->op < PERF_OP_PUT) ||
+        (run->test->pattern == PERF_PING_PONG)) {
+        return BARRIER_POLLS;
+    }
+    return (run->params.flags & PERF_FLAG_PASSIVE) ? 0 : SERVING_POLLS;
+}
+
 static void run_phase(perf_lane_t *lane, uint64_t iterations, perf_meter_t *meter)
 {
     const perf_run_t *run = lane->run;
     bool checks           = run->params.flags & PERF_FLAG_CHECK;
-    bool passive = (run->params.flags & PERF_FLAG_PASSIVE) && (meter != NULL) && !run->is_client &&
-                   (run->test->op >= PERF_OP_PUT) && (run->test->pattern != PERF_PING_PONG);
 
     for (uint64_t done = 0; done < iterations; done += lane->round_length) {
         lane->round_length = checks ? ucs_min(run->num_slots, iterations - done) : iterations;
@@ -144,7 +158,7 @@ static void run_phase(perf_lane_t *lane, uint64_t iterations, perf_meter_t *mete
             perf_check_prepare(lane, done);
         }
 
-        barrier(lane, false);
+        barrier(lane, BARRIER_POLLS);
         if ((meter != NULL) && (done == 0)) {
             perf_meter_start(meter);
         }
@@ -156,7 +170,7 @@ static void run_phase(perf_lane_t *lane, uint64_t iterations, perf_meter_t *mete
         if ((meter != NULL) && (done + lane->round_length == iterations)) {
             perf_meter_read(meter);
         }
-        barrier(lane, passive);
+        barrier(lane, closing_polls(run, meter != NULL));
 
         if (checks) {
             perf_check_verify(lane, done);
