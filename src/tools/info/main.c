@@ -181,7 +181,7 @@ static void parse_command_line(int argc, char **argv, options_t *options)
         {"doctor", no_argument, NULL, OPTION_DOCTOR},
         {"help", no_argument, NULL, 'h'},
         {"json", no_argument, NULL, OPTION_JSON},
-        {NULL},
+        {0},
     };
     int option;
 

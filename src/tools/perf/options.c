@@ -28,7 +28,7 @@ static const struct option long_options[] = {
     {"local", no_argument, NULL, OPTION_LOCAL},
     {"sweep", required_argument, NULL, OPTION_SWEEP},
     {"tail", no_argument, NULL, OPTION_TAIL},
-    {NULL},
+    {0},
 };
 
 static const char help_text[] =

@@ -37,7 +37,7 @@ const perf_test_t perf_tests[] = {
     {"stream_lat", true, PERF_OP_STREAM, PERF_PING_PONG, 1, "stream latency"},
     {"ucp_am_lat", true, PERF_OP_AM, PERF_PING_PONG, 1, "active message latency"},
     {"ucp_am_bw", true, PERF_OP_AM, PERF_ONE_WAY, 32, "active message bandwidth"},
-    {NULL},
+    {0},
 };
 
 const char *const perf_layout_names[] = {"short", "shortiov", "bcopy", "zcopy", NULL};
