@@ -14,6 +14,7 @@ extern uct_component_t uct_self_component;
 extern uct_component_t uct_tcp_component;
 extern uct_mm_component_t uct_posix_component, uct_sysv_component;
 extern uct_component_t uct_cma_component;
+extern uct_component_t uct_ib_component, uct_rdmacm_component;
 
 static uct_component_t *const uct_components[] = {
     &uct_self_component,
@@ -22,7 +23,12 @@ static uct_component_t *const uct_components[] = {
     &uct_posix_component.super,
     &uct_sysv_component.super,
     &uct_cma_component,
-
+#ifdef HAVE_VERBS
+    &uct_ib_component,
+#endif
+#ifdef HAVE_RDMACM
+    &uct_rdmacm_component,
+#endif
 };
 
 #define UCT_NUM_COMPONENTS (sizeof(uct_components) / sizeof(uct_components[0]))

@@ -1,14 +1,17 @@
 /*
- * test_cm.cc - the TCP connection manager. Nothing here calls progress: the async thread does it
- * all.
+ * test_cm.cc - the connection managers. Nothing here calls progress: the async thread does it all.
+ *
+ * rdmacm is tested if WEFT_TEST_RDMA_IP gives the IPv4 address of an RDMA device.
  */
+#include "uct_test.h"
+
 #include <common/socket.h>
-#include <common/test.h>
 
 #include <ucs/async/async.h>
 #include <uct/api/uct.h>
 #include <uct/tcp/tcp_wire.h>
 
+#include <arpa/inet.h>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -56,18 +59,24 @@ string private_data(const uct_cm_remote_data_t *remote)
     return string(static_cast<const char *>(remote->conn_priv_data), remote->conn_priv_data_length);
 }
 
-class cm_thread : public testing::Test
+class cm_thread : public testing::TestWithParam<string>
 {
 protected:
     void SetUp() override
     {
+        if (GetParam() == "rdmacm") {
+            const char *ip = getenv("WEFT_TEST_RDMA_IP");
+            ASSERT_EQ(1, inet_pton(AF_INET, ip, &address.sin_addr));
+            device = resources_named({"ud_verbs", "rc_verbs"}).at(0).device;
+        }
+
         uct_component_h *components;
         unsigned count;
         ASSERT_EQ(UCS_OK, uct_query_components(&components, &count));
         for (unsigned i = 0; i < count; ++i) {
             uct_component_attr_t attr = {UCT_COMPONENT_ATTR_FIELD_NAME};
             uct_component_query(components[i], &attr);
-            component = (attr.name == string("tcp")) ? components[i] : component;
+            component = (attr.name == GetParam()) ? components[i] : component;
         }
         uct_release_component_list(components);
 
@@ -182,7 +191,7 @@ protected:
     void request()
     {
         connect(address);
-        ASSERT_EQ("request on lo: " + client.data, server.next());
+        ASSERT_EQ("request on " + device + ": " + client.data, server.next());
     }
 
     void establish(const string &answer = "")
@@ -200,10 +209,15 @@ protected:
     uct_cm_h cm;
     uct_listener_h listener = nullptr;
     sockaddr_in address     = loopback();
+    string device           = "lo";
     diary server, client;
 };
 
-TEST_F(cm_thread, largest_private_data_crosses_both_ways)
+class cm_thread_tcp : public cm_thread
+{
+};
+
+TEST_P(cm_thread, largest_private_data_crosses_both_ways)
 {
     uct_cm_attr_t attr = {UCT_CM_ATTR_FIELD_MAX_CONN_PRIV};
     ASSERT_EQ(UCS_OK, uct_cm_query(cm, &attr));
@@ -213,21 +227,21 @@ TEST_F(cm_thread, largest_private_data_crosses_both_ways)
     establish(string(attr.max_conn_priv, 's'));
 }
 
-TEST_F(cm_thread, client_sends_nothing_between_resolving_and_connecting)
+TEST_P(cm_thread, client_sends_nothing_between_resolving_and_connecting)
 {
     uct_ep_connect_params_t params = {UCT_EP_CONNECT_PARAM_FIELD_PRIVATE_DATA |
                                           UCT_EP_CONNECT_PARAM_FIELD_PRIVATE_DATA_LENGTH,
                                       "late", 4};
 
     connect(address, UCT_EP_PARAM_FIELD_CM_RESOLVE_CB);
-    ASSERT_EQ("resolved to lo", client.next());
+    ASSERT_EQ("resolved to " + device, client.next());
     EXPECT_EQ("nothing", server.next(0.02));
     ASSERT_EQ(UCS_OK, uct_ep_connect(client.ep, &params));
-    EXPECT_EQ("request on lo: late", server.next());
+    EXPECT_EQ("request on " + device + ": late", server.next());
     EXPECT_EQ(UCS_ERR_BUSY, uct_ep_disconnect(client.ep, 0));
 }
 
-TEST_F(cm_thread, disconnect_is_heard_and_answered)
+TEST_P(cm_thread, disconnect_is_heard_and_answered)
 {
     establish();
     EXPECT_EQ(UCS_OK, uct_ep_disconnect(client.ep, 0));
@@ -239,21 +253,21 @@ TEST_F(cm_thread, disconnect_is_heard_and_answered)
     EXPECT_EQ("nothing", server.next(0.02));
 }
 
-TEST_F(cm_thread, client_hears_of_a_reject)
+TEST_P(cm_thread, client_hears_of_a_reject)
 {
     request();
     ASSERT_EQ(UCS_OK, uct_listener_reject(listener, server.request));
     EXPECT_EQ(ucs_status_string(UCS_ERR_REJECTED), client.next());
 }
 
-TEST_F(cm_thread, listener_rejects_what_is_unanswered_when_it_goes)
+TEST_P(cm_thread, listener_rejects_what_is_unanswered_when_it_goes)
 {
     request();
     uct_listener_destroy(std::exchange(listener, nullptr));
     EXPECT_EQ(ucs_status_string(UCS_ERR_REJECTED), client.next());
 }
 
-TEST_F(cm_thread, answer_that_is_too_long_is_an_error_on_both_sides)
+TEST_P(cm_thread, answer_that_is_too_long_is_an_error_on_both_sides)
 {
     log_capture log;
     request();
@@ -262,7 +276,7 @@ TEST_F(cm_thread, answer_that_is_too_long_is_an_error_on_both_sides)
     EXPECT_EQ(ucs_status_string(UCS_ERR_REJECTED), client.next());
 }
 
-TEST_F(cm_thread, server_hears_of_a_client_that_left_early)
+TEST_P(cm_thread, server_hears_of_a_client_that_left_early)
 {
     request();
     destroy(client);
@@ -270,7 +284,7 @@ TEST_F(cm_thread, server_hears_of_a_client_that_left_early)
     EXPECT_EQ(ucs_status_string(UCS_ERR_CONNECTION_RESET), server.next());
 }
 
-TEST_F(cm_thread, client_fails_where_nothing_or_another_program_listens)
+TEST_P(cm_thread_tcp, client_fails_where_nothing_or_another_program_listens)
 {
     raw_socket other;
     connect(other.bind(loopback()).address());
@@ -283,7 +297,7 @@ TEST_F(cm_thread, client_fails_where_nothing_or_another_program_listens)
     EXPECT_EQ(ucs_status_string(UCS_ERR_UNREACHABLE), client.next());
 }
 
-TEST_F(cm_thread, garbage_and_silence_never_reach_the_user_and_are_dropped)
+TEST_P(cm_thread_tcp, garbage_and_silence_never_reach_the_user_and_are_dropped)
 {
     uct_tcp_note_header_t cut = {UCT_TCP_MAGIC_REQUEST, 100}, huge = {UCT_TCP_MAGIC_REQUEST, ~0u};
     std::deque<raw_socket> strangers;
@@ -301,7 +315,7 @@ TEST_F(cm_thread, garbage_and_silence_never_reach_the_user_and_are_dropped)
     EXPECT_EQ("nothing", server.next(0));
 }
 
-TEST_F(cm_thread, port_is_busy_while_it_is_used_and_reuseaddr_takes_it_back_at_once)
+TEST_P(cm_thread, port_is_busy_while_it_is_used_and_reuseaddr_takes_it_back_at_once)
 {
     uct_listener_h second;
     EXPECT_EQ(UCS_ERR_BUSY, listen(&second));
@@ -315,5 +329,22 @@ TEST_F(cm_thread, port_is_busy_while_it_is_used_and_reuseaddr_takes_it_back_at_o
         establish();
     }
 }
+
+TEST_P(cm_thread, client_fails_once_the_listener_is_gone)
+{
+    uct_listener_destroy(std::exchange(listener, nullptr));
+    connect(address);
+    EXPECT_EQ(ucs_status_string(UCS_ERR_NOT_CONNECTED), client.next());
+}
+
+std::vector<string> managers()
+{
+    return getenv("WEFT_TEST_RDMA_IP") ? std::vector<string>{"tcp", "rdmacm"}
+                                       : std::vector<string>{"tcp"};
+}
+
+const auto manager_name = [](const auto &info) { return info.param; };
+INSTANTIATE_TEST_SUITE_P(, cm_thread, testing::ValuesIn(managers()), manager_name);
+INSTANTIATE_TEST_SUITE_P(, cm_thread_tcp, testing::Values("tcp"), manager_name);
 
 } // namespace

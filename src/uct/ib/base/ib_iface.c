@@ -1,0 +1,293 @@
+/*
+ * ib_iface.c - the completion queues and the registered buffers of an interface.
+ *
+ * Receive buffers never leave the interface: a message that must wait is copied. So however long a
+ * user keeps messages waiting, the device has buffers, and acknowledgements get through.
+ */
+#include "ib_iface.h"
+
+#include <ucs/sys/math.h>
+#include <ucs/sys/sys.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define UCT_IB_BUFFERS_PER_CHUNK 64
+#define UCT_IB_MAX_BUFFERS       16384
+#define UCT_IB_KEEPALIVE         ucs_time_from_sec(10)
+#define UCT_IB_MIN_KEEPALIVE     ucs_time_from_msec(10)
+
+ucs_config_field_t uct_ib_iface_config_table[] = {
+    {"", "", NULL, offsetof(uct_ib_iface_config_t, super),
+     UCS_CONFIG_TYPE_TABLE(uct_iface_config_table)},
+    {"GID_INDEX", "auto",
+     "Which of the port's GIDs to use. On RoCE, auto prefers v2 to v1, and IPv4 to IPv6.",
+     offsetof(uct_ib_iface_config_t, port.gid_index), UCS_CONFIG_TYPE_ULUNITS},
+    {"SL", "auto", "The service level, or on RoCE the Ethernet priority. auto is 0.",
+     offsetof(uct_ib_iface_config_t, port.sl), UCS_CONFIG_TYPE_ULUNITS},
+    {"TRAFFIC_CLASS", "auto", "The traffic class; on RoCE v2, four times the DSCP. auto is 0.",
+     offsetof(uct_ib_iface_config_t, port.traffic_class), UCS_CONFIG_TYPE_ULUNITS},
+    {"RX_QUEUE_LEN", "512", "How many receive buffers an interface keeps posted.",
+     offsetof(uct_ib_iface_config_t, rx_queue_len), UCS_CONFIG_TYPE_UINT},
+    {"TX_MIN_INLINE", "128", "How many bytes of inline data to ask the device for.",
+     offsetof(uct_ib_iface_config_t, min_inline), UCS_CONFIG_TYPE_MEMUNITS},
+    {0}};
+
+ucs_status_t uct_ib_iface_failure(uct_ib_iface_t *iface, const char *what, int err)
+{
+    return uct_ib_md_failure(iface->port.md, UCS_LOG_LEVEL_ERROR, what, err);
+}
+
+/* NULL and errno on failure. */
+static struct ibv_mr *uct_ib_iface_map(uct_ib_iface_t *iface, size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        return NULL;
+    }
+
+    /* A fork must neither copy these pages nor take them from under the device. */
+    madvise(memory, size, MADV_DONTFORK);
+    struct ibv_mr *mr = ibv_reg_mr(iface->port.md->pd, memory, size, IBV_ACCESS_LOCAL_WRITE);
+    if (mr == NULL) {
+        munmap(memory, size);
+    }
+    return mr;
+}
+
+static void uct_ib_iface_unmap(struct ibv_mr *mr)
+{
+    void *memory = mr->addr;
+    size_t size  = mr->length;
+
+    ibv_dereg_mr(mr);
+    munmap(memory, size);
+}
+
+/* The word before a chunk points to its registration. */
+static ucs_status_t uct_ib_chunk_alloc(ucs_mpool_t *mp, size_t *size_p, void **chunk_p)
+{
+    uct_ib_iface_t *iface = ucs_container_of(mp, uct_ib_iface_t, buffers);
+    struct ibv_mr *mr     = uct_ib_iface_map(iface, UCS_CACHE_LINE + *size_p);
+
+    if (mr == NULL) {
+        iface->out_of_memory = true;
+        return uct_ib_iface_failure(iface, "register send buffers", errno);
+    }
+
+    *chunk_p                         = UCS_PTR_BYTE_OFFSET(mr->addr, UCS_CACHE_LINE);
+    ((struct ibv_mr **)*chunk_p)[-1] = mr;
+    return UCS_OK;
+}
+
+static void uct_ib_chunk_release(ucs_mpool_t *mp, void *chunk)
+{
+    uct_ib_iface_unmap(((struct ibv_mr **)chunk)[-1]);
+}
+
+static void uct_ib_buffer_init(ucs_mpool_t *mp, void *obj, void *chunk)
+{
+    ((uct_ib_buffer_t *)obj)->lkey = ((struct ibv_mr **)chunk)[-1]->lkey;
+}
+
+bool uct_ib_iface_has_buffer(uct_ib_iface_t *iface)
+{
+    if (ucs_unlikely(iface->buffers.freelist == NULL) && !iface->out_of_memory) {
+        void *buffer = ucs_mpool_get(&iface->buffers);
+        if (buffer != NULL) {
+            ucs_mpool_put(buffer);
+        }
+    }
+    return iface->buffers.freelist != NULL;
+}
+
+static ucs_status_t uct_ib_iface_create_pools(uct_ib_iface_t *iface, size_t buffer_size)
+{
+    static const ucs_mpool_ops_t buffer_ops = {.chunk_alloc   = uct_ib_chunk_alloc,
+                                               .chunk_release = uct_ib_chunk_release,
+                                               .obj_init      = uct_ib_buffer_init};
+    ucs_mpool_params_t params;
+
+    ucs_mpool_params_reset(&params);
+    params.name         = "verbs operations";
+    params.elem_size    = sizeof(uct_ib_op_t);
+    params.alignment    = sizeof(void *);
+    ucs_status_t status = ucs_mpool_init(&params, &iface->ops);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    params.name            = "verbs send buffers";
+    params.elem_size       = sizeof(uct_ib_buffer_t) + buffer_size;
+    params.alignment       = UCS_CACHE_LINE;
+    params.align_offset    = sizeof(uct_ib_buffer_t);
+    params.elems_per_chunk = UCT_IB_BUFFERS_PER_CHUNK;
+    params.max_elems       = UCT_IB_MAX_BUFFERS;
+    params.ops             = &buffer_ops;
+    status                 = ucs_mpool_init(&params, &iface->buffers);
+    if (status != UCS_OK) {
+        return status;
+    }
+    return uct_ib_iface_has_buffer(iface) ? UCS_OK : UCS_ERR_NO_MEMORY;
+}
+
+static ucs_status_t uct_ib_iface_create_slots(uct_ib_iface_t *iface, size_t slot_size)
+{
+    size_t stride = ucs_align_up(slot_size, UCS_CACHE_LINE);
+
+    iface->rx.slots = calloc(iface->rx.count, sizeof(*iface->rx.slots));
+    if (iface->rx.slots == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    iface->rx.mr = uct_ib_iface_map(iface, stride * iface->rx.count);
+    if (iface->rx.mr == NULL) {
+        return uct_ib_iface_failure(iface, "register receive buffers", errno);
+    }
+
+    for (unsigned i = 0; i < iface->rx.count; ++i) {
+        uct_ib_rx_slot_t *slot = &iface->rx.slots[i];
+
+        slot->sge      = (struct ibv_sge){(uintptr_t)iface->rx.mr->addr + (i * stride), slot_size,
+                                          iface->rx.mr->lkey};
+        slot->wr       = (struct ibv_recv_wr){i, iface->rx.free, &slot->sge, 1};
+        iface->rx.free = &slot->wr;
+    }
+    return UCS_OK;
+}
+
+void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id)
+{
+    iface->rx.slots[wr_id].wr.next = iface->rx.free;
+    iface->rx.free                 = &iface->rx.slots[wr_id].wr;
+    if (++iface->rx.num_free < UCT_IB_BATCH) {
+        return;
+    }
+
+    /* This fails only on a queue that is broken for good, which its peers will notice. */
+    int err = uct_ib_iface_ops(iface)->post_recv(iface, iface->rx.free);
+    if (err != 0) {
+        uct_ib_md_failure(iface->port.md, UCS_LOG_LEVEL_DIAG, "post receive buffers", err);
+    }
+    iface->rx.free     = NULL;
+    iface->rx.num_free = 0;
+}
+
+ucs_status_t uct_ib_iface_init(uct_ib_iface_t *iface, const uct_ib_iface_ops_t *ops, uct_md_h md,
+                               uct_worker_h worker, const uct_iface_params_t *params,
+                               const uct_ib_iface_config_t *config)
+{
+    const struct ibv_device_attr *limits = &uct_ib_md(md)->limits;
+    ucs_time_t interval = UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_KEEPALIVE_INTERVAL,
+                                    keepalive_interval, UCS_TIME_AUTO);
+
+    uct_base_iface_init(&iface->super, &ops->super, md, worker, params, &config->super);
+    ucs_list_head_init(&iface->events);
+    iface->deadline = UCS_TIME_INFINITY;
+    iface->keepalive_interval =
+        (interval == UCS_TIME_AUTO)
+            ? UCT_IB_KEEPALIVE
+            : ucs_min(ucs_max(interval, UCT_IB_MIN_KEEPALIVE), UCS_TIME_INFINITY / 4);
+    iface->keepalive_at = ucs_get_time() + iface->keepalive_interval;
+    iface->rx.count     = ucs_max(config->rx_queue_len, 2 * UCT_IB_BATCH);
+    iface->rx.count     = ucs_min(iface->rx.count, ucs_min(limits->max_qp_wr, limits->max_cqe));
+    return uct_ib_port_init(&iface->port, uct_ib_md(md), params->mode.device.dev_name,
+                            &config->port);
+}
+
+ucs_status_t uct_ib_iface_create_queues(uct_ib_iface_t *iface, const uct_ib_iface_sizes_t *sizes)
+{
+    struct ibv_context *context = iface->port.md->context;
+
+    iface->channel = ibv_create_comp_channel(context);
+    if (iface->channel == NULL) {
+        return uct_ib_iface_failure(iface, "create a completion channel", errno);
+    }
+    fcntl(iface->channel->fd, F_SETFL, O_NONBLOCK);
+
+    if (((iface->tx_cq = ibv_create_cq(context, sizes->tx_cq_len, NULL, iface->channel, 0)) ==
+         NULL) ||
+        ((iface->rx_cq = ibv_create_cq(context, iface->rx.count, NULL, iface->channel, 0)) ==
+         NULL)) {
+        return uct_ib_iface_failure(iface, "create a completion queue", errno);
+    }
+
+    ucs_status_t status = uct_ib_iface_create_slots(iface, sizes->rx_slot);
+    return (status == UCS_OK) ? uct_ib_iface_create_pools(iface, sizes->tx_buffer) : status;
+}
+
+void uct_ib_iface_cleanup(uct_ib_iface_t *iface)
+{
+    uct_ib_iface_drop_events(iface);
+    if (iface->buffers.data != NULL) {
+        ucs_mpool_cleanup(&iface->buffers, 0);
+    }
+    if (iface->ops.data != NULL) {
+        ucs_mpool_cleanup(&iface->ops, 0);
+    }
+    if (iface->rx.mr != NULL) {
+        uct_ib_iface_unmap(iface->rx.mr);
+    }
+    free(iface->rx.slots);
+    if (iface->rx_cq != NULL) {
+        ibv_destroy_cq(iface->rx_cq);
+    }
+    if (iface->tx_cq != NULL) {
+        ibv_destroy_cq(iface->tx_cq);
+    }
+    if (iface->channel != NULL) {
+        ibv_destroy_comp_channel(iface->channel);
+    }
+    uct_base_iface_cleanup(&iface->super);
+}
+
+struct ibv_qp *uct_ib_iface_create_qp(uct_ib_iface_t *iface, struct ibv_qp_init_attr *attr)
+{
+    attr->send_cq = iface->tx_cq;
+    attr->recv_cq = iface->rx_cq;
+
+    /* No query tells a device's limit on inline data. */
+    for (;;) {
+        struct ibv_qp_init_attr granted = *attr;
+        struct ibv_qp *qp               = ibv_create_qp(iface->port.md->pd, &granted);
+
+        if ((qp != NULL) || (errno != EINVAL) || (attr->cap.max_inline_data == 0)) {
+            attr->cap.max_inline_data = granted.cap.max_inline_data;
+            return qp;
+        }
+        attr->cap.max_inline_data /= 2;
+    }
+}
+
+void uct_ib_iface_query(uct_ib_iface_t *iface, uct_iface_attr_t *attr)
+{
+    attr->cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
+                      UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_EP_CHECK |
+                      UCT_IFACE_FLAG_CONNECT_TO_EP | UCT_IFACE_FLAG_CB_SYNC |
+                      UCT_IFACE_FLAG_CB_ASYNC | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
+                      UCT_IFACE_FLAG_EP_KEEPALIVE | UCT_IFACE_FLAG_INTER_NODE;
+    attr->cap.event_flags =
+        UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+    attr->cap.am.opt_zcopy_align = 1;
+    attr->cap.am.align_mtu       = uct_ib_port_mtu(&iface->port);
+    attr->device_addr_len        = sizeof(uct_ib_address_t);
+    attr->bandwidth.shared       = iface->port.bandwidth;
+    attr->latency.c = (iface->port.address.network == UCT_IB_NET_INFINIBAND) ? 0.7e-6 : 1e-6;
+}
+
+ucs_status_t uct_ib_iface_get_device_address(uct_iface_h iface, uct_device_addr_t *addr)
+{
+    memcpy(addr, &uct_ib_iface(iface)->port.address, sizeof(uct_ib_address_t));
+    return UCS_OK;
+}
+
+int uct_ib_iface_is_reachable(uct_iface_h iface, const uct_device_addr_t *dev_addr,
+                              const uct_iface_addr_t *iface_addr)
+{
+    return (dev_addr != NULL) && (uct_ext_iface(iface)->ext_ops->iface_why_unreachable(
+                                      iface, dev_addr, iface_addr) == NULL);
+}

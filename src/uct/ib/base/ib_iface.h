@@ -1,0 +1,273 @@
+/*
+ * ib_iface.h - what the UD and RC interfaces share: queues, buffers, and who polls them.
+ *
+ * While the application calls progress, it polls, and keeps pushing a watchdog timer back. When the
+ * timer fires, the application is "away": the async thread then polls on completion events and
+ * deadlines, so that peers are acknowledged and receive buffers are reposted. What it may not tell
+ * the user becomes an event, which the next progress call runs. One queue holds them all, so a
+ * failure is never reported ahead of a message. The worker's async lock guards everything.
+ */
+#ifndef UCT_IB_IFACE_H
+#define UCT_IB_IFACE_H
+
+#include "ib_port.h"
+
+#include <ucs/datastruct/mpool.h>
+#include <ucs/time/time.h>
+#include <uct/base/uct_ep.h>
+
+#define UCT_IB_BATCH 32 /**< Completions per poll, and receives per post. */
+
+typedef struct uct_ib_iface uct_ib_iface_t;
+
+typedef struct uct_ib_iface_config {
+    uct_iface_config_t super;
+    uct_ib_port_config_t port;
+    unsigned rx_queue_len;
+    size_t min_inline;
+} uct_ib_iface_config_t;
+
+extern ucs_config_field_t uct_ib_iface_config_table[];
+
+typedef struct uct_ib_event {
+    ucs_list_link_t list;
+    enum {
+        UCT_IB_EVENT_MESSAGE,
+        UCT_IB_EVENT_SOURCE_CLOSED,
+        UCT_IB_EVENT_OP_DONE,
+        UCT_IB_EVENT_EP_FAILED
+    } type;
+} uct_ib_event_t;
+
+/** Allocated with calloc(), and freed after uct_ib_source_close(). */
+typedef struct uct_ib_source {
+    uct_source_t super;
+    uct_ib_event_t closed;
+    unsigned backlog; /**< Its messages among the events. */
+} uct_ib_source_t;
+
+/** Registered memory for one send. The device may read it until the send's completion is polled. */
+typedef struct uct_ib_buffer {
+    struct uct_ib_buffer *next;
+    uint32_t lkey;
+    uint32_t users;
+    uint32_t sn;
+    uint64_t data[];
+} uct_ib_buffer_t;
+
+typedef struct uct_ib_ep {
+    uct_base_ep_t super;
+    ucs_list_link_t ops; /**< Waiting for the peer, oldest first. */
+    unsigned num_ops;    /**< Those, and the ones among the events. */
+    ucs_status_t error;  /**< Set when the failure is queued. */
+    uct_ib_event_t failed;
+} uct_ib_ep_t;
+
+/** Something that the user hears of when the send with the number @a sn is complete. */
+typedef struct uct_ib_op {
+    uct_ib_event_t event;
+    uct_ib_ep_t *ep;
+    uct_completion_t *comp;
+    uint32_t sn;
+    ucs_status_t status;
+    /* For a read: on success, the buffer is unpacked first. */
+    uct_ib_buffer_t *buffer;
+    uct_unpack_callback_t unpack;
+    void *arg;
+    size_t length;
+} uct_ib_op_t;
+
+typedef struct uct_ib_iface_ops {
+    uct_base_iface_ops_t super;
+    /** Take one batch of completions, and meet the deadline if it has passed. Returns a count. */
+    unsigned (*poll)(uct_ib_iface_t *iface);
+    /** Probe the peers that nothing is being sent to. */
+    void (*check_peers)(uct_ib_iface_t *iface);
+    /** Post a chain of receives. Returns an errno value. */
+    int (*post_recv)(uct_ib_iface_t *iface, struct ibv_recv_wr *wr);
+    /** Whether nothing is expected from any peer, so that polling can stop. */
+    bool (*is_unused)(uct_ib_iface_t *iface);
+} uct_ib_iface_ops_t;
+
+typedef struct uct_ib_iface_sizes {
+    size_t rx_slot;
+    size_t tx_buffer;
+    unsigned tx_cq_len;
+} uct_ib_iface_sizes_t;
+
+typedef struct uct_ib_rx_slot {
+    struct ibv_recv_wr wr;
+    struct ibv_sge sge;
+} uct_ib_rx_slot_t;
+
+struct uct_ib_iface {
+    uct_base_iface_t super;
+    uct_ib_port_t port;
+    struct ibv_comp_channel *channel;
+    struct ibv_cq *tx_cq, *rx_cq;
+    ucs_mpool_t buffers;
+    ucs_mpool_t ops;
+    unsigned num_ops;   /**< Of all endpoints. */
+    bool out_of_memory; /**< Registering more buffers failed, and is not tried again. */
+
+    struct {
+        uct_ib_rx_slot_t *slots; /**< The wr_id of a receive is its index. */
+        struct ibv_mr *mr;
+        struct ibv_recv_wr *free; /**< A chain that waits to be posted. */
+        unsigned num_free;
+        unsigned count;
+    } rx;
+
+    ucs_list_link_t events;
+    ucs_time_t now;      /**< When the poll began. */
+    ucs_time_t deadline; /**< The transport wants a poll by then. */
+    ucs_time_t timer_at;
+    ucs_time_t keepalive_at;
+    ucs_time_t keepalive_interval;
+    int timer_fd;
+    int event_fd;
+    bool away;
+    bool polling;
+    bool deferring; /**< The poll is not part of a progress call. */
+    bool armed;
+    bool signaled;
+    bool starved;   /**< A send found no resources... */
+    bool refreshed; /**< ...and some have come back since. */
+};
+
+static inline uct_ib_iface_t *uct_ib_iface(uct_iface_h iface)
+{
+    return (uct_ib_iface_t *)iface;
+}
+
+static inline const uct_ib_iface_ops_t *uct_ib_iface_ops(const uct_ib_iface_t *iface)
+{
+    return ucs_derived_of(iface->super.ops, uct_ib_iface_ops_t);
+}
+
+static inline void uct_ib_lock(uct_ib_iface_t *iface)
+{
+    ucs_async_block(iface->super.async);
+}
+
+static inline void uct_ib_unlock(uct_ib_iface_t *iface)
+{
+    ucs_async_unblock(iface->super.async);
+}
+
+/* ib_iface.c. Open in this order: init, create_queues, the transport's queues, start. */
+
+ucs_status_t uct_ib_iface_init(uct_ib_iface_t *iface, const uct_ib_iface_ops_t *ops, uct_md_h md,
+                               uct_worker_h worker, const uct_iface_params_t *params,
+                               const uct_ib_iface_config_t *config);
+ucs_status_t uct_ib_iface_create_queues(uct_ib_iface_t *iface, const uct_ib_iface_sizes_t *sizes);
+
+/** Undoes as much as was done of the two calls above, on an interface that started as zeroes. */
+void uct_ib_iface_cleanup(uct_ib_iface_t *iface);
+
+/** Lowers the wish in @a attr->cap.max_inline_data until the device grants it. NULL and errno. */
+struct ibv_qp *uct_ib_iface_create_qp(uct_ib_iface_t *iface, struct ibv_qp_init_attr *attr);
+
+ucs_status_t uct_ib_iface_failure(uct_ib_iface_t *iface, const char *what, int err);
+void uct_ib_iface_query(uct_ib_iface_t *iface, uct_iface_attr_t *attr);
+ucs_status_t uct_ib_iface_get_device_address(uct_iface_h iface, uct_device_addr_t *addr);
+int uct_ib_iface_is_reachable(uct_iface_h iface, const uct_device_addr_t *dev_addr,
+                              const uct_iface_addr_t *iface_addr);
+
+/** Hand a receive buffer back, to be posted with the next batch. */
+void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id);
+
+static inline void *uct_ib_iface_rx_data(uct_ib_iface_t *iface, uint64_t wr_id)
+{
+    return (void *)iface->rx.slots[wr_id].sge.addr;
+}
+
+/** Whether uct_ib_buffer_get() will succeed. */
+bool uct_ib_iface_has_buffer(uct_ib_iface_t *iface);
+
+static inline uct_ib_buffer_t *uct_ib_buffer_get(uct_ib_iface_t *iface)
+{
+    uct_ib_buffer_t *buffer = ucs_mpool_get_inline(&iface->buffers);
+
+    buffer->users = 1;
+    return buffer;
+}
+
+static inline void uct_ib_buffer_put(uct_ib_buffer_t *buffer)
+{
+    if (--buffer->users == 0) {
+        ucs_mpool_put_inline(buffer);
+    }
+}
+
+/* ib_progress.c */
+
+ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface);
+
+/** Take the interface from the async thread for good. Without the lock. */
+void uct_ib_iface_stop(uct_ib_iface_t *iface);
+
+/** After uct_ib_iface_stop(): poll until @a is_done says so, but for a few seconds at most. */
+void uct_ib_iface_linger(uct_ib_iface_t *iface, bool (*is_done)(uct_ib_iface_t *iface));
+
+unsigned uct_ib_iface_progress(uct_iface_h iface);
+ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p);
+ucs_status_t uct_ib_iface_event_arm(uct_iface_h iface, unsigned events);
+void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when);
+
+/** Have the interface polled by @a when, whether or not the application is there. */
+static inline void uct_ib_iface_set_deadline(uct_ib_iface_t *iface, ucs_time_t when)
+{
+    if (when < iface->deadline) {
+        iface->deadline = when;
+        if (iface->away && !iface->polling && (when < iface->timer_at)) {
+            uct_ib_iface_set_timer(iface, when);
+        }
+    }
+}
+
+/** Returns @a has_resources, and remembers a no, so that a sleeper is woken when they return. */
+static inline bool uct_ib_iface_may_send(uct_ib_iface_t *iface, bool has_resources)
+{
+    if (ucs_likely(has_resources)) {
+        return true;
+    }
+    iface->starved = true;
+    uct_iface_count(&iface->super, UCT_STAT_QUEUE_FULL, 1);
+    return false;
+}
+
+static inline void uct_ib_iface_refresh(uct_ib_iface_t *iface)
+{
+    iface->refreshed |= iface->starved;
+    iface->starved = false;
+}
+
+/* ib_event.c */
+
+/** Run the handler now if that is allowed and keeps the order, or else queue a copy. */
+ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *source, uint8_t id,
+                                   void *data, size_t length);
+void uct_ib_source_close(uct_ib_iface_t *iface, uct_ib_source_t *source);
+
+unsigned uct_ib_iface_run_events(uct_ib_iface_t *iface);
+void uct_ib_iface_drop_events(uct_ib_iface_t *iface);
+
+void uct_ib_ep_init(uct_ib_ep_t *ep, uct_ib_iface_t *iface);
+
+/** Forgets the operations and the failure of @a ep, without a word to the user. */
+void uct_ib_ep_cleanup(uct_ib_ep_t *ep);
+
+/** Call it before posting the send. NULL if out of memory. */
+uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *comp);
+
+/** The sends before @a sn are complete. */
+void uct_ib_ep_advance(uct_ib_ep_t *ep, uint32_t sn);
+
+/** Queue the end of every operation, and then the failure. */
+void uct_ib_ep_fail(uct_ib_ep_t *ep, ucs_status_t status);
+
+/** Complete every operation now, with UCS_ERR_CANCELED. */
+void uct_ib_ep_cancel(uct_ib_ep_t *ep);
+
+#endif

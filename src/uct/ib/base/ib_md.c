@@ -1,0 +1,291 @@
+/*
+ * ib_md.c - the "ib" component: finds verbs devices, opens them and reports their events.
+ */
+#include "ib_md.h"
+
+#include <ucs/async/async.h>
+#include <ucs/debug/log.h>
+#include <ucs/sys/sys.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+typedef struct {
+    unsigned max_cached;
+} uct_ib_md_config_t;
+
+typedef struct uct_ib_ah {
+    struct uct_ib_ah *next; /* with the same hash */
+    struct ibv_ah_attr attr;
+    struct ibv_ah *ah;
+} uct_ib_ah_t;
+
+static ucs_config_field_t uct_ib_md_config_table[] = {
+    {"RCACHE_MAX_REGIONS", "1024",
+     "How many memory registrations each device keeps for reuse. 0 turns the cache off.",
+     offsetof(uct_ib_md_config_t, max_cached), UCS_CONFIG_TYPE_UINT},
+    {0}};
+
+ucs_status_t uct_ib_md_failure(const uct_ib_md_t *md, ucs_log_level_t level, const char *what,
+                               int err)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    struct rlimit limit;
+
+    /* With a limit of 0 the kernel says EPERM. */
+    if (((err == ENOMEM) || (err == EPERM)) && (getrlimit(RLIMIT_MEMLOCK, &limit) == 0) &&
+        (limit.rlim_cur != RLIM_INFINITY)) {
+        level = atomic_flag_test_and_set(&warned) ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_WARN;
+        ucs_log(level,
+                "%s: cannot %s: locked memory is limited to %lu KiB, so Weft falls back to "
+                "copying or to another transport; raise the limit with `ulimit -l unlimited`",
+                uct_ib_md_name(md), what, (unsigned long)limit.rlim_cur / 1024);
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ucs_log(level, "%s: cannot %s: %s%s", uct_ib_md_name(md), what, strerror(err),
+            ucs_errno_hint(err));
+    return ucs_errno_status(err);
+}
+
+static uct_ib_ah_t *uct_ib_md_add_ah(uct_ib_md_t *md, uint64_t key, struct ibv_ah_attr *attr)
+{
+    uct_ib_ah_t *entry = malloc(sizeof(*entry));
+    if (entry == NULL) {
+        return NULL;
+    }
+
+    memcpy(&entry->attr, attr, sizeof(*attr));
+    entry->next = ucs_hash_get(&md->ahs, key);
+    entry->ah   = ibv_create_ah(md->pd, attr);
+    if (entry->ah == NULL) {
+        uct_ib_md_failure(md, UCS_LOG_LEVEL_DIAG, "find a path to a peer", errno);
+    } else if (ucs_hash_put(&md->ahs, key, entry) == UCS_OK) {
+        return entry;
+    } else {
+        ibv_destroy_ah(entry->ah);
+    }
+    free(entry);
+    return NULL;
+}
+
+struct ibv_ah *uct_ib_md_get_ah(uct_ib_md_t *md, struct ibv_ah_attr *attr)
+{
+    uint64_t key = attr->grh.dgid.global.interface_id ^ attr->dlid;
+
+    pthread_mutex_lock(&md->ah_lock);
+    uct_ib_ah_t *entry = ucs_hash_get(&md->ahs, key);
+    while ((entry != NULL) && (memcmp(&entry->attr, attr, sizeof(*attr)) != 0)) {
+        entry = entry->next;
+    }
+    if (entry == NULL) {
+        entry = uct_ib_md_add_ah(md, key, attr);
+    }
+    pthread_mutex_unlock(&md->ah_lock);
+    return (entry != NULL) ? entry->ah : NULL;
+}
+
+static void uct_ib_md_destroy_ahs(uct_ib_md_t *md)
+{
+    ucs_hash_slot_t *slot;
+
+    for (size_t iter = 0; (slot = ucs_hash_next(&md->ahs, &iter)) != NULL;) {
+        for (uct_ib_ah_t *entry = slot->value, *next; entry != NULL; entry = next) {
+            next = entry->next;
+            ibv_destroy_ah(entry->ah);
+            free(entry);
+        }
+    }
+    ucs_hash_cleanup(&md->ahs);
+}
+
+/* Events only explain. What they break shows up as failed completions or as silence. */
+static void uct_ib_md_handle_events(int fd, ucs_event_set_types_t events, void *arg)
+{
+    uct_ib_md_t *md = arg;
+    struct ibv_async_event event;
+
+    while (ibv_get_async_event(md->context, &event) == 0) {
+        const char *text = ibv_event_type_str(event.event_type);
+
+        switch (event.event_type) {
+        case IBV_EVENT_PORT_ERR:
+        case IBV_EVENT_LID_CHANGE:
+            ucs_warn("%s:%d: %s; connections through this port may fail", uct_ib_md_name(md),
+                     event.element.port_num, text);
+            break;
+        case IBV_EVENT_DEVICE_FATAL:
+        case IBV_EVENT_CQ_ERR:
+        case IBV_EVENT_SRQ_ERR:
+            ucs_error("%s: %s", uct_ib_md_name(md), text);
+            break;
+        default:
+            ucs_debug("%s: %s", uct_ib_md_name(md), text);
+            break;
+        }
+        ibv_ack_async_event(&event);
+    }
+
+    if ((errno != EAGAIN) && (errno != EINTR)) {
+        ucs_async_modify_handler(fd, 0); /* the device was removed */
+    }
+}
+
+static void uct_ib_md_close(uct_md_h uct_md)
+{
+    uct_ib_md_t *md = uct_ib_md(uct_md);
+
+    ucs_async_remove_handler(md->context->async_fd, 1);
+    uct_ib_md_destroy_ahs(md);
+    uct_ib_regions_cleanup(md);
+    pthread_mutex_destroy(&md->ah_lock);
+    ibv_dealloc_pd(md->pd);
+    ibv_close_device(md->context);
+    free(md);
+}
+
+static ucs_status_t uct_ib_md_query(uct_md_h md, uct_md_attr_t *attr)
+{
+    attr->cap.flags         = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY;
+    attr->cap.max_reg       = uct_ib_md(md)->limits.max_mr_size;
+    attr->cap.reg_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    attr->reg_cost          = (ucs_linear_func_t){.c = 16e-6, .m = 0.06e-9};
+    attr->rkey_packed_size  = sizeof(uint32_t);
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ib_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
+{
+    memcpy(buffer, &((uct_ib_region_t *)memh)->rkey, sizeof(uint32_t));
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ib_rkey_unpack(uct_component_h component, const void *buffer,
+                                       uct_rkey_bundle_t *bundle)
+{
+    uint32_t rkey;
+
+    memcpy(&rkey, buffer, sizeof(rkey));
+    bundle->rkey   = rkey;
+    bundle->handle = NULL;
+    return UCS_OK;
+}
+
+bool uct_ib_is_present(void)
+{
+    return (access("/sys/class/infiniband_verbs", F_OK) == 0) &&
+           (access("/dev/infiniband", F_OK) == 0);
+}
+
+/* iWARP and the like have neither UD nor this way of connecting RC. */
+static bool uct_ib_device_is_usable(const struct ibv_device *device)
+{
+    char path[sizeof("/dev/infiniband/") + sizeof(device->dev_name)];
+
+    snprintf(path, sizeof(path), "/dev/infiniband/%s", device->dev_name);
+    return (device->transport_type == IBV_TRANSPORT_IB) &&
+           (strlen(device->name) < UCT_MD_NAME_MAX) && (access(path, R_OK | W_OK) == 0);
+}
+
+static ucs_status_t uct_ib_query_mds(uct_component_h component, uct_md_list_t *list)
+{
+    struct ibv_device **devices = uct_ib_is_present() ? ibv_get_device_list(NULL) : NULL;
+    ucs_status_t status         = UCS_OK;
+
+    if (devices == NULL) {
+        return UCS_OK;
+    }
+
+    for (size_t i = 0; (devices[i] != NULL) && (status == UCS_OK); ++i) {
+        if (uct_ib_device_is_usable(devices[i])) {
+            status = uct_md_list_add(list, devices[i]->name);
+        }
+    }
+    ibv_free_device_list(devices);
+    return status;
+}
+
+static struct ibv_context *uct_ib_open_device(const char *name)
+{
+    struct ibv_device **devices = uct_ib_is_present() ? ibv_get_device_list(NULL) : NULL;
+    struct ibv_context *context = NULL;
+    int err                     = ENODEV;
+
+    for (size_t i = 0; (devices != NULL) && (devices[i] != NULL); ++i) {
+        if (strcmp(devices[i]->name, name) == 0) {
+            context = ibv_open_device(devices[i]);
+            err     = errno;
+            break;
+        }
+    }
+    if (devices != NULL) {
+        ibv_free_device_list(devices);
+    }
+    if (context == NULL) {
+        ucs_diag("cannot open the verbs device %s: %s%s", name, strerror(err), ucs_errno_hint(err));
+    }
+    return context;
+}
+
+static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_name,
+                                   const uct_md_config_t *config, uct_md_h *md_p)
+{
+    static const uct_md_ops_t ops = {.close     = uct_ib_md_close,
+                                     .query     = uct_ib_md_query,
+                                     .mem_reg   = uct_ib_mem_reg,
+                                     .mem_dereg = uct_ib_mem_dereg,
+                                     .mkey_pack = uct_ib_mkey_pack};
+    ucs_status_t status;
+
+    uct_ib_md_t *md = calloc(1, sizeof(*md));
+    if (md == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    md->super   = (uct_md_t){.ops = &ops, .component = component};
+    md->context = uct_ib_open_device(md_name);
+    if (md->context == NULL) {
+        status = UCS_ERR_NO_DEVICE;
+        goto err_free;
+    }
+
+    int err = ibv_query_device(md->context, &md->limits);
+    if ((err != 0) || ((md->pd = ibv_alloc_pd(md->context)) == NULL)) {
+        status = uct_ib_md_failure(md, UCS_LOG_LEVEL_ERROR, "set up the device", err ?: errno);
+        goto err_close;
+    }
+
+    fcntl(md->context->async_fd, F_SETFL, O_NONBLOCK);
+    status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, md->context->async_fd,
+                                         UCS_EVENT_SET_EVREAD, uct_ib_md_handle_events, md, NULL);
+    if (status != UCS_OK) {
+        goto err_dealloc;
+    }
+
+    pthread_mutex_init(&md->ah_lock, NULL);
+    uct_ib_regions_init(md, ((const uct_ib_md_config_t *)config)->max_cached);
+    *md_p = &md->super;
+    return UCS_OK;
+
+err_dealloc:
+    ibv_dealloc_pd(md->pd);
+err_close:
+    ibv_close_device(md->context);
+err_free:
+    free(md);
+    return status;
+}
+
+uct_component_t uct_ib_component = {.name      = "ib",
+                                    .tls       = (uct_tl_t *const[]){&uct_rc_tl, &uct_ud_tl, NULL},
+                                    .query_mds = uct_ib_query_mds,
+                                    .md_open   = uct_ib_md_open,
+                                    .md_config = UCT_CONFIG_ENTRY("InfiniBand and RoCE devices",
+                                                                  "IB_", uct_ib_md_config_table,
+                                                                  uct_ib_md_config_t),
+                                    .rkey_unpack = uct_ib_rkey_unpack};

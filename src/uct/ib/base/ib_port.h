@@ -1,0 +1,71 @@
+/*
+ * ib_port.h - one port of a device, and how peers address it: by LID on InfiniBand, by GID on RoCE.
+ */
+#ifndef UCT_IB_PORT_H
+#define UCT_IB_PORT_H
+
+#include "ib_md.h"
+
+/** What a UD receive buffer starts with. */
+#define UCT_IB_GRH_SIZE 40
+
+typedef enum {
+    UCT_IB_NET_INFINIBAND,
+    UCT_IB_NET_ROCE_V1,
+    UCT_IB_NET_ROCE_IPV6,
+    UCT_IB_NET_ROCE_IPV4
+} uct_ib_network_t;
+
+/** The device address. */
+typedef struct UCS_S_PACKED uct_ib_address {
+    uint8_t network;    /**< uct_ib_network_t. */
+    uint8_t mtu : 4;    /**< enum ibv_mtu. */
+    uint8_t global : 1; /**< Packets for this port need a GRH. */
+    uint16_t lid;
+    uint8_t gid[16];
+} uct_ib_address_t;
+
+typedef struct uct_ib_port_config {
+    unsigned long gid_index;
+    unsigned long sl;
+    unsigned long traffic_class;
+} uct_ib_port_config_t;
+
+typedef struct uct_ib_port {
+    uct_ib_md_t *md;
+    uct_ib_address_t address;
+    double bandwidth; /**< In bytes per second. */
+    uint32_t max_message;
+    uint16_t pkey_index;
+    uint8_t number;
+    uint8_t gid_index;
+    uint8_t sl;
+    uint8_t traffic_class;
+} uct_ib_port_t;
+
+/** Lists the active ports, as "device:number". */
+ucs_status_t uct_ib_query_ports(uct_md_h md, uct_device_list_t *list);
+
+/** Needs no undoing. */
+ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *name,
+                              const uct_ib_port_config_t *config);
+
+static inline size_t uct_ib_port_mtu(const uct_ib_port_t *port)
+{
+    return 128ul << port->address.mtu;
+}
+
+/** NULL if @a peer can be reached. */
+const char *uct_ib_port_why_unreachable(const uct_ib_port_t *port, const uct_ib_address_t *peer);
+
+void uct_ib_port_path(const uct_ib_port_t *port, const uct_ib_address_t *peer,
+                      struct ibv_ah_attr *path);
+
+/** Find who sent a datagram. False if its GRH names another destination than @a port. */
+bool uct_ib_port_read_sender(const uct_ib_port_t *port, const struct ibv_wc *wc, const uint8_t *grh,
+                             uct_ib_address_t *sender);
+
+/** A digest of what identifies a port: the same for its address and for a datagram from it. */
+uint64_t uct_ib_address_hash(const uct_ib_address_t *address);
+
+#endif

@@ -1,0 +1,250 @@
+/*
+ * ib_progress.c - handing an interface back and forth between progress and the async thread.
+ *
+ * The completion channel is always the async thread's. The user sleeps on an eventfd instead, and
+ * so is woken for messages and completions, but not for acknowledgements or probes.
+ */
+#include "ib_iface.h"
+
+#include <ucs/sys/math.h>
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#define UCT_IB_WATCHDOG     ucs_time_from_msec(10)
+#define UCT_IB_LINGER       ucs_time_from_sec(3)
+#define UCT_IB_LINGER_USEC  50
+#define UCT_IB_ASYNC_ROUNDS 16 /* then other handlers, and the application, get a turn */
+
+void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when)
+{
+    struct itimerspec spec = {.it_value = {when / 1000000000, when % 1000000000}};
+
+    timerfd_settime(iface->timer_fd, TFD_TIMER_ABSTIME, &spec, NULL);
+    iface->timer_at = when;
+}
+
+static bool uct_ib_iface_has_news(const uct_ib_iface_t *iface)
+{
+    return !ucs_list_is_empty(&iface->events) || iface->refreshed;
+}
+
+static unsigned uct_ib_iface_poll(uct_ib_iface_t *iface)
+{
+    if (ucs_unlikely(iface->now >= iface->keepalive_at)) {
+        iface->keepalive_at = iface->now + iface->keepalive_interval;
+        uct_ib_iface_ops(iface)->check_peers(iface);
+    }
+    return uct_ib_iface_ops(iface)->poll(iface);
+}
+
+static unsigned uct_ib_iface_poll_deferring(uct_ib_iface_t *iface)
+{
+    iface->polling   = true;
+    iface->deferring = true;
+    iface->now       = ucs_get_time();
+    unsigned count   = uct_ib_iface_poll(iface);
+    iface->deferring = false;
+    iface->polling   = false;
+    return count;
+}
+
+/* Does what cannot wait for the application, and arranges to be called again when there is more. */
+static void uct_ib_iface_stand_in(uct_ib_iface_t *iface)
+{
+    unsigned rounds = 0;
+
+    iface->away = true;
+    ibv_req_notify_cq(iface->rx_cq, 0);
+    ibv_req_notify_cq(iface->tx_cq, 0);
+    while ((uct_ib_iface_poll_deferring(iface) != 0) && (++rounds < UCT_IB_ASYNC_ROUNDS)) {
+    }
+
+    ucs_time_t when =
+        (rounds < UCT_IB_ASYNC_ROUNDS) ? ucs_min(iface->deadline, iface->keepalive_at) : iface->now;
+    if ((when != iface->timer_at) || (when <= iface->now)) {
+        uct_ib_iface_set_timer(iface, when);
+    }
+
+    if (uct_ib_iface_has_news(iface)) {
+        if (iface->super.idle) {
+            uct_base_iface_set_idle(&iface->super, false);
+        }
+        if (iface->armed) {
+            eventfd_write(iface->event_fd, 1);
+            iface->armed    = false;
+            iface->signaled = true;
+        }
+    }
+}
+
+static void uct_ib_iface_handle_timer(int fd, ucs_event_set_types_t events, void *arg)
+{
+    uint64_t expirations;
+
+    /* There is nothing to read if progress has pushed the timer back meanwhile. */
+    if (read(fd, &expirations, sizeof(expirations)) > 0) {
+        uct_ib_iface_stand_in(arg);
+    }
+}
+
+static void uct_ib_iface_handle_channel(int fd, ucs_event_set_types_t events, void *arg)
+{
+    uct_ib_iface_t *iface = arg;
+    struct ibv_cq *cq;
+    void *context;
+
+    if (ibv_get_cq_event(iface->channel, &cq, &context) == 0) {
+        ibv_ack_cq_events(cq, 1);
+    } else if ((errno != EAGAIN) && (errno != EINTR)) {
+        ucs_async_modify_handler(fd, 0); /* the device was removed */
+    }
+    if (iface->away) {
+        uct_ib_iface_stand_in(iface);
+    }
+}
+
+static void uct_ib_iface_feed_watchdog(uct_ib_iface_t *iface)
+{
+    if (uct_ib_iface_ops(iface)->is_unused(iface) && !uct_ib_iface_has_news(iface)) {
+        if (!iface->away || !iface->super.idle) {
+            uct_base_iface_set_idle(&iface->super, true);
+            uct_ib_iface_stand_in(iface);
+        }
+    } else {
+        iface->away = false;
+        uct_ib_iface_set_timer(iface, iface->now + UCT_IB_WATCHDOG);
+    }
+}
+
+unsigned uct_ib_iface_progress(uct_iface_h uct_iface)
+{
+    uct_ib_iface_t *iface = uct_ib_iface(uct_iface);
+    unsigned count        = 0;
+
+    uct_ib_lock(iface);
+    if (ucs_unlikely(iface->polling)) {
+        goto out; /* from a callback */
+    }
+
+    iface->polling = true;
+    iface->now     = ucs_get_time();
+    if (!ucs_list_is_empty(&iface->events)) {
+        count += uct_ib_iface_run_events(iface);
+    }
+    count += uct_ib_iface_poll(iface);
+    if (!ucs_list_is_empty(&iface->events)) {
+        count += uct_ib_iface_run_events(iface);
+    }
+
+    iface->refreshed = false;
+    if (uct_iface_has_pending(&iface->super)) {
+        count += uct_iface_dispatch_pending(&iface->super);
+    }
+    iface->polling = false;
+
+    if (ucs_unlikely(iface->away || (iface->now + (UCT_IB_WATCHDOG / 2) > iface->timer_at))) {
+        uct_ib_iface_feed_watchdog(iface);
+    }
+out:
+    uct_ib_unlock(iface);
+    return count;
+}
+
+ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p)
+{
+    *fd_p = uct_ib_iface(iface)->event_fd;
+    return UCS_OK;
+}
+
+ucs_status_t uct_ib_iface_event_arm(uct_iface_h uct_iface, unsigned events)
+{
+    uct_ib_iface_t *iface = uct_ib_iface(uct_iface);
+    eventfd_t value;
+
+    uct_ib_lock(iface);
+    if (iface->signaled) {
+        eventfd_read(iface->event_fd, &value);
+        iface->signaled = false;
+    }
+
+    iface->armed = false;
+    if (!iface->polling) {
+        uct_ib_iface_stand_in(iface);
+        iface->armed = !uct_ib_iface_has_news(iface);
+    }
+    ucs_status_t status = iface->armed ? UCS_OK : UCS_ERR_BUSY;
+    uct_ib_unlock(iface);
+    return status;
+}
+
+static ucs_status_t uct_ib_iface_watch(uct_ib_iface_t *iface, int fd, ucs_async_event_cb_t cb)
+{
+    return ucs_async_set_event_handler(iface->super.async->mode, fd, UCS_EVENT_SET_EVREAD, cb,
+                                       iface, iface->super.async);
+}
+
+ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
+{
+    ucs_status_t status;
+
+    int err = uct_ib_iface_ops(iface)->post_recv(iface, iface->rx.free);
+    if (err != 0) {
+        return uct_ib_iface_failure(iface, "post receive buffers", err);
+    }
+    iface->rx.free = NULL;
+
+    iface->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (iface->event_fd < 0) {
+        return uct_ib_iface_failure(iface, "create an eventfd", errno);
+    }
+
+    iface->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (iface->timer_fd < 0) {
+        status = uct_ib_iface_failure(iface, "create a timer", errno);
+        goto err_close_event;
+    }
+
+    /* Nobody knows the address yet, so the handlers have nothing to do until the user is ready. */
+
+    uct_ib_iface_stand_in(iface);
+    status = uct_ib_iface_watch(iface, iface->timer_fd, uct_ib_iface_handle_timer);
+    if (status != UCS_OK) {
+        goto err_close_timer;
+    }
+
+    status = uct_ib_iface_watch(iface, iface->channel->fd, uct_ib_iface_handle_channel);
+    if (status == UCS_OK) {
+        return UCS_OK;
+    }
+
+    ucs_async_remove_handler(iface->timer_fd, 1);
+err_close_timer:
+    close(iface->timer_fd);
+err_close_event:
+    close(iface->event_fd);
+    return status;
+}
+
+void uct_ib_iface_stop(uct_ib_iface_t *iface)
+{
+    ucs_async_remove_handler(iface->channel->fd, 1);
+    ucs_async_remove_handler(iface->timer_fd, 1);
+    close(iface->timer_fd);
+    close(iface->event_fd);
+    iface->away               = false;
+    iface->super.async_am_ids = 0;
+}
+
+void uct_ib_iface_linger(uct_ib_iface_t *iface, bool (*is_done)(uct_ib_iface_t *iface))
+{
+    ucs_time_t end = ucs_get_time() + UCT_IB_LINGER;
+
+    do {
+        if (uct_ib_iface_poll_deferring(iface) == 0) {
+            usleep(UCT_IB_LINGER_USEC);
+        }
+    } while (!is_done(iface) && (iface->now < end));
+}

@@ -1,0 +1,228 @@
+/*
+ * ud_iface.c - opening, describing and closing a ud_verbs interface.
+ */
+#include "ud.h"
+
+#include <ucs/sys/math.h>
+#include <ucs/sys/sys.h>
+
+#include <stdlib.h>
+
+/* On a device with less inline space, the longer short messages are sent from their buffer. */
+#define UCT_UD_MIN_SHORT 64
+
+typedef struct {
+    uct_ib_iface_config_t super;
+    double timeout;
+} uct_ud_iface_config_t;
+
+static ucs_config_field_t uct_ud_config_table[] = {
+    {"IB_", "RX_QUEUE_LEN=1024", NULL, offsetof(uct_ud_iface_config_t, super),
+     UCS_CONFIG_TYPE_TABLE(uct_ib_iface_config_table)},
+    {"TIMEOUT", "30s", "How long a peer may stay silent before its endpoints fail.",
+     offsetof(uct_ud_iface_config_t, timeout), UCS_CONFIG_TYPE_TIME},
+    {0}};
+
+static ucs_status_t uct_ud_iface_query(uct_iface_h uct_iface, uct_iface_attr_t *attr)
+{
+    uct_ud_iface_t *iface = uct_ud_iface(uct_iface);
+
+    uct_ib_iface_query(&iface->super, attr);
+    attr->cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_IFACE;
+    attr->cap.am.max_short  = iface->max_short;
+    attr->cap.am.max_hdr    = iface->max_short;
+    attr->cap.am.max_bcopy  = iface->max_payload;
+    attr->cap.am.max_zcopy  = iface->max_payload;
+    attr->cap.am.max_iov    = UCT_UD_MAX_IOV;
+    attr->cap.put.max_short = iface->max_short - sizeof(uct_ud_put_t);
+    attr->iface_addr_len    = sizeof(uct_ud_iface_addr_t);
+    attr->ep_addr_len       = sizeof(uct_ud_ep_addr_t);
+    attr->overhead          = 105e-9;
+    attr->latency.c += 100e-9;
+    attr->bandwidth.shared *= (double)iface->max_payload / uct_ib_port_mtu(&iface->super.port);
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ud_iface_get_address(uct_iface_h iface, uct_iface_addr_t *addr)
+{
+    *(uct_ud_iface_addr_t *)addr = (uct_ud_iface_addr_t){.qpn = uct_ud_iface(iface)->qp->qp_num,
+                                                         .id  = uct_ud_iface(iface)->host.id};
+    return UCS_OK;
+}
+
+static const char *uct_ud_iface_why_unreachable(uct_iface_h iface,
+                                                const uct_device_addr_t *dev_addr,
+                                                const uct_iface_addr_t *iface_addr)
+{
+    const uct_ib_address_t *peer = (const uct_ib_address_t *)dev_addr;
+    const uct_ib_port_t *port    = &uct_ib_iface(iface)->port;
+
+    return uct_ib_port_why_unreachable(port, peer)
+               ?: ((peer->mtu != port->address.mtu) ? "the ports differ in MTU" : NULL);
+}
+
+static ucs_status_t uct_ud_iface_flush(uct_iface_h uct_iface, unsigned flags,
+                                       uct_completion_t *comp)
+{
+    uct_ud_iface_t *iface = uct_ud_iface(uct_iface);
+
+    if (comp != NULL) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+
+    uct_ib_lock(&iface->super);
+    bool flushed = uct_ud_peers_flush(iface) && (iface->super.num_ops == 0);
+    uct_ib_unlock(&iface->super);
+    return flushed ? UCS_OK : UCS_INPROGRESS;
+}
+
+/* The receiver does everything in the order of sending. */
+static ucs_status_t uct_ud_iface_fence(uct_iface_h iface, unsigned flags)
+{
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ud_ep_fence(uct_ep_h ep, unsigned flags)
+{
+    return UCS_OK;
+}
+
+static int uct_ud_iface_post_recv(uct_ib_iface_t *iface, struct ibv_recv_wr *wr)
+{
+    struct ibv_recv_wr *bad;
+
+    return ibv_post_recv(ucs_derived_of(iface, uct_ud_iface_t)->qp, wr, &bad);
+}
+
+static bool uct_ud_iface_is_unused(uct_ib_iface_t *ib_iface)
+{
+    uct_ud_iface_t *iface = ucs_derived_of(ib_iface, uct_ud_iface_t);
+
+    return (iface->eps.count == 0) && (iface->num_sources == 0);
+}
+
+static bool uct_ud_iface_is_flushed(uct_ib_iface_t *iface)
+{
+    return uct_ud_peers_flush(ucs_derived_of(iface, uct_ud_iface_t));
+}
+
+static void uct_ud_iface_free(uct_ud_iface_t *iface)
+{
+    if (iface->qp != NULL) {
+        ibv_destroy_qp(iface->qp);
+    }
+    uct_ib_iface_cleanup(&iface->super);
+    free(iface);
+}
+
+static void uct_ud_iface_close(uct_iface_h uct_iface)
+{
+    uct_ud_iface_t *iface = uct_ud_iface(uct_iface);
+    ucs_hash_slot_t *slot;
+
+    uct_ib_iface_stop(&iface->super);
+    for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
+        uct_ud_ep_destroy(slot->value);
+    }
+    ucs_hash_cleanup(&iface->eps);
+
+    uct_ib_iface_linger(&iface->super, uct_ud_iface_is_flushed);
+    iface->tx.closing = true;
+    uct_ud_peers_destroy(iface);
+    uct_ud_qp_drain(iface);
+    uct_ud_iface_free(iface);
+}
+
+static const uct_ib_iface_ops_t uct_ud_iface_ops = {
+    .super       = {.uct         = {.ep_put_short             = uct_ud_ep_put_short,
+                                    .ep_am_short              = uct_ud_ep_am_short,
+                                    .ep_am_short_iov          = uct_ud_ep_am_short_iov,
+                                    .ep_am_bcopy              = uct_ud_ep_am_bcopy,
+                                    .ep_am_zcopy              = uct_ud_ep_am_zcopy,
+                                    .ep_flush                 = uct_ud_ep_flush,
+                                    .ep_fence                 = uct_ud_ep_fence,
+                                    .ep_check                 = uct_ud_ep_check,
+                                    .ep_create                = uct_ud_ep_create,
+                                    .ep_destroy               = uct_ud_ep_destroy,
+                                    .ep_get_address           = uct_ud_ep_get_address,
+                                    .ep_connect_to_ep         = uct_ud_ep_connect_to_ep,
+                                    .iface_flush              = uct_ud_iface_flush,
+                                    .iface_fence              = uct_ud_iface_fence,
+                                    .iface_progress           = uct_ib_iface_progress,
+                                    .iface_event_fd_get       = uct_ib_iface_event_fd_get,
+                                    .iface_event_arm          = uct_ib_iface_event_arm,
+                                    .iface_close              = uct_ud_iface_close,
+                                    .iface_query              = uct_ud_iface_query,
+                                    .iface_get_device_address = uct_ib_iface_get_device_address,
+                                    .iface_get_address        = uct_ud_iface_get_address,
+                                    .iface_is_reachable       = uct_ib_iface_is_reachable},
+                    .ext         = {.iface_why_unreachable = uct_ud_iface_why_unreachable},
+                    .ep_can_send = uct_ud_ep_can_send},
+    .poll        = uct_ud_qp_poll,
+    .check_peers = uct_ud_peers_check,
+    .post_recv   = uct_ud_iface_post_recv,
+    .is_unused   = uct_ud_iface_is_unused};
+
+static ucs_status_t uct_ud_iface_setup(uct_ud_iface_t *iface, const uct_ud_iface_config_t *config)
+{
+    const struct ibv_device_attr *limits = &iface->super.port.md->limits;
+    size_t mtu                           = uct_ib_port_mtu(&iface->super.port);
+
+    iface->host      = (uct_ud_host_t){.ops     = &uct_ud_peer_link_ops,
+                                       .timeout = ucs_time_from_sec(ucs_min(config->timeout, 1e8)),
+                                       .id      = ucs_random_u64(),
+                                       .epoch   = 1};
+    iface->tx.length = ucs_min(UCT_UD_TX_QUEUE_LEN, limits->max_qp_wr);
+    ucs_list_head_init(&iface->waiting);
+    ucs_list_head_init(&iface->heard);
+    ucs_list_head_init(&iface->paused);
+    ucs_list_head_init(&iface->closed);
+
+    uct_ib_iface_sizes_t sizes = {.rx_slot   = UCT_IB_GRH_SIZE + mtu,
+                                  .tx_buffer = offsetof(uct_ud_packet_t, header) + mtu,
+                                  .tx_cq_len = iface->tx.length};
+    ucs_status_t status        = uct_ib_iface_create_queues(&iface->super, &sizes);
+    if (status == UCS_OK) {
+        status = uct_ud_qp_create(iface, ucs_min(config->super.min_inline, mtu));
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    iface->max_payload = mtu - sizeof(uct_ud_header_t);
+    iface->max_short =
+        ucs_max(ucs_min(iface->max_inline, mtu), UCT_UD_MIN_SHORT + sizeof(uct_ud_header_t)) -
+        sizeof(uct_ud_header_t);
+    return uct_ib_iface_start(&iface->super);
+}
+
+static ucs_status_t uct_ud_iface_open(uct_md_h md, uct_worker_h worker,
+                                      const uct_iface_params_t *params,
+                                      const uct_iface_config_t *uct_config, uct_iface_h *iface_p)
+{
+    const uct_ud_iface_config_t *config = (const uct_ud_iface_config_t *)uct_config;
+    uct_ud_iface_t *iface               = calloc(1, sizeof(*iface));
+
+    if (iface == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ucs_status_t status =
+        uct_ib_iface_init(&iface->super, &uct_ud_iface_ops, md, worker, params, &config->super);
+    if (status == UCS_OK) {
+        status = uct_ud_iface_setup(iface, config);
+    }
+    if (status != UCS_OK) {
+        uct_ud_iface_free(iface);
+        return status;
+    }
+
+    *iface_p = (uct_iface_h)iface;
+    return UCS_OK;
+}
+
+uct_tl_t uct_ud_tl = {.name          = "ud_verbs",
+                      .query_devices = uct_ib_query_ports,
+                      .iface_open    = uct_ud_iface_open,
+                      .config = UCT_CONFIG_ENTRY("ud_verbs transport", "UD_", uct_ud_config_table,
+                                                 uct_ud_iface_config_t)};
