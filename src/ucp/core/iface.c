@@ -3,6 +3,7 @@
  */
 #include "ep.h"
 
+#include <ucp/wireup/wireup.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>
@@ -104,6 +105,8 @@ static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t st
 
     if (ep != NULL) {
         ucp_ep_fail(ep, status);
+    } else {
+        ucp_p2p_on_error(arg, lane, status);
     }
     return UCS_OK;
 }

@@ -137,7 +137,7 @@ static ucs_status_t ucp_mem_allocate(ucp_mem_t *memh, bool is_fixed)
 static void ucp_mem_register(ucp_mem_t *memh)
 {
     const ucp_context_t *context = memh->context;
-    unsigned flags               = UCT_MD_MEM_ACCESS_LOCAL_READ;
+    unsigned flags               = UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_FLAG_HIDE_ERRORS;
 
     flags |= (memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE) ? UCT_MD_MEM_ACCESS_LOCAL_WRITE : 0;
     flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_READ) ? UCT_MD_MEM_ACCESS_REMOTE_GET : 0;

@@ -18,7 +18,7 @@
 typedef enum {
     UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address */
     UCP_MSG_BYE,        /* a zero: the sender waits for nothing and will start nothing */
-    UCP_MSG_P2P,        /* the handshake of a transport that joins endpoint to endpoint */
+    UCP_MSG_P2P,        /* ucp_p2p_hdr_t; it travels on no lane, and follows no hello */
     UCP_MSG_TAG,        /* tag, the whole payload */
     UCP_MSG_TAG_FIRST,  /* ucp_tag_first_hdr_t, the start of the payload */
     UCP_MSG_TAG_OFFER,  /* tag, ucp_offer_hdr_t */
@@ -89,6 +89,16 @@ typedef struct UCS_S_PACKED {
     uint8_t md_index;
     uint8_t length; /* of the domain's packed key, which follows */
 } ucp_rkey_entry_hdr_t;
+
+/*
+ * The handshake of a transport that joins endpoint to endpoint. The receiver's device address
+ * follows, then the sender's device, endpoint and worker addresses.
+ */
+typedef struct UCS_S_PACKED {
+    uint16_t tl_id;
+    uint8_t is_ready; /* 0 when the endpoint is made, 1 when it is connected */
+    int8_t status;
+} ucp_p2p_hdr_t;
 
 /* The first message on every lane. */
 typedef struct UCS_S_PACKED {

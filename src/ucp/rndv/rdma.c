@@ -7,8 +7,8 @@
 
 bool ucp_rdma_register(ucp_request_t *req, unsigned access)
 {
-    if (uct_md_mem_reg(req->ep->iface->md->md, req->cursor.buffer, req->cursor.length, access,
-                       &req->memh) != UCS_OK) {
+    if (uct_md_mem_reg(req->ep->iface->md->md, req->cursor.buffer, req->cursor.length,
+                       access | UCT_MD_MEM_FLAG_HIDE_ERRORS, &req->memh) != UCS_OK) {
         req->memh = UCT_MEM_HANDLE_NULL;
     }
     return req->memh != UCT_MEM_HANDLE_NULL;

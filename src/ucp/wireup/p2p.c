@@ -1,20 +1,560 @@
 /*
- * p2p.c - the handshake of transports that join endpoint to endpoint.
+ * p2p.c - the handshake of transports that join endpoint to endpoint (RC).
+ *
+ * Each side makes one half of a connection, and sends two messages for it over an auxiliary
+ * endpoint: its address, and once it has connected to the other's, that it is ready. Between two
+ * ports, the n-th half of one side belongs to the n-th of the other. So a simultaneous connect
+ * makes one connection and needs no winner, and a half plays its part to the end even if it has
+ * failed or its endpoint is gone. A hello names its sender, so any connection can be any endpoint's
+ * lane: one that the peer asked for is kept as a spare for the way back.
+ *
+ * Over UD, messages are handled by the async thread, whose lock guards everything here. Endpoints
+ * are touched only from the application's calls.
  */
 #include "wireup.h"
+
+#include <ucs/debug/log.h>
+#include <ucs/sys/checksum.h>
+
+#include <stdlib.h>
+
+typedef struct {
+    ucs_list_link_t link;
+    uct_ep_h lane;       /* NULL if it could not be made */
+    uint64_t ep_id;      /* the endpoint that waits for it, or 0 */
+    ucs_status_t status; /* the first failure on either side */
+    /* The steps, each of which the halves of a path take in order. */
+    bool address_sent, address_received, ready_sent, ready_received;
+} ucp_half_t;
+
+/* From an interface to one of a peer's. It exists while it has halves or a spare. */
+typedef struct {
+    ucp_iface_t *iface;
+    uint64_t key;
+    ucs_list_link_t halves;
+    ucs_list_link_t due_link;
+    ucp_iface_t *aux_iface;
+    uct_ep_h aux;
+    uct_ep_h spare;
+    uint8_t peer_device[]; /* its device address */
+} ucp_path_t;
+
+typedef struct ucp_p2p_worker {
+    ucs_hash_t paths;    /* by key */
+    ucs_hash_t owners;   /* the same, by each transport endpoint that they own */
+    ucs_list_link_t due; /* paths with work for the next progress call */
+    uct_worker_cb_id_t service_id;
+} ucp_p2p_worker_t;
+
+static bool ucp_p2p_needs_handshake(const ucp_iface_t *iface)
+{
+    return (iface->attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_EP) &&
+           !(iface->attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE);
+}
+
+static bool ucp_p2p_can_carry(const ucp_iface_t *iface)
+{
+    const uint64_t needed = UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_CONNECT_TO_IFACE;
+
+    return ((iface->attr.cap.flags & needed) == needed) &&
+           (iface->resource->desc.dev_type == UCT_DEVICE_TYPE_NET);
+}
+
+static unsigned ucp_p2p_iface_index(const ucp_iface_t *iface)
+{
+    unsigned index = 0;
+
+    while (iface->worker->ifaces[index] != iface) {
+        index++;
+    }
+    return index;
+}
+
+static ucs_status_t ucp_path_own(ucp_path_t *path, uct_ep_h *lane_p)
+{
+    ucs_status_t status = ucs_hash_put(&path->iface->worker->p2p->owners, (uintptr_t)*lane_p, path);
+
+    if (status != UCS_OK) {
+        uct_ep_destroy(*lane_p);
+        *lane_p = NULL;
+    }
+    return status;
+}
+
+/* A connection that is dropped still delivers what the peer sends. */
+static void ucp_path_drop(ucp_path_t *path, uct_ep_h *lane_p)
+{
+    if (*lane_p != NULL) {
+        ucs_hash_del(&path->iface->worker->p2p->owners, (uintptr_t)*lane_p);
+        uct_ep_destroy(*lane_p);
+        *lane_p = NULL;
+    }
+}
+
+static ucp_path_t *ucp_path_get(ucp_iface_t *iface, uint64_t uuid, const void *peer_device)
+{
+    ucs_hash_t *paths = &iface->worker->p2p->paths;
+    size_t length     = iface->attr.device_addr_len;
+    uint64_t key      = uuid + ((uint64_t)ucs_crc32(0, peer_device, length) * UCP_MAX_IFACES) +
+                   ucp_p2p_iface_index(iface); /* worker ids are random */
+    ucp_path_t *path = ucs_hash_get(paths, key);
+
+    if (path != NULL) {
+        return path;
+    }
+
+    path = calloc(1, sizeof(*path) + length);
+    if ((path == NULL) || (ucs_hash_put(paths, key, path) != UCS_OK)) {
+        ucs_error("cannot connect over %s: out of memory", iface->resource->desc.tl_name);
+        free(path);
+        return NULL;
+    }
+    path->iface = iface;
+    path->key   = key;
+    ucs_list_head_init(&path->halves);
+    ucs_list_head_init(&path->due_link);
+    memcpy(path->peer_device, peer_device, length);
+    return path;
+}
+
+/* Lets go of whatever the path no longer needs, itself included. */
+static void ucp_path_trim(ucp_path_t *path)
+{
+    if (ucs_list_is_empty(&path->halves)) {
+        ucp_path_drop(path, &path->aux);
+        if (path->spare == NULL) {
+            ucs_hash_del(&path->iface->worker->p2p->paths, path->key);
+            ucs_list_del(&path->due_link);
+            free(path);
+        }
+    }
+}
+
+static ucs_status_t ucp_path_open_aux(ucp_path_t *path, ucp_iface_t *aux_iface,
+                                      const ucp_address_entry_t *entry)
+{
+    if (path->aux != NULL) {
+        return UCS_OK;
+    }
+    path->aux_iface = aux_iface;
+    return ucp_wireup_create_lane(aux_iface, entry, &path->aux) ?: ucp_path_own(path, &path->aux);
+}
+
+static ucp_half_t *ucp_path_add_half(ucp_path_t *path)
+{
+    uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = path->iface->uct};
+    ucp_half_t *half       = calloc(1, sizeof(*half));
+
+    if (half != NULL) {
+        half->status = uct_ep_create(&params, &half->lane) ?: ucp_path_own(path, &half->lane);
+        ucs_list_add_tail(&path->halves, &half->link);
+    }
+    return half;
+}
+
+static void ucp_path_remove_half(ucp_path_t *path, ucp_half_t *half)
+{
+    ucp_path_drop(path, &half->lane);
+    ucs_list_del(&half->link);
+    free(half);
+}
+
+static ucs_status_t ucp_path_give(ucp_path_t *path, uct_ep_h *lane_p, ucp_ep_t *ep)
+{
+    ucp_proxy_t *proxy  = ucp_proxy_of(ep);
+    ucs_status_t status = ucp_wireup_own_lane(ep, *lane_p);
+
+    if (status == UCS_OK) {
+        ucs_hash_del(&ep->worker->p2p->owners, (uintptr_t)*lane_p);
+        proxy->next                  = *lane_p;
+        proxy->is_locally_connected  = true;
+        proxy->is_remotely_connected = true;
+        *lane_p                      = NULL;
+        ucp_proxy_advance(proxy);
+    }
+    return status;
+}
+
+static void ucp_path_finish_half(ucp_path_t *path, ucp_half_t *half)
+{
+    ucp_ep_t *ep = ucp_ep_lookup(path->iface->worker, half->ep_id);
+
+    if ((ep != NULL) && (ep->status == UCS_OK)) {
+        ucs_status_t status = half->status ?: ucp_path_give(path, &half->lane, ep);
+        if (status != UCS_OK) {
+            ucp_ep_fail(ep, status);
+        }
+    } else if ((half->status == UCS_OK) && (path->spare == NULL)) {
+        path->spare = half->lane;
+        half->lane  = NULL;
+    }
+    ucp_path_remove_half(path, half);
+}
+
+static void ucp_path_fail(ucp_path_t *path, ucs_status_t status)
+{
+    ucp_half_t *half, *next;
+
+    ucs_list_for_each_safe (half, next, &path->halves, link) {
+        half->status = status;
+        ucp_path_finish_half(path, half);
+    }
+    ucp_path_drop(path, &path->spare);
+    ucp_path_trim(path);
+}
+
+typedef struct {
+    const ucp_path_t *path;
+    const ucp_half_t *half;
+    bool is_ready;
+} ucp_p2p_message_t;
+
+static size_t ucp_p2p_pack(void *buffer, void *arg)
+{
+    const ucp_p2p_message_t *message = arg;
+    const ucp_iface_t *iface         = message->path->iface;
+    size_t device_length             = iface->attr.device_addr_len;
+    ucp_p2p_hdr_t *hdr               = buffer;
+    char *at                         = (char *)(hdr + 1);
+    size_t length                    = 0;
+
+    *hdr = (ucp_p2p_hdr_t){iface->tl_id, message->is_ready, message->half->status};
+    memcpy(at, message->path->peer_device, device_length);
+    uct_iface_get_device_address(iface->uct, (uct_device_addr_t *)(at + device_length));
+    at += 2 * device_length;
+
+    memset(at, 0, iface->attr.ep_addr_len);
+    if (message->half->lane != NULL) {
+        uct_ep_get_address(message->half->lane, (uct_ep_addr_t *)at);
+    }
+    at += iface->attr.ep_addr_len;
+
+    ucp_address_pack(iface->worker, UCS_BIT(ucp_p2p_iface_index(message->path->aux_iface)), at,
+                     &length);
+    return UCS_PTR_BYTE_DIFF(buffer, at) + length;
+}
+
+static bool ucp_path_send(const ucp_path_t *path, const ucp_half_t *half, bool is_ready)
+{
+    ucp_p2p_message_t message = {path, half, is_ready};
+
+    return uct_ep_am_bcopy(path->aux, UCP_MSG_P2P, ucp_p2p_pack, &message, 0) >= 0;
+}
+
+/* Sends what is due. False if some must wait; a lasting error comes to ucp_p2p_on_error(). */
+static bool ucp_path_speak(ucp_path_t *path)
+{
+    ucp_half_t *half;
+
+    ucs_list_for_each (half, &path->halves, link) {
+        if (!half->address_sent && !(half->address_sent = ucp_path_send(path, half, false))) {
+            return false;
+        }
+        if (half->address_received && !half->ready_sent &&
+            !(half->ready_sent = ucp_path_send(path, half, true))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static unsigned ucp_p2p_service(void *arg)
+{
+    ucp_worker_t *worker  = arg;
+    ucp_p2p_worker_t *p2p = worker->p2p;
+    unsigned count        = 0;
+    ucp_path_t *path, *next_path;
+    ucp_half_t *half, *next_half;
+
+    ucs_async_block(&worker->async);
+    ucs_list_for_each_safe (path, next_path, &p2p->due, due_link) {
+        if (ucp_path_speak(path)) {
+            ucs_list_del_init(&path->due_link);
+        }
+        ucs_list_for_each_safe (half, next_half, &path->halves, link) {
+            if (!half->ready_sent || !half->ready_received) {
+                break;
+            }
+            ucp_path_finish_half(path, half);
+            count++;
+        }
+        ucp_path_trim(path);
+    }
+
+    if (ucs_list_is_empty(&p2p->due)) {
+        uct_worker_progress_unregister_safe(worker->uct, &p2p->service_id);
+    } else {
+        ucp_wakeup_signal(worker);
+    }
+    ucs_async_unblock(&worker->async);
+    return count;
+}
+
+static void ucp_path_schedule(ucp_path_t *path)
+{
+    ucp_worker_t *worker = path->iface->worker;
+
+    if (ucs_list_is_empty(&path->due_link)) {
+        ucs_list_add_tail(&worker->p2p->due, &path->due_link);
+        uct_worker_progress_register_safe(worker->uct, ucp_p2p_service, worker, 0,
+                                          &worker->p2p->service_id);
+        ucp_wakeup_signal(worker);
+    }
+}
+
+/* The oldest half that has yet to get a message of this kind. */
+static ucp_half_t *ucp_path_find_half(ucp_path_t *path, bool is_ready)
+{
+    ucp_half_t *half;
+
+    ucs_list_for_each (half, &path->halves, link) {
+        if (!(is_ready ? half->ready_received : half->address_received)) {
+            return half;
+        }
+    }
+    return NULL;
+}
+
+static void ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const void *ep_addr)
+{
+    ucp_half_t *half = ucp_path_find_half(path, hdr->is_ready);
+
+    if ((half == NULL) && !hdr->is_ready) {
+        half = ucp_path_add_half(path);
+    }
+    if ((half == NULL) || (hdr->is_ready && !half->address_received)) {
+        return;
+    }
+
+    if ((hdr->status != UCS_OK) && (half->status == UCS_OK)) {
+        ucs_diag("a peer could not connect over %s", path->iface->resource->desc.tl_name);
+        half->status = UCS_ERR_UNREACHABLE;
+    }
+    if (hdr->is_ready) {
+        half->ready_received = true;
+        return;
+    }
+
+    half->address_received = true;
+    if (half->status == UCS_OK) {
+        half->status =
+            uct_ep_connect_to_ep(half->lane, (const uct_device_addr_t *)path->peer_device, ep_addr);
+    }
+}
+
+/* The size of a message up to the worker address. */
+static size_t ucp_p2p_message_size(const ucp_iface_t *iface)
+{
+    return sizeof(ucp_p2p_hdr_t) + (2 * iface->attr.device_addr_len) + iface->attr.ep_addr_len;
+}
+
+static ucp_iface_t *ucp_p2p_find_target(const ucp_worker_t *worker, const ucp_p2p_hdr_t *hdr,
+                                        size_t length)
+{
+    uint64_t own[(UINT8_MAX + 1) / sizeof(uint64_t)];
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        ucp_iface_t *iface = worker->ifaces[i];
+
+        if (ucp_p2p_needs_handshake(iface) && (length >= ucp_p2p_message_size(iface)) &&
+            (hdr->tl_id == iface->tl_id) &&
+            (uct_iface_get_device_address(iface->uct, (uct_device_addr_t *)own) == UCS_OK) &&
+            (memcmp(own, hdr + 1, iface->attr.device_addr_len) == 0)) {
+            return iface;
+        }
+    }
+    return NULL;
+}
+
+static void ucp_p2p_receive(ucp_iface_t *aux_iface, const ucp_p2p_hdr_t *hdr, size_t length)
+{
+    ucp_iface_t *iface = ucp_p2p_find_target(aux_iface->worker, hdr, length);
+    ucp_unpacked_address_t address;
+    const ucp_address_entry_t *entry;
+    const char *reason;
+
+    if ((iface == NULL) ||
+        (ucp_address_unpack(UCS_PTR_BYTE_OFFSET(hdr, ucp_p2p_message_size(iface)),
+                            length - ucp_p2p_message_size(iface), &address) != UCS_OK) ||
+        ((entry = ucp_wireup_find_entry(aux_iface, &address, &reason)) == NULL)) {
+        ucs_diag("a handshake that cannot be answered arrived over %s",
+                 aux_iface->resource->desc.tl_name);
+        return;
+    }
+
+    const char *peer_device = (const char *)(hdr + 1) + iface->attr.device_addr_len;
+    ucp_path_t *path        = ucp_path_get(iface, address.uuid, peer_device);
+    if (path == NULL) {
+        return;
+    }
+
+    if (hdr->is_ready || (ucp_path_open_aux(path, aux_iface, entry) == UCS_OK)) {
+        ucp_path_receive(path, hdr, peer_device + iface->attr.device_addr_len);
+    }
+    if (path->aux_iface == aux_iface) {
+        ucp_path_speak(path); /* on another interface, this thread may have no right to send */
+    }
+    ucp_path_schedule(path);
+}
+
+static ucs_status_t ucp_p2p_on_message(void *arg, void *data, size_t length, unsigned flags)
+{
+    ucp_iface_t *aux_iface = arg;
+
+    ucs_async_block(&aux_iface->worker->async);
+    if (aux_iface->worker->p2p != NULL) {
+        ucp_p2p_receive(aux_iface, data, length);
+    }
+    ucs_async_unblock(&aux_iface->worker->async);
+    return UCS_OK;
+}
+
+void ucp_p2p_on_error(ucp_worker_t *worker, uct_ep_h lane, ucs_status_t status)
+{
+    if (worker->p2p != NULL) {
+        ucs_async_block(&worker->async);
+        ucp_path_t *path = ucs_hash_get(&worker->p2p->owners, (uintptr_t)lane);
+        if (path != NULL) {
+            ucp_path_fail(path, status);
+        }
+        ucs_async_unblock(&worker->async);
+    }
+}
+
+/* One whose async thread answers is preferred, so that the peer need not call progress. */
+static ucp_iface_t *ucp_p2p_choose_aux(const ucp_worker_t *worker,
+                                       const ucp_unpacked_address_t *address,
+                                       const ucp_address_entry_t **entry_p)
+{
+    const char *reason;
+
+    for (uint64_t wanted = UCT_IFACE_FLAG_CB_ASYNC;; wanted = 0) {
+        for (unsigned i = 0; i < worker->num_ifaces; i++) {
+            ucp_iface_t *iface = worker->ifaces[i];
+
+            if (ucp_p2p_can_carry(iface) && ((iface->attr.cap.flags & wanted) == wanted) &&
+                ((*entry_p = ucp_wireup_find_entry(iface, address, &reason)) != NULL)) {
+                return iface;
+            }
+        }
+        if (wanted == 0) {
+            return NULL;
+        }
+    }
+}
+
+static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, ucp_iface_t *aux_iface,
+                                     const ucp_address_entry_t *aux_entry)
+{
+    ucp_half_t *half;
+
+    if (path->spare != NULL) {
+        return ucp_path_give(path, &path->spare, ep);
+    }
+    ucs_list_for_each (half, &path->halves, link) {
+        if ((half->ep_id == 0) && (half->status == UCS_OK)) {
+            half->ep_id = ep->id;
+            return UCS_OK;
+        }
+    }
+
+    ucs_status_t status = ucp_path_open_aux(path, aux_iface, aux_entry);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    half   = ucp_path_add_half(path);
+    status = (half == NULL) ? UCS_ERR_NO_MEMORY : half->status;
+    if (status == UCS_OK) {
+        half->ep_id = ep->id;
+        if (!ucp_path_speak(path)) {
+            ucp_path_schedule(path);
+        }
+    } else if (half != NULL) {
+        ucp_path_remove_half(path, half);
+    }
+    return status;
+}
 
 ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address_entry_t *entry,
                              const ucp_unpacked_address_t *address, const char **reason_p)
 {
-    *reason_p = "it needs a handshake, which is not supported";
-    return UCS_ERR_UNSUPPORTED;
+    const ucp_address_entry_t *aux_entry;
+    ucp_iface_t *aux_iface = ucp_p2p_choose_aux(ep->worker, address, &aux_entry);
+    ucs_status_t status    = UCS_ERR_NO_MEMORY;
+
+    if (aux_iface == NULL) {
+        *reason_p = "its handshake needs ud_verbs or tcp on both sides";
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    ucs_async_block(&ep->worker->async);
+    ucp_path_t *path = ucp_path_get(iface, address->uuid, entry->dev_addr);
+    if (path != NULL) {
+        status = ucp_path_connect(path, ep, aux_iface, aux_entry);
+        ucp_path_trim(path);
+    }
+    ucs_async_unblock(&ep->worker->async);
+
+    if (status != UCS_OK) {
+        *reason_p = ucs_status_string(status);
+    }
+    return status;
 }
 
 ucs_status_t ucp_p2p_init(ucp_worker_t *worker)
 {
+    ucs_status_t status = UCS_OK;
+    bool is_needed      = false;
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        is_needed |= ucp_p2p_needs_handshake(worker->ifaces[i]);
+    }
+    for (unsigned i = 0; is_needed && (i < worker->num_ifaces) && (status == UCS_OK); i++) {
+        ucp_iface_t *iface = worker->ifaces[i];
+
+        if (ucp_p2p_can_carry(iface)) {
+            status = uct_iface_set_am_handler(
+                iface->uct, UCP_MSG_P2P, ucp_p2p_on_message, iface,
+                (iface->attr.cap.flags & UCT_IFACE_FLAG_CB_ASYNC) ? UCT_CB_FLAG_ASYNC : 0);
+        }
+    }
+    if (!is_needed || (status != UCS_OK)) {
+        return status;
+    }
+
+    ucp_p2p_worker_t *p2p = calloc(1, sizeof(*p2p));
+    if (p2p == NULL) {
+        ucs_error("cannot create a worker: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    ucs_list_head_init(&p2p->due);
+    p2p->service_id = UCS_CALLBACKQ_ID_NULL;
+
+    ucs_async_block(&worker->async);
+    worker->p2p = p2p;
+    ucs_async_unblock(&worker->async);
     return UCS_OK;
 }
 
 void ucp_p2p_cleanup(ucp_worker_t *worker)
 {
+    ucp_p2p_worker_t *p2p = worker->p2p;
+    ucs_hash_slot_t *slot;
+
+    if (p2p == NULL) {
+        return;
+    }
+
+    ucs_async_block(&worker->async);
+    for (size_t iter = 0; (slot = ucs_hash_next(&p2p->paths, &iter)) != NULL;) {
+        ucp_path_fail(slot->value, UCS_ERR_CANCELED);
+    }
+    uct_worker_progress_unregister_safe(worker->uct, &p2p->service_id);
+    worker->p2p = NULL;
+    ucs_async_unblock(&worker->async);
+
+    ucs_hash_cleanup(&p2p->paths);
+    ucs_hash_cleanup(&p2p->owners);
+    free(p2p);
 }

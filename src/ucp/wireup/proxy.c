@@ -64,7 +64,6 @@ static void ucp_proxy_destroy(uct_ep_h lane)
 {
     ucp_proxy_t *proxy = ucs_derived_of(lane, ucp_proxy_t);
 
-    ucp_wireup_destroy_lane(proxy->ep->worker, proxy->aux);
     ucp_wireup_destroy_lane(proxy->ep->worker, proxy->next);
     free(proxy);
 }

@@ -32,8 +32,7 @@ void ucp_wireup_destroy_lane(ucp_worker_t *worker, uct_ep_h lane);
 typedef struct {
     uct_ep_t super;
     ucs_list_link_t pending;
-    uct_ep_h aux;  /* carries the handshake, or NULL; the proxy owns it */
-    uct_ep_h next; /* the lane to be, or NULL; likewise */
+    uct_ep_h next; /* the lane to be, or NULL; the proxy owns it */
     bool is_locally_connected;
     bool is_remotely_connected;
     ucp_ep_t *ep;
@@ -88,6 +87,9 @@ void ucp_sockaddr_cleanup(ucp_worker_t *worker);
  */
 ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address_entry_t *entry,
                              const ucp_unpacked_address_t *address, const char **reason_p);
+
+/* For a transport's endpoint that is no lane yet. */
+void ucp_p2p_on_error(ucp_worker_t *worker, uct_ep_h lane, ucs_status_t status);
 
 /* After the interfaces are opened, and before they are closed. UCP_MSG_P2P is for these to claim.
  */
