@@ -10,19 +10,13 @@
 #include <string.h>
 
 extern uct_component_t uct_self_component;
-
-extern uct_component_t uct_tcp_component;
 extern uct_mm_component_t uct_posix_component, uct_sysv_component;
-extern uct_component_t uct_cma_component;
+extern uct_component_t uct_cma_component, uct_tcp_component;
 extern uct_component_t uct_ib_component, uct_rdmacm_component;
 
 static uct_component_t *const uct_components[] = {
-    &uct_self_component,
-
-    &uct_tcp_component,
-    &uct_posix_component.super,
-    &uct_sysv_component.super,
-    &uct_cma_component,
+    &uct_self_component,   &uct_posix_component.super, &uct_sysv_component.super,
+    &uct_cma_component,    &uct_tcp_component,
 #ifdef HAVE_VERBS
     &uct_ib_component,
 #endif
