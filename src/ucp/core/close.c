@@ -31,6 +31,10 @@ static void ucp_ep_stop(ucp_ep_t *ep, ucs_status_t status)
 
 void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
 {
+    /* A peer learns of it from the end of our lane, which it must have seen begin. */
+    if ((ep->status == UCS_OK) && ep->is_connected && !ep->hello_sent && (ep->num_sources > 0)) {
+        ucp_wireup_greet(ep);
+    }
     if (ep->status == UCS_OK) {
         ucs_log((status == UCS_ERR_CANCELED) ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_DIAG,
                 "endpoint %s to worker %016lx has ended: %s", ep->name, ep->peer_uuid,
@@ -119,7 +123,7 @@ static void ucp_ep_free(ucp_ep_t *ep)
     ucp_ep_unschedule(ep);
     ucs_list_del_init(&ep->active_link);
     ucs_handle_table_remove(&worker->eps, ep->id);
-    if (!ep->was_lent || (ep->owner != UCP_EP_HIDDEN)) {
+    if (!ep->was_lent) {
         free(ep);
         return;
     }
@@ -136,7 +140,9 @@ void ucp_ep_discard(ucp_ep_t *ep)
 {
     ucp_ep_stop(ep, UCS_ERR_CANCELED);
     if (ep->lane != NULL) {
-        ucp_ep_tear_down(ep, false);
+        /* Only a cancel ends the operations that the lane has under way. */
+        ucp_ep_tear_down(ep, !ucp_ep_is_idle(ep) ||
+                                 (ep->is_connected && (ep->iface->zcopy_thresh != SIZE_MAX)));
     }
     ucp_assemble_abort(ep, UCS_ERR_CANCELED);
     ucp_ep_free(ep);
@@ -197,16 +203,21 @@ unsigned ucp_ep_service_failure(ucp_ep_t *ep)
 /* Whether all that the user sent before closing is on its way, and has taken effect if it can. */
 static bool ucp_ep_is_drained(ucp_ep_t *ep)
 {
+    bool is_overdue = ucs_get_coarse_time() >= ep->close_deadline;
+
+    if (is_overdue && ucs_list_is_empty(&ep->rma.held) && !ucp_rma_is_quiet(ep)) {
+        ep->rma.needs_ping = false;
+        ep->rma.pongs      = ep->rma.pings;
+        ucp_send_stop_waiting(ep); /* the ping itself may be what waits for room */
+        ucp_send_resume(ep);
+        ucp_flush_advance(ep);
+    }
     if (!ucs_list_is_empty(&ep->queue) || !ucs_list_is_empty(&ep->rma.held)) {
-        ucp_ep_watch(ep);
+        is_overdue ? ucp_ep_watch(ep) : ucp_ep_schedule(ep);
         return false;
     }
 
     ucp_flush_settle(ep);
-    if (ucs_get_coarse_time() >= ep->close_deadline) {
-        ep->rma.pongs = ep->rma.pings;
-        ucp_flush_advance(ep);
-    }
     if (!ucp_rma_is_quiet(ep) || (ep->hello_sent && (uct_ep_flush(ep->lane, 0, NULL) != UCS_OK))) {
         ucp_ep_schedule(ep);
         return false;
@@ -270,14 +281,11 @@ static ucs_status_ptr_t ucp_ep_close(ucp_ep_t *ep, const ucp_request_param_t *pa
     ucp_dt_open_contig(&req->cursor, NULL, 0);
     ep->owner          = UCP_EP_CLOSED;
     ep->close_request  = req;
+    ep->was_lent       = false;
     ep->close_deadline = ucs_get_coarse_time() + ucs_time_from_sec(UCP_CLOSE_PING_SECONDS);
     worker->is_busy    = true;
 
     if (UCP_OP_PARAM(param, FLAGS, flags, 0) & UCP_EP_CLOSE_FLAG_FORCE) {
-        /* A peer learns of it from the end of our lane, which it must have seen begin. */
-        if (!ep->hello_sent && (ep->num_sources > 0)) {
-            ucp_wireup_greet(ep);
-        }
         ucp_ep_fail(ep, UCS_ERR_CANCELED);
         ep->err_mode = UCP_ERR_HANDLING_MODE_NONE;
     }

@@ -171,14 +171,9 @@ static inline void ucp_ep_unschedule(ucp_ep_t *ep)
 /* Asks for service, and keeps the worker awake until it has had it. */
 static inline void ucp_ep_schedule(ucp_ep_t *ep)
 {
-    ucp_worker_t *worker = ep->worker;
-
     ucp_ep_watch(ep);
-    worker->service_due = true;
-    if (ucs_unlikely(worker->wakeup.is_armed)) {
-        worker->wakeup.is_armed = false;
-        ucp_wakeup_signal(worker);
-    }
+    ep->worker->service_due = true;
+    ucp_wakeup_disarm(ep->worker);
 }
 
 /* Call after anything changes that the limits depend on. */

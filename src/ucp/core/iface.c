@@ -43,6 +43,9 @@ static int ucp_iface_compare(const void *first, const void *second)
     if (nearness != 0) {
         return nearness;
     }
+    if ((a->max_bcopy > 0) != (b->max_bcopy > 0)) {
+        return (a->max_bcopy > 0) ? -1 : 1; /* a copy lane is chosen after the lane */
+    }
     if (time_a != time_b) {
         return (time_a < time_b) ? -1 : 1;
     }

@@ -68,7 +68,8 @@ static UCS_F_ALWAYS_INLINE unsigned ucp_progress(ucp_worker_t *worker)
     worker->is_busy = false;
 
     if (count > 0) {
-        worker->idle_polls = 0;
+        worker->idle_polls  = 0;
+        worker->send_credit = UCP_SEND_CREDIT; /* what it used is not the user's next send's */
     } else if (ucs_unlikely(++worker->idle_polls >= worker->yield_polls)) {
         worker->idle_polls = 0;
         ucp_progress_yield(worker);

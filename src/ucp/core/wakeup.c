@@ -113,6 +113,7 @@ static ucs_status_t ucp_wakeup_arm(ucp_worker_t *worker)
     eventfd_t signals;
     ucp_ep_t *ep;
 
+    worker->wakeup.is_armed = false;
     if (eventfd_read(worker->wakeup.signal_fd, &signals) == 0) {
         return UCS_ERR_BUSY;
     }

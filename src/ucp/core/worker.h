@@ -182,4 +182,13 @@ void ucp_wakeup_cleanup(ucp_worker_t *worker);
 /* Wakes the worker if it can sleep at all. Any thread may call it. */
 void ucp_wakeup_signal(ucp_worker_t *worker);
 
+/* There is something new to wait for, so a thread that has armed the worker must do so again. */
+static inline void ucp_wakeup_disarm(ucp_worker_t *worker)
+{
+    if (ucs_unlikely(worker->wakeup.is_armed)) {
+        worker->wakeup.is_armed = false;
+        ucp_wakeup_signal(worker);
+    }
+}
+
 #endif

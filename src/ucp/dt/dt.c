@@ -163,7 +163,7 @@ size_t ucp_dt_pack(ucp_dt_cursor_t *cursor, void *dest, size_t max)
         return 0;
     }
     if (cursor->kind == UCP_DT_CONTIG) {
-        memcpy(dest, ucp_dt_position(cursor), length);
+        ucp_copy(dest, ucp_dt_position(cursor), length);
     } else if (cursor->kind == UCP_DT_IOV) {
         ucp_dt_walk_iov(cursor, dest, length, UCP_DT_SEND);
     } else {

@@ -109,22 +109,22 @@ static inline void *ucp_dt_position(const ucp_dt_cursor_t *cursor)
     return (void *)((uintptr_t)cursor->buffer + cursor->offset);
 }
 
-/* A memcpy that does the most common sizes without a call, and takes NULL for no bytes. */
-static UCS_F_ALWAYS_INLINE void ucp_copy(void *dest, const void *source, size_t length)
+/*
+ * A memcpy that takes NULL for no bytes, and stores a word exactly once. The library's may store it
+ * twice, and a flag that its owner has reset in between would be set again.
+ */
+static UCS_F_ALWAYS_INLINE void ucp_copy(void *to, const void *from, size_t length)
 {
-    char *to         = dest;
-    const char *from = source;
-
-    if ((length - 8) <= 8) {
+    if (ucs_likely(length == 8)) {
         memcpy(to, from, 8);
-        memcpy(to + length - 8, from + length - 8, 8);
-    } else if ((length - 4) < 4) {
+    } else if (length == 4) {
         memcpy(to, from, 4);
-        memcpy(to + length - 4, from + length - 4, 4);
-    } else if (length == 1) {
-        *to = *from;
-    } else if (length != 0) {
+    } else if (length > 2) {
         memcpy(to, from, length);
+    } else if (length == 2) {
+        memcpy(to, from, 2);
+    } else if (length == 1) {
+        memcpy(to, from, 1);
     }
 }
 

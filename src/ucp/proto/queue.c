@@ -47,7 +47,8 @@ static ucs_status_t ucp_send_on_room(uct_pending_req_t *pending)
         ucp_ep_peer_is_polling(ep);
     }
     if (is_full) {
-        return UCS_ERR_NO_RESOURCE;
+        /* Progress must count it: a request may have completed. */
+        return (count > 0) ? UCS_INPROGRESS : UCS_ERR_NO_RESOURCE;
     }
     ep->is_pending = false;
     if (!ucs_list_is_empty(&ep->pushes)) {
@@ -66,6 +67,7 @@ static void ucp_send_wait_for_room(ucp_ep_t *ep)
     ucs_status_t status = uct_ep_pending_add(ep->lane, &ep->pending, 0);
     if (status == UCS_OK) {
         ep->is_pending = true;
+        ucp_wakeup_disarm(ep->worker);
     } else if (status == UCS_ERR_BUSY) {
         ucp_ep_schedule(ep);
     } else {

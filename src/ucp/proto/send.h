@@ -79,7 +79,11 @@ static inline ucp_request_t *ucp_request_lookup(const ucp_ep_t *ep, uint64_t id)
 {
     ucp_request_t *req = ucs_handle_table_lookup(&ep->worker->waiting, id);
 
-    return ((req != NULL) && !(req->flags & UCP_REQUEST_QUEUED)) ? req : NULL;
+    /* After an early close the answer may come on another endpoint, but never from another peer. */
+    return ((req != NULL) && !(req->flags & UCP_REQUEST_QUEUED) &&
+            (req->ep->peer_uuid == ep->peer_uuid))
+               ? req
+               : NULL;
 }
 
 /* A status from a peer, made safe to pass on as the end of a request. */

@@ -223,9 +223,10 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 static ucs_status_t ucp_flush_for_worker(ucp_ep_t *ep, ucp_request_t *parent)
 {
     /* A failure is reported once, so that a dead peer does not spoil the others' flushes. */
-    if ((ep->owner == UCP_EP_HIDDEN) || (ep->lane == NULL)) {
+    bool is_users = (ep->owner == UCP_EP_OWNED) || (ep->close_request != NULL) || ep->was_lent;
+    if (!is_users || (ep->lane == NULL)) {
         ucs_list_del_init(&ep->active_link);
-        return (ep->owner == UCP_EP_OWNED) ? ucp_flush_take_error(ep) : UCS_OK;
+        return is_users ? ucp_flush_take_error(ep) : UCS_OK;
     }
 
     ucs_status_t status = ucp_flush_try(ep);

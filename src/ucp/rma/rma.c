@@ -62,7 +62,11 @@ static ucs_status_t ucp_put_direct(ucp_request_t *req)
         return status;
     }
     cursor->offset += length;
-    return (ucp_dt_remaining(cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
+    if (ucp_dt_remaining(cursor) > 0) {
+        return UCS_INPROGRESS;
+    }
+    req->worker->send_credit = UCP_SEND_CREDIT; /* these bytes fill no queue of the peer's */
+    return UCS_OK;
 }
 
 static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)

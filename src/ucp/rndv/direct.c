@@ -76,12 +76,6 @@ static ucs_status_t ucp_direct_read_bytes(ucp_request_t *req, size_t length)
     return status;
 }
 
-/* A sender that has cancelled its endpoint may have reused the buffer while it was being read. */
-static bool ucp_direct_sender_stayed(const ucp_ep_t *ep)
-{
-    return (ep->source != NULL) && !uct_source_is_closing(ep->source_iface, ep->source);
-}
-
 static void ucp_direct_check_end(ucp_request_t *req)
 {
     if ((req->cursor.offset < req->transfer.limit) || (req->transfer.writing > 0)) {
@@ -109,7 +103,7 @@ void ucp_direct_read(ucp_request_t *req, size_t max)
         ucp_transfer_end(req, status);
     } else if (status != UCS_OK) {
         return;
-    } else if ((transfer->origin == UCP_ORIGIN_OFFER) && !ucp_direct_sender_stayed(ep)) {
+    } else if ((transfer->origin == UCP_ORIGIN_OFFER) && !ucp_direct_peer_has_stayed(ep)) {
         ucp_ep_fail(ep, UCS_ERR_CONNECTION_RESET);
     } else {
         if ((transfer->proto == UCP_PROTO_RNDV_SPLIT) && (req->cursor.offset == transfer->split)) {

@@ -104,8 +104,9 @@ void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned 
         return;
     }
 
-    ep = req->ep;
-    if ((ep->copy_lane != NULL) && (hdr.length <= ucp_direct_max(ep))) {
+    bool is_wanted = ucp_direct_peer_has_stayed(ep);
+    ep             = req->ep;
+    if (is_wanted && (ep->copy_lane != NULL) && (hdr.length <= ucp_direct_max(ep))) {
         reply.status = ucp_direct_copy(ep, req->cursor.buffer + hdr.offset, hdr.length, hdr.address,
                                        UCP_DT_SEND);
     }

@@ -79,6 +79,12 @@ ucs_status_t ucp_direct_copy(ucp_ep_t *ep, void *buffer, size_t length, uint64_t
 /* The same, for learning whether a region is still mapped: UCS_ERR_INVALID_ADDR if not. */
 ucs_status_t ucp_direct_check_region(ucp_ep_t *ep, uint64_t region, uint64_t witness);
 
+/* A peer that has cancelled its endpoint may have reused its buffers, and a dead one its pid. */
+static inline bool ucp_direct_peer_has_stayed(const ucp_ep_t *ep)
+{
+    return (ep->source != NULL) && !uct_source_is_closing(ep->source_iface, ep->source);
+}
+
 static inline size_t ucp_direct_max(const ucp_ep_t *ep)
 {
     return ucs_min(uct_ext_iface(ep->copy_lane->iface)->max_sync_zcopy, UCS_MBYTE);

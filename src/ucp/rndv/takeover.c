@@ -79,9 +79,9 @@ ucs_status_t ucp_takeover_revoke(ucp_ep_t *ep)
     ucp_takeover_walk_t walk = {ep, false};
     ucs_status_t status      = uct_ep_am_revoke(ep->lane, ucp_takeover_visit, &walk);
 
+    /* A ping that the peer did take is still waited for: a refusal may be ahead of its answer. */
     if (status == UCS_OK) {
         ep->rma.needs_ping = false;
-        ep->rma.pongs      = ep->rma.pings;
     }
     if (!ucs_list_is_empty(&ep->rma.issued)) {
         ucp_ep_watch(ep); /* a flush may be complete now */

@@ -124,11 +124,14 @@ static ucs_status_t ucp_select_iface(ucp_ep_t *ep, ucp_iface_t *iface,
     bool carries_messages = iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY;
     ucs_status_t status   = UCS_OK;
 
-    *reason_p = "a better one reaches the peer";
+    *reason_p = carries_messages ? "a better one reaches the peer"
+                                 : "it is not needed, or has no shared memory beside it";
     if (carries_messages && (ep->iface == NULL)) {
         status = ucp_select_lane(ep, iface, entry, address, reason_p);
     }
-    if ((ep->copy_lane == NULL) && ucp_select_can_copy(iface) &&
+    /* Reading a peer's buffer is safe only if the lane tells at once when the peer gives it up. */
+    if ((ep->copy_lane == NULL) && ucp_select_can_copy(iface) && (ep->iface != NULL) &&
+        (ep->iface->resource->desc.dev_type != UCT_DEVICE_TYPE_NET) &&
         (ucp_select_open_lane(ep, iface, entry, &ep->copy_lane) == UCS_OK)) {
         ep->copy_iface    = iface;
         ep->offers_memory = true;
