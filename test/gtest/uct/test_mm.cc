@@ -159,6 +159,29 @@ TEST_P(mm, every_split_of_a_short_message_is_copied_exactly)
     }
 }
 
+TEST_P(mm, copies_past_the_cache_keep_every_byte_and_spare_their_neighbours)
+{
+    scoped_env nontemporal("UCX_MM_NONTEMPORAL", "y");
+    mm_node node(GetParam());
+    uct_ep_h ep = node.connect(node.address());
+    std::mt19937 random(2);
+
+    for (uint64_t seed = 0; seed < 2000; ++seed) {
+        std::vector<uint8_t> data = pattern(1000 + random() % 300, seed);
+        size_t first = random() % 130, second = random() % 130;
+        uct_iov_t iov[] = {{&seed, sizeof(seed), nullptr, 0, 1},
+                           {&data[0], first, nullptr, 0, 1},
+                           {&data[first], second, nullptr, 0, 1},
+                           {&data[first + second], data.size() - first - second, nullptr, 0, 1}};
+
+        while (uct_ep_am_short_iov(ep, mm_node::plain_id, iov, 4) != UCS_OK) {
+            ASSERT_NE(0u, node.progress());
+        }
+    }
+    node.drain();
+    EXPECT_EQ(seeds(2000), node.received);
+}
+
 TEST_P(mm, old_payload_never_passes_for_a_header)
 {
     mm_node node(GetParam());

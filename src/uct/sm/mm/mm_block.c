@@ -17,6 +17,9 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* How many blocks a sender fills between two trials of the ways to copy. */
+#define UCT_MM_TRIAL_PERIOD 32
+
 static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
 {
     unsigned ring = uct_mm_lease_ring(word);
@@ -31,6 +34,43 @@ static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
     /* A lease holds the low bits of a position that is never more than a lap ahead. */
     uint64_t ahead = (word - (consumed << 16)) >> 16;
     return (ahead == 0) || (ahead > inbox->geometry.ring_lines);
+}
+
+/* Keeps the current block for writes that no record will follow. NULL if it has been taken. */
+static char *uct_mm_ep_borrow_block(uct_mm_ep_t *ep)
+{
+    uint64_t lease = ep->lease;
+
+    return atomic_compare_exchange_strong(&ep->inbox.leases[ep->block_index].word, &lease,
+                                          uct_mm_lease_word(ep->ring_index, ep->head + 1))
+               ? uct_mm_block(&ep->inbox, ep->block_index)
+               : NULL;
+}
+
+static void uct_mm_ep_return_block(uct_mm_ep_t *ep)
+{
+    /* Our writes first, then the next holder's. Pairs with uct_mm_ep_take_block(). */
+    atomic_store_explicit(&ep->inbox.leases[ep->block_index].word, ep->lease, memory_order_release);
+    uct_mm_inbox_made_room(&ep->inbox, uct_mm_ep_iface(ep)->signal_fd);
+}
+
+/* For a block that is about to be used again. An interrupt can spoil one trial, so it takes two in
+ * a row to change the way of copying. */
+static void uct_mm_ep_try_streaming(uct_mm_ep_t *ep)
+{
+    if ((uct_mm_ep_iface(ep)->nontemporal != UCS_TRY) ||
+        (!ep->streams_doubted && (ep->blocks_taken % UCT_MM_TRIAL_PERIOD != 0))) {
+        return;
+    }
+
+    char *block = uct_mm_ep_borrow_block(ep);
+    if (block != NULL) {
+        bool faster = uct_mm_stream_is_faster(block);
+
+        uct_mm_ep_return_block(ep);
+        ep->streams         = ep->streams_doubted ? faster : ep->streams;
+        ep->streams_doubted = faster != ep->streams;
+    }
 }
 
 /* The new lease is over from the start, until it is renewed. */
@@ -56,6 +96,9 @@ static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, unsigned index, uint64_t consu
     ep->block_index = index;
     ep->block_used  = 0;
     ++ep->blocks_taken;
+    if (word != 0) {
+        uct_mm_ep_try_streaming(ep);
+    }
     return true;
 }
 
@@ -123,26 +166,17 @@ bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint)
  * from another core. So write to each now, while the receiver is busy with the last message. */
 void uct_mm_ep_warm_block(uct_mm_ep_t *ep, size_t length)
 {
-    size_t footprint = uct_mm_block_footprint(&ep->inbox.geometry, length);
-    if (!uct_mm_ep_find_block(ep, footprint)) {
+    size_t footprint     = uct_mm_block_footprint(&ep->inbox.geometry, length);
+    volatile char *block = uct_mm_ep_find_block(ep, footprint) ? uct_mm_ep_borrow_block(ep) : NULL;
+    if (block == NULL) {
         return;
     }
 
-    _Atomic uint64_t *word = &ep->inbox.leases[ep->block_index].word;
-    uint64_t lease         = ep->lease;
-    if (!atomic_compare_exchange_strong(word, &lease,
-                                        uct_mm_lease_word(ep->ring_index, ep->head + 1))) {
-        return;
+    size_t end = ep->block_used + length + UCT_MM_LINE;
+    for (size_t offset = ep->block_used; offset < end; offset += UCT_MM_LINE) {
+        block[offset] = 0;
     }
-
-    volatile char *room = uct_mm_block(&ep->inbox, ep->block_index) + ep->block_used;
-    for (size_t offset = 0; offset < length + UCT_MM_LINE; offset += UCT_MM_LINE) {
-        room[offset] = 0;
-    }
-
-    /* No record follows, so the lease goes back. Pairs with uct_mm_ep_take_block(). */
-    atomic_store_explicit(word, lease, memory_order_release);
-    uct_mm_inbox_made_room(&ep->inbox, uct_mm_ep_iface(ep)->signal_fd);
+    uct_mm_ep_return_block(ep);
 }
 
 size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix)

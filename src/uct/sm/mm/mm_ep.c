@@ -68,6 +68,7 @@ ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     }
 
     uct_base_ep_init(&ep->super, &iface->super);
+    ep->streams    = iface->nontemporal == UCS_YES;
     ep->max_inline = ucs_min(ep->inbox.geometry.max_inline, iface->seg_size);
 
     pthread_mutex_lock(&iface->lock);

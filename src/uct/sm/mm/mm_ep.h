@@ -5,6 +5,7 @@
 #define UCT_MM_EP_H
 
 #include "mm_iface.h"
+#include "mm_stream.h"
 
 /** The most blocks that one endpoint fills before it waits for the receiver. */
 #define UCT_MM_BLOCK_QUOTA 8
@@ -26,6 +27,8 @@ typedef struct uct_mm_ep {
     size_t block_used;
     uint64_t block_poll; /**< The interface's count of polls at the last message in a block. */
     uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
+    bool streams;                            /**< Copies into blocks go past the caches. */
+    bool streams_doubted;                    /**< The last trial said otherwise. */
 
     size_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     size_t wanted_bytes;

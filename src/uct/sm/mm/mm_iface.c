@@ -14,12 +14,13 @@
 #define UCT_MM_MAX_RING_LINES (1u << 16)
 #define UCT_MM_MIN_SEG_SIZE   UCT_MM_LINE
 #define UCT_MM_MAX_SEG_SIZE   (16u << 20)
-#define UCT_MM_MIN_BLOCK_SIZE (64u << 10)
 
 typedef struct __attribute__((packed)) {
     uint64_t host;
     uint32_t namespace_id;
 } uct_mm_device_addr_t;
+
+_Static_assert(UCT_MM_MIN_BLOCK_SIZE >= UCT_MM_STREAM_TRIAL, "a trial fits a block");
 
 static ucs_config_field_t uct_mm_iface_common_table[] = {
     {"FIFO_SIZE", "128",
@@ -43,6 +44,11 @@ static ucs_config_field_t uct_mm_iface_common_table[] = {
     {"POOL_SIZE", "8m",
      "The most memory that a receiver's blocks take up, for all its senders together.",
      offsetof(uct_mm_iface_config_t, pool_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"NONTEMPORAL", "try",
+     "Whether a sender copies long messages past its caches: y, n or try. With try, it does so\n"
+     "while that measures much faster, as it may between cores that share no cache.",
+     offsetof(uct_mm_iface_config_t, nontemporal), UCS_CONFIG_TYPE_TERNARY},
 
     {0}};
 
@@ -275,6 +281,7 @@ static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_
     }
 
     iface->seg_size        = config->seg_size;
+    iface->nontemporal     = config->nontemporal;
     iface->polled_notify   = UCT_MM_NOTIFY_NONE;
     iface->release_desc.cb = uct_mm_iface_release_desc;
     iface->lock            = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

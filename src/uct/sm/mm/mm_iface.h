@@ -20,6 +20,7 @@ typedef struct uct_mm_iface_config {
     size_t seg_size;
     size_t pool_size;
     double release_factor;
+    ucs_ternary_auto_value_t nontemporal;
 } uct_mm_iface_config_t;
 
 typedef enum {
@@ -43,6 +44,7 @@ typedef struct uct_mm_iface {
     uct_base_iface_t super;
     uct_mm_inbox_t inbox;
     size_t seg_size;
+    ucs_ternary_auto_value_t nontemporal;
 
     uint64_t polls;
     bool in_progress;

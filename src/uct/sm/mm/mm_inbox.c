@@ -18,6 +18,7 @@ static bool uct_mm_geometry_is_valid(const uct_mm_geometry_t *geometry)
            (geometry->ring_lines >= 3 * uct_mm_lines(geometry->max_inline)) &&
            (geometry->window_blocks > 0) && (geometry->window_blocks <= geometry->num_blocks) &&
            (geometry->num_blocks <= UCT_MM_MAX_BLOCKS) &&
+           (geometry->block_size >= UCT_MM_MIN_BLOCK_SIZE) &&
            (geometry->block_size <= UCT_MM_MAX_BLOCK_SIZE) &&
            (geometry->block_size % UCT_MM_BLOCK_ALIGN == 0) &&
            (geometry->gap < geometry->block_size) && ucs_is_pow2(geometry->alignment) &&

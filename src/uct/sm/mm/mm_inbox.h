@@ -161,6 +161,7 @@ static inline size_t uct_mm_lines(size_t inline_length)
 
 /* | block: 12 | offset: 26 | length: 26 | */
 #define UCT_MM_MAX_BLOCKS     (1u << 12)
+#define UCT_MM_MIN_BLOCK_SIZE (1u << 16)
 #define UCT_MM_MAX_BLOCK_SIZE ((1u << 26) - 1)
 
 static inline uint64_t uct_mm_extent(unsigned block, size_t offset, size_t length)

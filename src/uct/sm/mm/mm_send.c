@@ -227,8 +227,11 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
     atomic_store_explicit(&line->extent, uct_mm_extent(ep->block_index, offset, length),
                           memory_order_relaxed);
     uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);
+}
 
-    /* A sender that polls between messages is in a dialogue, and is about to have time to spare. */
+/* A sender that polls between messages is in a dialogue, and is about to have time to spare. */
+static void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
+{
     if (ep->block_poll != uct_mm_ep_iface(ep)->polls) {
         ep->block_poll = uct_mm_ep_iface(ep)->polls;
         uct_mm_ep_warm_block(ep, length);
@@ -255,7 +258,8 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
     }
 
     size_t lines = uct_mm_lines(length);
-    if ((length <= ep->max_inline) &&
+    bool streams = ep->streams && (length >= UCT_MM_STREAM_MIN);
+    if (!streams && (length <= ep->max_inline) &&
         ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines))) {
         status = uct_mm_ep_reserve(ep, lines, 0);
         if (ucs_likely(status == UCS_OK)) {
@@ -272,8 +276,14 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
     if (ucs_likely(status == UCS_OK)) {
         size_t offset = uct_mm_ep_block_offset(ep, (iovcnt > 1) ? uct_iov_length(iov) : 0);
 
-        uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
-        uct_mm_ep_publish_block(ep, id, offset, length);
+        if (streams) {
+            uct_mm_stream_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
+            uct_mm_ep_publish_block(ep, id, offset, length);
+        } else {
+            uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
+            uct_mm_ep_publish_block(ep, id, offset, length);
+            uct_mm_ep_expect_another(ep, length);
+        }
     }
     return status;
 }
@@ -351,5 +361,6 @@ ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_
     size_t length = pack_cb(uct_mm_ep_block_data(ep, offset), arg);
 
     uct_mm_ep_publish_block(ep, id, offset, length);
+    uct_mm_ep_expect_another(ep, length);
     return length;
 }
