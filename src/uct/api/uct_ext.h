@@ -42,7 +42,8 @@ typedef void (*uct_source_closed_cb_t)(void *arg, uct_source_t *source);
  * receive it in place. It has no side effect, and is asked again before every write to the buffer.
  * If the first answer is NULL, the message is delivered whole as usual. Otherwise the handler gets
  * the header alone, with UCT_CB_PARAM_FLAG_PLACED and a length that counts the payload too. After
- * a later NULL the rest is discarded, and the handler does not run.
+ * a later NULL the rest is discarded, and the handler runs likewise, so it must see by itself that
+ * the place is gone.
  */
 typedef void *(*uct_am_locate_cb_t)(void *arg, uct_source_t *source, uint8_t id, const void *header,
                                     size_t header_length, size_t length);

@@ -266,10 +266,10 @@ static ssize_t uct_tcp_recv_large(uct_tcp_conn_t *conn, bool *more_p)
         return length;
     }
 
-    if (in->state == UCT_TCP_INPUT_PLACE) {
-        uct_tcp_recv_deliver(conn, &in->frame, in->header, UCT_CB_PARAM_FLAG_PLACED);
-    } else if (in->state == UCT_TCP_INPUT_BUFFER) {
+    if (in->state == UCT_TCP_INPUT_BUFFER) {
         uct_tcp_recv_deliver(conn, &in->frame, in->buffer, 0);
+    } else {
+        uct_tcp_recv_deliver(conn, &in->frame, in->header, UCT_CB_PARAM_FLAG_PLACED);
     }
     uct_tcp_recv_reset(in);
 

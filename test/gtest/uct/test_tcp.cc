@@ -424,7 +424,7 @@ TEST_F(tcp, large_payload_lands_in_place_and_nowhere_else)
     }
 }
 
-TEST_F(tcp, payload_whose_place_is_withdrawn_is_dropped)
+TEST_F(tcp, payload_whose_place_is_withdrawn_is_dropped_but_its_handler_runs)
 {
     uct_ep_h ep    = connected();
     string payload = text(large + 1, 1), place(payload.size(), 'g');
@@ -433,8 +433,8 @@ TEST_F(tcp, payload_whose_place_is_withdrawn_is_dropped)
     b.locate = [&] { return (answers-- > 0) ? place.data() : nullptr; };
     ASSERT_EQ(UCS_INPROGRESS, try_zcopy(ep, payload, nullptr));
     send(ep, "after");
-    ASSERT_TRUE(until([&] { return !b.received.empty(); }));
-    EXPECT_EQ(std::vector<string>{"after"}, b.received);
+    ASSERT_TRUE(until([&] { return b.received.size() == 2; }));
+    EXPECT_EQ((std::vector<string>{"placed " + std::to_string(large + 4), "after"}), b.received);
     EXPECT_EQ(string(large / 2, 'g'), place.substr(place.size() - large / 2));
 }
 
@@ -494,6 +494,26 @@ TEST_F(tcp, dial_that_cannot_succeed_takes_the_connection_that_the_peer_made)
 
     EXPECT_TRUE(until([&] { return (a.received.size() == 1) && (b.received.size() == 1); }));
     EXPECT_TRUE(high.errors.empty());
+}
+
+TEST_F(tcp, dial_that_gets_no_answer_does_not_keep_the_peers_dial_waiting)
+{
+    tcp_node &high = (a.id.token > b.id.token) ? a : b;
+    tcp_node &low  = (&high == &a) ? b : a;
+    string blocked = low.address;
+    raw_socket firewall, filler;
+
+    /* A listener whose queue is full drops connection requests in silence. */
+    firewall.bind(loopback(low.id.port, 2));
+    ASSERT_EQ(0, listen(firewall.fd, 0));
+    filler.connect(firewall.address());
+    blocked.back() = 2;
+    ASSERT_EQ(UCS_OK, try_send(high.connect(blocked), "down"));
+    ASSERT_EQ(UCS_OK, try_send(low.connect(high.address), "up"));
+
+    /* The dial itself would time out after 18 s. */
+    EXPECT_TRUE(wait_until([&] { return low.progress(), !low.received.empty(); }, 10));
+    EXPECT_TRUE(high.await(1));
 }
 
 TEST_F(tcp, other_interface_on_the_peers_port_gets_nothing)
