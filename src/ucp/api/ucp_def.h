@@ -122,7 +122,7 @@ typedef struct ucp_ep_params {
     const ucp_address_t *address;     /**< The peer worker's address, at any alignment */
     ucp_err_handling_mode_t err_mode; /**< NONE by default */
     ucp_err_handler_t err_handler;    /**< Told if the endpoint fails */
-    void *user_data;                  /**< Comes back from queries and stream polls */
+    void *user_data;                  /**< For queries and stream polls; replaces err_handler.arg */
     unsigned flags;                   /**< From ucp_ep_params_flags_field */
     ucs_sock_addr_t sockaddr;         /**< Where a server listens; set the CLIENT_SERVER flag */
     ucp_conn_request_h conn_request;  /**< A client to accept; the call uses it up */

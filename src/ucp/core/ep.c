@@ -55,6 +55,8 @@ static void ucp_ep_take_handler(ucp_ep_t *ep, const ucp_ep_params_t *params)
     ep->err_handler =
         UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler, ep->err_handler);
     ep->user_data = UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
+    ep->err_handler.arg =
+        UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->err_handler.arg);
 }
 
 void ucp_ep_adopt(ucp_ep_t *ep, const ucp_ep_params_t *params)

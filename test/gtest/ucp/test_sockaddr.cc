@@ -223,6 +223,23 @@ TEST_P(sockaddr_test, reject_and_absence_fail_the_client_and_its_sends)
     EXPECT_EQ(UCS_ERR_NOT_CONNECTED, refused.wait());
 }
 
+TEST_P(sockaddr_test, error_handler_runs_in_any_mode_and_user_data_replaces_its_argument)
+{
+    node client;
+    raw_socket nobody;
+    sockaddr_in address    = nobody.bind(loopback()).address();
+    ucp_ep_params_t params = client_params(address);
+    ucs_status_t seen      = UCS_OK;
+
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA;
+    params.err_mode    = UCP_ERR_HANDLING_MODE_NONE;
+    params.user_data   = &seen;
+    params.err_handler = {
+        [](void *arg, ucp_ep_h, ucs_status_t status) { *(ucs_status_t *)arg = status; }, nullptr};
+    create(client, params);
+    EXPECT_TRUE(progress_until([&] { return seen == UCS_ERR_NOT_CONNECTED; }));
+}
+
 TEST_P(sockaddr_test, destroying_the_listener_rejects_those_who_wait)
 {
     node client, server;
