@@ -12,6 +12,7 @@
 #include <ucp/rma/rma.h>
 #include <ucp/rndv/rndv.h>
 #include <ucp/stream/stream.h>
+#include <ucp/tag/tag.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/debug/log.h>
 
@@ -95,6 +96,7 @@ static void ucp_ep_tear_down(ucp_ep_t *ep, bool cancels_lane)
 
     ucp_send_purge(ep);
     ucp_rma_purge(ep);
+    ucp_tag_budget_forget(ep);
     ucp_stream_fail(ep, ep->status);
     /* Otherwise the rest of a message may have been sent in good time, and is still to come. */
     if (ep->status == UCS_ERR_CANCELED) {
@@ -136,6 +138,16 @@ static void ucp_ep_free(ucp_ep_t *ep)
     ucp_ep_trim_remains(worker, UCP_CLOSE_MAX_REMAINS);
 }
 
+static void ucp_ep_complete_close(ucp_ep_t *ep, ucs_status_t status)
+{
+    ucp_request_t *req = ep->close_request;
+
+    if (req != NULL) {
+        ep->close_request = NULL;
+        ucp_request_complete(req, status);
+    }
+}
+
 void ucp_ep_discard(ucp_ep_t *ep)
 {
     ucp_ep_stop(ep, UCS_ERR_CANCELED);
@@ -145,17 +157,8 @@ void ucp_ep_discard(ucp_ep_t *ep)
                                  (ep->is_connected && (ep->iface->zcopy_thresh != SIZE_MAX)));
     }
     ucp_assemble_abort(ep, UCS_ERR_CANCELED);
+    ucp_ep_complete_close(ep, UCS_ERR_CANCELED);
     ucp_ep_free(ep);
-}
-
-static void ucp_ep_complete_close(ucp_ep_t *ep, ucs_status_t status)
-{
-    ucp_request_t *req = ep->close_request;
-
-    if (req != NULL) {
-        ep->close_request = NULL;
-        ucp_request_complete(req, status);
-    }
 }
 
 void ucp_ep_destroy_all(ucp_worker_t *worker)
@@ -169,7 +172,6 @@ void ucp_ep_destroy_all(ucp_worker_t *worker)
         ucp_ep_stop(ep, UCS_ERR_CANCELED);
     }
     for (iter = 0; (ep = ucs_handle_table_next(&worker->eps, &iter)) != NULL;) {
-        ucp_ep_complete_close(ep, UCS_ERR_CANCELED);
         ucp_ep_discard(ep);
     }
     ucp_ep_trim_remains(worker, 0);
@@ -239,6 +241,9 @@ unsigned ucp_ep_service_close(ucp_ep_t *ep)
 
     /* A hidden endpoint stays while its peer needs it, or while it has bytes for a user to come. */
     if ((ep->owner == UCP_EP_HIDDEN) && (!ep->bye_received || (ep->stream.bytes > 0))) {
+        if (ep->bye_received && !ep->hello_sent) {
+            ucp_wireup_greet(ep); /* so that the transport reports the peer's exit */
+        }
         return count;
     }
     if (ucp_ep_is_idle(ep) && !ep->bye_sent) {

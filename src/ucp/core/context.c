@@ -48,6 +48,11 @@ static void ucp_context_take_params(ucp_context_t *context, const ucp_params_t *
     context->mt_workers_shared =
         UCP_PARAM(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, mt_workers_shared, 0);
 
+    /* This is how Open MPI's one-sided component, and no other known client, sets up a context. */
+    context->allows_keyless =
+        (context->request.init != NULL) &&
+        (context->features == (UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64));
+
     if (name != NULL) {
         ucs_strncpy_safe(context->name, name, sizeof(context->name));
     } else {

@@ -58,6 +58,7 @@ struct ucp_context {
     ucp_config_t config;
     char name[UCP_ENTITY_NAME_MAX];
     bool mt_workers_shared;
+    bool allows_keyless; /* see rkey.c */
     struct {
         size_t size;
         ucp_request_init_callback_t init;

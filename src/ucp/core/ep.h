@@ -33,6 +33,9 @@ typedef struct {
     bool peer_is_away;  /* it stopped polling, and no write of ours is left in the lane */
     bool has_marker;    /* a ping waits in the lane, and will show when the peer is back */
     ucs_status_t error; /* of a write, for the next flush to report */
+    unsigned num_gets;  /* unfinished, and not on mapped memory; they lie within the next two */
+    uint64_t gets_start;
+    uint64_t gets_end;
     uint64_t pings;
     uint64_t pongs;
     ucs_list_link_t issued; /* unfinished requests, flushes among them, oldest first */

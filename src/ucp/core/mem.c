@@ -59,6 +59,25 @@ ucp_mem_t *ucp_region_lookup(ucp_region_table_t *table, uint64_t region)
     return (atomic_load_explicit(&memh->region, memory_order_acquire) == region) ? memh : NULL;
 }
 
+ucp_mem_t *ucp_region_search(ucp_region_table_t *table, uint64_t address, size_t length)
+{
+    ucp_mem_t *found = NULL;
+
+    pthread_mutex_lock(&table->lock);
+    for (unsigned i = 0; (found == NULL) && (i < table->num_chunks); i++) {
+        for (size_t r = 0; (found == NULL) && (r < (UCP_REGION_FIRST_CHUNK << i)); r++) {
+            ucp_mem_t *memh = &table->chunks[i][r];
+
+            if ((memh->region != 0) &&
+                ucp_range_contains((uintptr_t)memh->address, memh->length, address, length)) {
+                found = memh;
+            }
+        }
+    }
+    pthread_mutex_unlock(&table->lock);
+    return found;
+}
+
 static void ucp_region_table_grow(ucp_region_table_t *table)
 {
     size_t count       = UCP_REGION_FIRST_CHUNK << table->num_chunks;

@@ -53,6 +53,9 @@ void ucp_region_table_cleanup(ucp_region_table_t *table);
 /* The live region that an id from a peer names, or NULL. */
 ucp_mem_t *ucp_region_lookup(ucp_region_table_t *table, uint64_t region);
 
+/* A live region that holds the range, or NULL. It searches them all. */
+ucp_mem_t *ucp_region_search(ucp_region_table_t *table, uint64_t address, size_t length);
+
 /* Whether length bytes at address lie within size bytes at start. */
 static inline bool ucp_range_contains(uint64_t start, size_t size, uint64_t address, size_t length)
 {

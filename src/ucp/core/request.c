@@ -93,6 +93,10 @@ void ucp_request_finish(uct_completion_t *comp)
 {
     ucp_request_t *req = ucp_request_of_comp(comp);
 
+    /* Open MPI frees the state of its datatypes before it destroys the worker. */
+    if (ucs_unlikely(req->worker->is_ending)) {
+        ucp_dt_abandon(&req->cursor);
+    }
     ucp_dt_close(&req->cursor);
     ucp_request_complete(req, comp->status);
 }

@@ -64,6 +64,7 @@ struct ucp_request {
     uint8_t kind;     /* ucp_request_kind_t */
     uint8_t wait;     /* ucp_wait_t, while id is not 0 */
     uint8_t rma_kind; /* UCP_RMA_*, or 0 for mapped memory and for a flush */
+    bool is_get;      /* counted by its endpoint */
     bool after_fence; /* while RMA is held back */
     ucp_worker_t *worker;
     union {

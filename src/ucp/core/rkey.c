@@ -7,6 +7,7 @@
 #include "ep.h"
 #include "seal.h"
 
+#include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>
@@ -144,11 +145,33 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, si
     rkey->is_native = (native != NULL) && ucp_rkey_unpack_bundle(rkey, ep->iface->md, native);
 }
 
+/*
+ * For a dynamic window with several regions, Open MPI 4 can index its table with -1 and pass stray
+ * heap bytes as the key. UCX takes them, and goes by address alone. So for that client such a key
+ * names no region, and the target looks for one that holds the address.
+ */
+static const ucp_rkey_hdr_t *ucp_rkey_keyless(const ucp_ep_t *ep, const ucp_seal_t *seal)
+{
+    static const ucp_rkey_hdr_t keyless = {
+        .length = UINT64_MAX, .prot = UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE};
+
+    if (!ep->worker->context->allows_keyless || (seal == NULL) ||
+        ((seal->magic == UCP_MAGIC_RKEY) && (seal->version == UCP_WIRE_VERSION))) {
+        return NULL;
+    }
+    ucs_diag("a remote key is not one; the target will look its region up by address");
+    return &keyless;
+}
+
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
-    const ucp_rkey_hdr_t *hdr = rkey_buffer;
-    size_t length             = ucp_unseal(rkey_buffer, SIZE_MAX, UCP_MAGIC_RKEY, "remote key");
+    const ucp_rkey_hdr_t *hdr = ucp_rkey_keyless(ep, rkey_buffer);
+    size_t length             = sizeof(*hdr);
 
+    if (hdr == NULL) {
+        hdr    = rkey_buffer;
+        length = ucp_unseal(rkey_buffer, SIZE_MAX, UCP_MAGIC_RKEY, "remote key");
+    }
     if (length < sizeof(*hdr)) {
         return UCS_ERR_INVALID_PARAM;
     }
@@ -168,6 +191,9 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 
     ucp_worker_lock(ep->worker);
     ucp_rkey_choose_path(rkey, hdr, length, ep);
+    if ((rkey->region == 0) && (ep->copy_lane != NULL)) {
+        ucp_direct_give_up(ep); /* only the target can check such an access */
+    }
     ucp_worker_unlock(ep->worker);
     *rkey_p = rkey;
     return UCS_OK;

@@ -133,6 +133,7 @@ err_free:
 
 void ucp_worker_destroy(ucp_worker_h worker)
 {
+    worker->is_ending = true;
     ucp_ep_destroy_all(worker);
     ucp_tag_match_cleanup(worker);
     if (worker->sockaddr != NULL) {

@@ -85,7 +85,8 @@ struct ucp_worker {
     uint64_t features; /* the context's */
     bool is_shared;    /* UCS_THREAD_MODE_MULTI */
     bool is_busy;      /* inside a transport or a service, where endpoints must stay whole */
-    bool service_due;  /* a scheduled endpoint has work that no event will announce */
+    bool is_ending;
+    bool service_due; /* a scheduled endpoint has work that no event will announce */
     ssize_t send_credit;
     unsigned idle_polls;
     unsigned yield_polls; /* idle polls after which the CPU is offered to others */

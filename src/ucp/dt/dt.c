@@ -114,6 +114,14 @@ void ucp_dt_close_generic(ucp_dt_cursor_t *cursor)
     ucp_dt_generic_unref(type);
 }
 
+void ucp_dt_abandon(ucp_dt_cursor_t *cursor)
+{
+    if (cursor->kind == UCP_DT_GENERIC) {
+        ucp_dt_generic_unref(cursor->generic.type);
+    }
+    cursor->kind = UCP_DT_DISCARD;
+}
+
 /* Moves length bytes between the entries and packed memory. */
 static void ucp_dt_walk_iov(ucp_dt_cursor_t *cursor, char *packed, size_t length,
                             ucp_dt_direction_t direction)

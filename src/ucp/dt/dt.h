@@ -91,6 +91,9 @@ static inline void ucp_dt_close(ucp_dt_cursor_t *cursor)
     }
 }
 
+/* Closes it without a word to the user, whose datatype may no longer be able to take one. */
+void ucp_dt_abandon(ucp_dt_cursor_t *cursor);
+
 /* From now on the user's buffer is left alone. */
 static inline void ucp_dt_discard(ucp_dt_cursor_t *cursor)
 {

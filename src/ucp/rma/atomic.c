@@ -230,6 +230,7 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_atomic_locked(ucp_ep_t *ep, ucp_atomi
                             .opcode  = opcode,
                             .size    = size};
     ucp_worker_lock(worker);
+    ucp_rma_order_write(ep, 0, UINT64_MAX); /* it may release a lock on what is being read */
     if (ucp_atomic_can_run(ep, rkey, param)) {
         worker->protocols[UCP_PROTO_RMA_MAPPED]++;
         ucp_atomic_apply(ucp_rma_mapped(rkey, address), opcode, size, hdr.value, hdr.compare,

@@ -20,6 +20,7 @@ static void ucp_rma_finish(uct_completion_t *comp)
     if ((comp->status != UCS_OK) && (req->flags & UCP_REQUEST_RELEASED)) {
         ep->rma.error = comp->status; /* only a flush can tell the user now */
     }
+    ep->rma.num_gets -= req->is_get;
     ucs_list_del(&req->rma_link);
     if (!ucs_list_is_empty(&ep->rma.issued)) {
         ucp_ep_schedule(ep); /* a flush may be next */
@@ -59,7 +60,7 @@ static void ucp_rma_forget_fences(ucp_ep_t *ep)
     }
 }
 
-void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
+static void ucp_rma_admit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
 {
     req->ep       = ep;
     req->step     = step;
@@ -77,6 +78,24 @@ void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned k
     ep->rma.fenced   = UCP_RMA_HELD;
     ucs_list_add_tail(&ep->rma.held, &req->rma_link);
     ucp_ep_schedule(ep);
+}
+
+void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
+{
+    req->is_get = false;
+    ucp_rma_admit(ep, req, step, kind);
+}
+
+void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
+{
+    uint64_t start = req->remote.address;
+    uint64_t end   = start + req->cursor.length;
+    bool is_first  = ep->rma.num_gets++ == 0;
+
+    ep->rma.gets_start = is_first ? start : ucs_min(start, ep->rma.gets_start);
+    ep->rma.gets_end   = is_first ? end : ucs_max(end, ep->rma.gets_end);
+    req->is_get        = true;
+    ucp_rma_admit(ep, req, step, kind);
 }
 
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey)

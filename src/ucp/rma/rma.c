@@ -175,12 +175,13 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
         ucp_rma_start_mapped(ep, req, is_put ? ucp_put_mapped_step : ucp_get_mapped_step, rkey);
     } else if (rkey->is_native && (req->cursor.kind == UCP_DT_CONTIG)) {
         req->remote.key = rkey->bundle.rkey;
-        ucp_rma_start(ep, req, is_put ? ucp_native_put_step : ucp_native_get_step, UCP_RMA_NATIVE);
+        is_put ? ucp_rma_start(ep, req, ucp_native_put_step, UCP_RMA_NATIVE)
+               : ucp_rma_start_get(ep, req, ucp_native_get_step, UCP_RMA_NATIVE);
     } else {
         req->remote.id  = rkey->region;
         req->remote.key = rkey->witness;
-        ucp_rma_start(ep, req, is_put ? ucp_put_emulated_step : ucp_get_emulated_step,
-                      is_put ? UCP_RMA_WRITES : UCP_RMA_READS);
+        is_put ? ucp_rma_start(ep, req, ucp_put_emulated_step, UCP_RMA_WRITES)
+               : ucp_rma_start_get(ep, req, ucp_get_emulated_step, UCP_RMA_READS);
     }
     return ucp_request_return(req, param);
 }
@@ -220,6 +221,9 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer
     ucp_worker_lock(worker);
     bool is_plain =
         (count > 0) && ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length);
+    if (direction == UCP_DT_SEND) {
+        ucp_rma_order_write(ep, address, is_plain ? address + length : UINT64_MAX);
+    }
     if (is_plain && (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0)) {
         ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
     } else if (!is_plain || (rkey->mapped != NULL) || (direction != UCP_DT_SEND) ||

@@ -17,6 +17,18 @@ static inline bool ucp_rma_must_wait(const ucp_ep_t *ep, unsigned kind)
     return ep->rma.fenced & ~((kind == UCP_RMA_READS) ? UCP_RMA_WRITES : kind);
 }
 
+/*
+ * Call before a write. Open MPI builds MPI_Get_accumulate from a get, a put and an atomic with no
+ * fence between them, so a get must read before a later write lands.
+ */
+static inline void ucp_rma_order_write(ucp_ep_t *ep, uint64_t start, uint64_t end)
+{
+    if (ucs_unlikely(ep->rma.num_gets > 0) && (start < ep->rma.gets_end) &&
+        (end > ep->rma.gets_start)) {
+        ep->rma.fenced |= UCP_RMA_READS;
+    }
+}
+
 /* Whether every operation issued so far is known to be complete. */
 static inline bool ucp_rma_is_quiet(const ucp_ep_t *ep)
 {
@@ -42,6 +54,9 @@ static inline void ucp_rma_note_native(ucp_ep_t *ep)
 
 /* order.c. Runs a request now, or when the fences before it allow; drops a reference after. */
 void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind);
+
+/* The same for a get. */
+void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind);
 
 /* The same for an operation on mapped memory, whose one step finds the key in req->rkey. */
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);

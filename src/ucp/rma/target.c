@@ -9,17 +9,25 @@
 #include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>
 
-/* The memory, or NULL if the peer may not touch it. */
-static char *ucp_target_find(const ucp_ep_t *ep, uint64_t region, uint64_t address, size_t length,
-                             unsigned prot)
+/* The region, or NULL if the peer may not touch this part of it. */
+static const ucp_mem_t *ucp_target_find(const ucp_ep_t *ep, uint64_t region, uint64_t address,
+                                        size_t length, unsigned prot)
 {
-    const ucp_mem_t *memh = ucp_region_lookup(&ep->worker->context->regions, region);
+    ucp_context_t *context = ep->worker->context;
+    const ucp_mem_t *memh  = (ucs_unlikely(region == 0) && context->allows_keyless)
+                                 ? ucp_region_search(&context->regions, address, length)
+                                 : ucp_region_lookup(&context->regions, region);
 
     if ((memh == NULL) || ((memh->prot & prot) != prot) ||
         !ucp_range_contains((uintptr_t)memh->address, memh->length, address, length)) {
         return NULL;
     }
-    return (char *)(uintptr_t)address;
+    return memh;
+}
+
+static void *ucp_target_pointer(const ucp_mem_t *memh, uint64_t address)
+{
+    return (memh != NULL) ? (void *)(uintptr_t)address : NULL;
 }
 
 /* recv_id is 0 if no request of the peer's waits for this operation. */
@@ -39,7 +47,9 @@ void *ucp_target_locate(ucp_ep_t *ep, const void *header, size_t length)
 {
     const ucp_rma_hdr_t *hdr = header;
 
-    return ucp_target_find(ep, hdr->region, hdr->address, length, UCP_MEM_MAP_PROT_REMOTE_WRITE);
+    return ucp_target_pointer(
+        ucp_target_find(ep, hdr->region, hdr->address, length, UCP_MEM_MAP_PROT_REMOTE_WRITE),
+        hdr->address);
 }
 
 void ucp_target_on_put(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
@@ -68,8 +78,9 @@ void ucp_target_on_get(ucp_ep_t *ep, const void *data, size_t length, unsigned f
 {
     ucp_get_hdr_t hdr    = *(const ucp_get_hdr_t *)data;
     ucp_data_hdr_t reply = {hdr.recv_id, 0};
-    const char *source =
+    const ucp_mem_t *memh =
         ucp_target_find(ep, hdr.region, hdr.address, hdr.length, UCP_MEM_MAP_PROT_REMOTE_READ);
+    const char *source = ucp_target_pointer(memh, hdr.address);
 
     if ((source == NULL) || (hdr.offset >= hdr.length)) {
         ucp_target_refuse(ep, hdr.recv_id, hdr.address);
@@ -88,7 +99,7 @@ void ucp_target_on_get(ucp_ep_t *ep, const void *data, size_t length, unsigned f
     ucp_dt_open_contig(&req->cursor, source, hdr.length);
     req->cursor.offset = hdr.offset;
     req->remote.id     = hdr.recv_id;
-    req->served.region = hdr.region;
+    req->served.region = memh->region;
     ucp_send_push(ep, req, ucp_target_get_step);
 }
 
@@ -97,7 +108,8 @@ void ucp_target_on_atomic(ucp_ep_t *ep, const void *data, size_t length, unsigne
     ucp_atomic_hdr_t hdr = *(const ucp_atomic_hdr_t *)data;
     unsigned prot =
         UCP_MEM_MAP_PROT_REMOTE_WRITE | ((hdr.recv_id != 0) ? UCP_MEM_MAP_PROT_REMOTE_READ : 0);
-    void *word = ucp_target_find(ep, hdr.region, hdr.address, hdr.size, prot);
+    void *word = ucp_target_pointer(ucp_target_find(ep, hdr.region, hdr.address, hdr.size, prot),
+                                    hdr.address);
     struct UCS_S_PACKED {
         ucp_data_hdr_t hdr;
         char old[sizeof(uint64_t)];

@@ -10,25 +10,24 @@
 
 #include <ucp/proto/send.h>
 
-#define UCP_CHOICE_EAGER_CLASSES 8U /* as many as the advice has bits */
-
-static bool ucp_choice_is_open(const ucp_ep_t *ep, const ucp_request_t *req)
+static bool ucp_choice_can_split(const ucp_ep_t *ep)
 {
-    return (req->cursor.length >= UCP_TUNER_MIN_LENGTH) && (req->cursor.kind == UCP_DT_CONTIG) &&
-           (ep->copy_lane != NULL) && ep->iface->is_tuned && !ep->peer_cannot_write;
+    return (ep->copy_lane != NULL) && ep->iface->is_tuned && !ep->peer_cannot_write;
 }
 
-static void ucp_choice_advise(ucp_ep_t *ep, size_t length)
+void ucp_choice_advise(ucp_ep_t *ep)
 {
-    unsigned class = ucp_tuner_class(length);
+    uint8_t advice = 0;
 
-    if (!ep->iface->takes_advice || (length >= ep->iface->rndv_thresh) ||
-        (class >= UCP_CHOICE_EAGER_CLASSES) ||
-        (ucp_tuner_splits(&ep->tuner, length) == ((ep->advice_given >> class) & 1))) {
-        return;
+    if (ucp_choice_can_split(ep) && ep->iface->takes_advice) {
+        for (size_t length = UCP_TUNER_MIN_LENGTH; length < ep->iface->rndv_thresh; length *= 2) {
+            advice |= ucp_tuner_splits(&ep->tuner, length) << ucp_tuner_class(length);
+        }
     }
-    ep->advice_given ^= UCS_BIT(class);
-    ucp_send_control(ep, UCP_MSG_ADVICE, &ep->advice_given, sizeof(ep->advice_given), NULL);
+    if (advice != ep->advice_given) {
+        ep->advice_given = advice;
+        ucp_send_control(ep, UCP_MSG_ADVICE, &advice, sizeof(advice), NULL);
+    }
 }
 
 void ucp_choice_on_advice(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
@@ -38,14 +37,13 @@ void ucp_choice_on_advice(ucp_ep_t *ep, const void *data, size_t length, unsigne
 
 bool ucp_choice_begin(ucp_ep_t *ep, ucp_request_t *req)
 {
-    req->transfer.start = 0;
-    if (!ucp_choice_is_open(ep, req)) {
-        return false;
-    }
+    bool is_open = (req->cursor.length >= UCP_TUNER_MIN_LENGTH) &&
+                   (req->cursor.kind == UCP_DT_CONTIG) && ucp_choice_can_split(ep);
+
     req->ep             = ep;
-    req->transfer.start = ucp_tuner_begin(&ep->tuner, req->cursor.length);
-    ucp_choice_advise(ep, req->cursor.length);
-    return ucp_tuner_splits(&ep->tuner, req->cursor.length);
+    req->transfer.start = is_open ? ucp_tuner_begin(&ep->tuner, req->cursor.length) : 0;
+    ucp_choice_advise(ep);
+    return is_open && ucp_tuner_splits(&ep->tuner, req->cursor.length);
 }
 
 static void ucp_choice_record(const ucp_request_t *req, bool was_split, ucs_time_t end)
@@ -55,7 +53,7 @@ static void ucp_choice_record(const ucp_request_t *req, bool was_split, ucs_time
                              : (ucs_list_is_empty(&ep->pulls) && ucs_list_is_empty(&ep->splits));
 
     ucp_tuner_record(&ep->tuner, req->cursor.length, was_split, is_pure, req->transfer.start, end);
-    ucp_choice_advise(ep, req->cursor.length);
+    ucp_choice_advise(ep);
 }
 
 void ucp_choice_end(const ucp_request_t *req)

@@ -14,8 +14,7 @@
 
 #define UCP_DIRECT_BOUNCE_SIZE (64 * UCS_KBYTE)
 
-/* The kernel has refused. What was to be read is asked for instead, by the next service. */
-static void ucp_direct_give_up(ucp_ep_t *ep)
+void ucp_direct_give_up(ucp_ep_t *ep)
 {
     ucp_wireup_destroy_lane(ep->worker, ep->copy_lane);
     ep->copy_lane        = NULL;

@@ -47,6 +47,7 @@ void ucp_choice_end(const ucp_request_t *req);
 
 /* The same for an eager message that has found its receive; the end is reported by itself. */
 void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece);
+void ucp_choice_advise(ucp_ep_t *ep);
 ucp_msg_handler_t ucp_choice_on_advice;
 
 /* Whether the receiver would rather have this eager payload offered. */
@@ -65,6 +66,9 @@ void ucp_direct_split(ucp_request_t *req);
 void ucp_direct_read(ucp_request_t *req, size_t max);
 unsigned ucp_direct_service(ucp_ep_t *ep);
 ucp_msg_handler_t ucp_direct_on_written;
+
+/* Does without the copy lane. What was to be read is asked for instead, by the next service. */
+void ucp_direct_give_up(ucp_ep_t *ep);
 
 /* The sender will not write the piece that it was asked for. */
 void ucp_direct_take_back(ucp_request_t *req);

@@ -48,6 +48,7 @@ static ucp_proto_t ucp_transfer_choose(ucp_request_t *req)
     ucp_rndv_scheme_t scheme = ep->worker->context->config.rndv_scheme;
 
     if ((req->remote.address == 0) || (ep->copy_lane == NULL) || (scheme == UCP_RNDV_SCHEME_AM)) {
+        ucp_choice_advise(req->ep); /* the copy lane may be gone since the last advice */
         return UCP_PROTO_RNDV_COPY;
     }
     /* A lane that cannot take a message back is not shared memory, and is the slower way. */

@@ -171,5 +171,5 @@ void ucp_tag_on_offer(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
 
 void ucp_tag_on_held(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
-    ucp_tag_take_offer(ep, data, length, UCP_DESC_HELD);
+    ucp_tag_take_offer(ep, data, length, (ep->status == UCS_OK) ? UCP_DESC_HELD : UCP_DESC_OFFERED);
 }

@@ -190,3 +190,19 @@ void ucp_tag_budget_service(ucp_ep_t *ep)
     }
     ucp_ep_watch(ep);
 }
+
+/* What a failed peer held will never be fetched. */
+void ucp_tag_budget_forget(ucp_ep_t *ep)
+{
+    ucp_recv_desc_t *desc;
+
+    ucs_list_for_each (desc, &ep->worker->tags.unexpected, link) {
+        if (ep->budget.num_held == 0) {
+            return;
+        }
+        if ((desc->state == UCP_DESC_HELD) && (desc->ep_id == ep->id)) {
+            desc->state = UCP_DESC_OFFERED;
+            ucp_tag_unhold(ep->worker, ep);
+        }
+    }
+}

@@ -192,7 +192,7 @@ void ucp_tag_match_init(ucp_worker_t *worker)
 static void ucp_tag_abandon(ucp_tag_match_t *tags, ucp_request_t *req)
 {
     ucp_tag_posted_remove(tags, req);
-    ucp_dt_close(&req->cursor);
+    ucp_dt_abandon(&req->cursor);
     if (req->flags & UCP_REQUEST_RELEASED) {
         ucp_request_put(req);
     }

@@ -26,6 +26,7 @@ void ucp_tag_budget_refund(ucp_worker_t *worker, const ucp_recv_desc_t *desc);
 /* Turns a held message into one that is arriving, where it stands. False without memory. */
 bool ucp_tag_budget_fetch(ucp_ep_t *ep, ucp_recv_desc_t *desc);
 void ucp_tag_budget_service(ucp_ep_t *ep);
+void ucp_tag_budget_forget(ucp_ep_t *ep);
 void ucp_tag_budget_stop_timer(ucp_worker_t *worker);
 ucp_msg_handler_t ucp_tag_on_throttle;
 
