@@ -36,7 +36,7 @@ int main(int argc, char **argv)
     double bytes = resident_bytes(), start = now(), seconds, files;
 
     REQUIRE(argc == 2);
-    alarm(30);
+    alarm(HANG_SECONDS);
     open_worker(NULL);
     seconds = now() - start;
     if (strcmp(argv[1], "start") == 0) {

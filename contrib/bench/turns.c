@@ -94,6 +94,7 @@ static double compare(side_t first, side_t second, int turns)
     double ratios[MAX_TURNS];
     long rounds;
 
+    alarm(HANG_SECONDS); /* a sweep makes many comparisons */
     time_turn(first, 1);
     time_turn(second, 1);
     rounds = count_rounds(workload, TURN_SECONDS);
@@ -106,11 +107,10 @@ static double compare(side_t first, side_t second, int turns)
     return agree(median(ratios, turns));
 }
 
-/* Prints the size at the top of the steepest step, and returns that step. */
+/* Prints each size with the step up to it, and returns the steepest step. */
 static double find_cliff(void)
 {
-    size_t worst_size = 0;
-    double worst      = 0;
+    double worst = 0;
 
     for (size_t larger = size, smaller; larger > 1; larger = smaller) {
         double step;
@@ -122,13 +122,10 @@ static double find_cliff(void)
         if (step > SUSPECT) {
             step = compare(current_side(smaller), current_side(larger), 21);
         }
-        if (step > worst) {
-            worst      = step;
-            worst_size = larger;
+        if (rank == 0) {
+            printf("%zu %g ", larger, step);
         }
-    }
-    if (rank == 0) {
-        printf("%zu ", worst_size);
+        worst = (step > worst) ? step : worst;
     }
     return worst;
 }
