@@ -257,6 +257,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
 
     for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {
         if (memh->registrations[i] != UCT_MEM_HANDLE_NULL) {
+            uct_md_mem_retire(context->mds[i].md, memh->registrations[i]);
             uct_md_mem_dereg(context->mds[i].md, memh->registrations[i]);
         }
     }

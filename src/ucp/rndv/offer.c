@@ -10,6 +10,10 @@ void ucp_offer_finish(uct_completion_t *comp)
     ucp_request_t *req = ucp_request_of_comp(comp);
 
     if (req->memh != UCT_MEM_HANDLE_NULL) {
+        /* The peer may still have the offer, and must not read what the buffer holds next. */
+        if (comp->status != UCS_OK) {
+            uct_md_mem_retire(req->ep->iface->md->md, req->memh);
+        }
         ucp_rdma_deregister(req);
     }
     ucp_request_finish(comp);

@@ -142,6 +142,12 @@ static inline const char *uct_iface_why_unreachable(uct_iface_h iface,
 bool uct_md_tl_joins_devices(uct_md_h md, const char *tl_name);
 
 /**
+ * Keep a registration out of any cache, so that its key stops working with its last
+ * uct_md_mem_dereg(). For memory that a peer may still believe it has a right to.
+ */
+void uct_md_mem_retire(uct_md_h md, uct_mem_h memh);
+
+/**
  * Whether an address from a peer is well formed for @a iface. The calls of uct.h take no lengths,
  * so they may be given only addresses that passed this check.
  */

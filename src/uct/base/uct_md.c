@@ -124,6 +124,13 @@ ucs_status_t uct_md_mem_reg(uct_md_h md, void *address, size_t length, unsigned 
     return md->ops->mem_reg(md, address, length, flags, memh_p);
 }
 
+void uct_md_mem_retire(uct_md_h md, uct_mem_h memh)
+{
+    if (md->ops->mem_retire != NULL) {
+        md->ops->mem_retire(md, memh);
+    }
+}
+
 ucs_status_t uct_md_mem_dereg(uct_md_h md, uct_mem_h memh)
 {
     return (md->ops->mem_dereg != NULL) ? md->ops->mem_dereg(md, memh) : UCS_ERR_UNSUPPORTED;

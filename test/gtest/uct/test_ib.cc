@@ -270,6 +270,27 @@ TEST_P(ib_cache, registration_is_reused_while_the_memory_stays)
     munmap(memory, length);
 }
 
+TEST_P(ib_cache, retired_key_reads_nothing)
+{
+    std::vector<char> memory(length, 'x');
+    std::string packed(sizeof(uint32_t), 0);
+    uct_mem_h memh;
+
+    start();
+    MUST(uct_md_mem_reg(receiver->md, memory.data(), length, UCT_MD_MEM_ACCESS_ALL, &memh));
+    MUST(uct_md_mkey_pack(receiver->md, memh, packed.data()));
+    uct_md_mem_retire(receiver->md, memh);
+    MUST(uct_md_mem_dereg(receiver->md, memh));
+
+    remote_key key(*sender, packed);
+    buffer local(*sender, 8);
+    uct_iov_t iov = local.iov(0, 8);
+    EXPECT_NE(UCS_OK, sender->complete([&](uct_completion_t *comp) {
+        return uct_ep_get_zcopy(ep, &iov, 1, uintptr_t(memory.data()), key, comp);
+    }));
+    EXPECT_EQ(0, local.data()[0]);
+}
+
 TEST_P(ib_cache, new_memory_at_the_same_address_sends_the_new_bytes)
 {
     expect_new_bytes_after_every_kind_of_unmapping();

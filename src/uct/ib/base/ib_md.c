@@ -235,11 +235,12 @@ static struct ibv_context *uct_ib_open_device(const char *name)
 static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_name,
                                    const uct_md_config_t *config, uct_md_h *md_p)
 {
-    static const uct_md_ops_t ops = {.close     = uct_ib_md_close,
-                                     .query     = uct_ib_md_query,
-                                     .mem_reg   = uct_ib_mem_reg,
-                                     .mem_dereg = uct_ib_mem_dereg,
-                                     .mkey_pack = uct_ib_mkey_pack};
+    static const uct_md_ops_t ops = {.close      = uct_ib_md_close,
+                                     .query      = uct_ib_md_query,
+                                     .mem_reg    = uct_ib_mem_reg,
+                                     .mem_dereg  = uct_ib_mem_dereg,
+                                     .mem_retire = uct_ib_mem_retire,
+                                     .mkey_pack  = uct_ib_mkey_pack};
     ucs_status_t status;
 
     uct_ib_md_t *md = calloc(1, sizeof(*md));

@@ -75,6 +75,7 @@ void uct_ib_regions_cleanup(uct_ib_md_t *md);
 ucs_status_t uct_ib_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p);
 ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh);
+void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh);
 
 /** Do a peer's put in software. False if no registration in use under @a rkey allows it. */
 bool uct_ib_mem_write(uct_ib_md_t *md, uint64_t rkey, uint64_t address, const void *data,

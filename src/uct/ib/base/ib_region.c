@@ -220,6 +220,18 @@ ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh)
     return UCS_OK;
 }
 
+void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh)
+{
+    uct_ib_regions_t *regions = &uct_ib_md(md)->regions;
+    uct_ib_region_t *region   = memh;
+
+    pthread_mutex_lock(&regions->lock);
+    if (region->cached) {
+        uct_ib_region_uncache(regions, region);
+    }
+    pthread_mutex_unlock(&regions->lock);
+}
+
 static bool uct_ib_regions_allow(ucs_list_link_t *list, uint64_t rkey, uint64_t address,
                                  size_t length)
 {
