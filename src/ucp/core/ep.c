@@ -31,6 +31,8 @@ ucp_ep_t *ucp_ep_new(ucp_worker_t *worker)
     ep->worker            = worker;
     ep->unlocked_features = worker->is_shared ? 0 : worker->features;
     ucp_tuner_init(&ep->tuner);
+    ucp_tuner_init(&ep->get_tuner);
+    ucp_tuner_init(&ep->put_tuner);
     snprintf(ep->name, sizeof(ep->name), "%p", (void *)ep);
 
     ep->id = ucs_handle_table_insert(&worker->eps, ep);

@@ -29,6 +29,7 @@ typedef struct {
     uint8_t fenced;     /* the kinds that new operations must not pass */
     uint8_t in_flight;  /* the kinds issued since everything was last known to be complete */
     bool needs_ping;    /* there are writes that no ping follows yet */
+    bool has_writes;    /* in the lane, perhaps; only revoking tells that there are none */
     bool needs_flush;   /* there is RDMA that no flush of the lane follows yet */
     bool peer_is_away;  /* it stopped polling, and no write of ours is left in the lane */
     bool has_marker;    /* a ping waits in the lane, and will show when the peer is back */
@@ -120,7 +121,9 @@ struct ucp_ep {
     ucs_list_link_t service_link;
     ucs_list_link_t active_link;
     char name[UCP_ENTITY_NAME_MAX];
-    ucp_tuner_t tuner;
+    ucp_tuner_t tuner; /* for the peer's sends */
+    ucp_tuner_t get_tuner;
+    ucp_tuner_t put_tuner;
 };
 
 /* A hidden endpoint that is not connected; NULL without memory. */

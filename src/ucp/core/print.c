@@ -107,6 +107,12 @@ static void ucp_print_protocols(const ucp_ep_t *ep, char *text)
         ucp_print_range(text, "put", &at, ucs_min(iface->attr.cap.put.max_short + 1, zcopy_start),
                         "rma-short");
     }
+    if (has_zcopy && (zcopy_start == SIZE_MAX) &&
+        (ep->worker->context->config.zcopy_thresh == UCS_MEMUNITS_AUTO)) {
+        ucp_print_range(text, "put, get", &at, UCP_TUNER_MIN_LENGTH, "rma-emulated");
+        ucp_print_range(text, "put, get", &at, SIZE_MAX,
+                        "rma-emulated or rma-zcopy, whichever times faster");
+    }
     ucp_print_range(text, "put, get", &at, zcopy_start,
                     iface->has_rdma ? "rma-bcopy" : "rma-emulated");
     ucp_print_range(text, "put, get", &at, SIZE_MAX, "rma-zcopy");

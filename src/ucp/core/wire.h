@@ -36,6 +36,7 @@ typedef enum {
     UCP_MSG_DONE,       /* ucp_reply_hdr_t: ends a request that waited for this side */
     UCP_MSG_PUT,        /* ucp_rma_hdr_t, bytes */
     UCP_MSG_GET,        /* ucp_get_hdr_t */
+    UCP_MSG_GET_WRITE,  /* ucp_write_hdr_t, with a region for send_id and an address for offset */
     UCP_MSG_ATOMIC,     /* ucp_atomic_hdr_t */
     UCP_MSG_RMA_FAILED, /* a status byte: a put or posted atomic was refused */
     UCP_MSG_PING,       /* a 64-bit count, to be echoed */
@@ -49,7 +50,7 @@ typedef enum {
  */
 #define UCP_MSG_REVOCABLE                                                   \
     (UCS_BIT(UCP_MSG_WRITE) | UCS_BIT(UCP_MSG_PUT) | UCS_BIT(UCP_MSG_GET) | \
-     UCS_BIT(UCP_MSG_ATOMIC) | UCS_BIT(UCP_MSG_PING))
+     UCS_BIT(UCP_MSG_GET_WRITE) | UCS_BIT(UCP_MSG_ATOMIC) | UCS_BIT(UCP_MSG_PING))
 
 /* Starts a worker address or a remote key, which travel without a length. */
 typedef struct UCS_S_PACKED {

@@ -69,14 +69,14 @@ static ucs_status_t ucp_put_direct(ucp_request_t *req)
     return UCS_OK;
 }
 
-static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
+static ucs_status_t ucp_put_piece_step(ucp_request_t *req)
 {
     ucp_rma_hdr_t hdr = {req->remote.id, req->remote.address + req->cursor.offset, req->remote.key};
     ucp_proto_t proto = UCP_PROTO_RMA_ZCOPY;
     ucs_status_t status = UCS_ERR_UNSUPPORTED;
 
     if ((req->cursor.kind == UCP_DT_CONTIG) &&
-        ucp_takeover_is_direct(req->ep, req->cursor.length)) {
+        ucp_takeover_is_direct(req->ep, req->transfer.proto == UCP_PROTO_RMA_ZCOPY)) {
         status = ucp_put_direct(req);
     }
     if (status == UCS_ERR_UNSUPPORTED) {
@@ -86,28 +86,55 @@ static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
             ucp_rma_note_write(req->ep);
         }
     }
-    req->worker->protocols[proto] += (status == UCS_OK);
+    if (status == UCS_OK) {
+        req->worker->protocols[proto]++;
+        ucp_choice_end_rma(req, &req->ep->put_tuner, proto == UCP_PROTO_RMA_ZCOPY);
+    }
+    return status;
+}
+
+static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
+{
+    req->transfer.proto = ucp_choice_begin_rma(req, &req->ep->put_tuner) ? UCP_PROTO_RMA_ZCOPY
+                                                                         : UCP_PROTO_RMA_EMULATED;
+    req->step           = ucp_put_piece_step;
+    return ucp_put_piece_step(req);
+}
+
+static ucs_status_t ucp_get_ask_step(ucp_request_t *req)
+{
+    ucp_ep_t *ep = req->ep;
+
+    if (ucp_takeover_is_direct(ep, req->transfer.proto == UCP_PROTO_RMA_ZCOPY)) {
+        bool is_shared = !ep->rma.peer_is_away && (req->cursor.kind == UCP_DT_CONTIG) &&
+                         (req->cursor.length >= UCP_TUNER_MIN_LENGTH);
+
+        req->worker->protocols[UCP_PROTO_RMA_ZCOPY]++;
+        is_shared ? ucp_direct_split(req) : ucp_direct_pull(req);
+        return UCS_OK;
+    }
+
+    ucp_get_hdr_t hdr   = {req->remote.id, req->remote.address, req->id, 0, req->cursor.length};
+    ucs_status_t status = ucp_send_message(ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL, 0);
+    if (status == UCS_OK) {
+        req->transfer.proto = UCP_PROTO_RNDV_COPY;
+        req->worker->protocols[UCP_PROTO_RMA_EMULATED]++;
+    }
     return status;
 }
 
 static ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
 {
-    ucp_ep_t *ep        = req->ep;
-    ucs_status_t status = (req->id == 0) ? ucp_transfer_init(req, UCP_ORIGIN_REGION) : UCS_OK;
+    ucs_status_t status = ucp_transfer_init(req, UCP_ORIGIN_REGION);
 
     if (status != UCS_OK) {
         return status;
     }
-    if (ucp_takeover_is_direct(ep, req->cursor.length)) {
-        req->worker->protocols[UCP_PROTO_RMA_ZCOPY]++;
-        ucp_direct_pull(req);
-        return UCS_OK;
+    if (ucp_choice_begin_rma(req, &req->ep->get_tuner)) {
+        req->transfer.proto = UCP_PROTO_RMA_ZCOPY;
     }
-
-    ucp_get_hdr_t hdr = {req->remote.id, req->remote.address, req->id, 0, req->cursor.length};
-    status            = ucp_send_message(ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL, 0);
-    req->worker->protocols[UCP_PROTO_RMA_EMULATED] += (status == UCS_OK);
-    return status;
+    req->step = ucp_get_ask_step;
+    return ucp_get_ask_step(req);
 }
 
 /* A put that needs no request: false if it does. The range has been checked. */
@@ -128,7 +155,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, 
 
     ucp_rma_hdr_t hdr = {rkey->region, address, rkey->witness};
     if (ucp_rma_must_wait(ep, UCP_RMA_WRITES) || ep->rma.peer_is_away ||
-        (sizeof(hdr) + length >= ep->fast_limit) || (length >= ep->iface->rma_zcopy_thresh) ||
+        (sizeof(hdr) + length >= ep->fast_limit) || (length > ep->iface->piece) ||
+        (length >= ep->iface->rma_zcopy_thresh) ||
         (ucp_send_short(ep, UCP_MSG_PUT, &hdr, sizeof(hdr), buffer, length) != UCS_OK)) {
         return false;
     }

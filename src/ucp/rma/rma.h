@@ -40,6 +40,7 @@ static inline bool ucp_rma_is_quiet(const ucp_ep_t *ep)
 static inline void ucp_rma_note_write(ucp_ep_t *ep)
 {
     ep->rma.needs_ping   = true;
+    ep->rma.has_writes   = true;
     ep->rma.peer_is_away = false;
     ep->rma.in_flight |= UCP_RMA_WRITES;
     ucp_ep_set_active(ep);
@@ -79,7 +80,8 @@ ucs_status_t ucp_native_put_step(ucp_request_t *req);
 ucs_status_t ucp_native_get_step(ucp_request_t *req);
 
 /* target.c: the target's side of emulation. */
-ucp_msg_handler_t ucp_target_on_put, ucp_target_on_get, ucp_target_on_atomic;
+ucp_msg_handler_t ucp_target_on_put, ucp_target_on_get, ucp_target_on_get_write,
+    ucp_target_on_atomic;
 ucp_msg_locator_t ucp_target_locate;
 
 /* atomic.c. Applies an operation to a word of 4 or 8 bytes, and stores its old value at result. */

@@ -103,6 +103,19 @@ void ucp_target_on_get(ucp_ep_t *ep, const void *data, size_t length, unsigned f
     ucp_send_push(ep, req, ucp_target_get_step);
 }
 
+void ucp_target_on_get_write(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+{
+    ucp_write_hdr_t hdr = *(const ucp_write_hdr_t *)data;
+    const ucp_mem_t *memh =
+        ucp_target_find(ep, hdr.send_id, hdr.offset, hdr.length, UCP_MEM_MAP_PROT_REMOTE_READ);
+
+    if (memh == NULL) {
+        ucp_target_refuse(ep, hdr.recv_id, hdr.offset);
+    } else {
+        ucp_direct_write(ep, &hdr, ucp_target_pointer(memh, hdr.offset));
+    }
+}
+
 void ucp_target_on_atomic(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     ucp_atomic_hdr_t hdr = *(const ucp_atomic_hdr_t *)data;

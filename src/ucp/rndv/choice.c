@@ -1,5 +1,5 @@
 /*
- * choice.c - lets an endpoint's tuner choose how the peer's messages travel.
+ * choice.c - lets an endpoint's tuners choose how large payloads travel.
  *
  * For a rendezvous the receiver simply does as the tuner says. Below the threshold the sender
  * chooses, and copying means an eager message; so the receiver advises it of the sizes to offer
@@ -78,5 +78,30 @@ void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece)
     if (req->transfer.start != 0) {
         req->transfer.split = first_piece;
         req->comp.func      = ucp_choice_finish_eager;
+    }
+}
+
+bool ucp_choice_begin_rma(ucp_request_t *req, ucp_tuner_t *tuner)
+{
+    const ucp_ep_t *ep = req->ep;
+    size_t length      = req->cursor.length;
+
+    req->transfer.start = 0;
+    if (ep->worker->context->config.zcopy_thresh != UCS_MEMUNITS_AUTO) {
+        return length >= ep->iface->rma_zcopy_thresh;
+    }
+    if ((length < UCP_TUNER_MIN_LENGTH) || (req->cursor.kind != UCP_DT_CONTIG) ||
+        (ep->copy_lane == NULL) || !ep->iface->can_revoke || ep->rma.peer_is_away) {
+        return false;
+    }
+    req->transfer.start = ucp_tuner_begin(tuner, length);
+    return ucp_tuner_splits(tuner, length);
+}
+
+void ucp_choice_end_rma(const ucp_request_t *req, ucp_tuner_t *tuner, bool was_direct)
+{
+    if (req->transfer.start != 0) {
+        ucp_tuner_record(tuner, req->cursor.length, was_direct, true, req->transfer.start,
+                         ucs_get_time());
     }
 }

@@ -99,7 +99,10 @@ void ucp_direct_read(ucp_request_t *req, size_t max)
     }
 
     if (status == UCS_ERR_INVALID_ADDR) {
-        ucp_transfer_end(req, status);
+        /* It ends only when the peer is sure not to write its piece any more. */
+        ucp_request_set_error(req, status);
+        req->cursor.offset = transfer->limit;
+        ucp_direct_check_end(req);
     } else if (status != UCS_OK) {
         return;
     } else if ((transfer->origin == UCP_ORIGIN_OFFER) && !ucp_direct_peer_has_stayed(ep)) {
@@ -134,11 +137,13 @@ static void ucp_direct_delegate(ucp_request_t *req)
 
     size_t length       = ucs_min(transfer->limit - floor, ucp_direct_max(ep));
     size_t offset       = transfer->limit - length;
-    ucp_write_hdr_t hdr = {req->remote.id, req->id, offset, length,
-                           (uintptr_t)req->cursor.buffer + offset};
+    bool is_get         = transfer->origin == UCP_ORIGIN_REGION;
+    ucp_write_hdr_t hdr = {req->remote.id, req->id, offset + (is_get ? req->remote.address : 0),
+                           length, (uintptr_t)req->cursor.buffer + offset};
 
     if ((sizeof(hdr) < ep->fast_limit) &&
-        (ucp_send_short(ep, UCP_MSG_WRITE, &hdr, sizeof(hdr), NULL, 0) == UCS_OK)) {
+        (ucp_send_short(ep, is_get ? UCP_MSG_GET_WRITE : UCP_MSG_WRITE, &hdr, sizeof(hdr), NULL,
+                        0) == UCS_OK)) {
         transfer->limit   = offset;
         transfer->writing = length;
     }
@@ -150,6 +155,19 @@ void ucp_direct_split(ucp_request_t *req)
     req->transfer.proto = UCP_PROTO_RNDV_SPLIT;
     req->transfer.split = ucs_div_round_up(req->cursor.length, 2);
     ucp_direct_delegate(req);
+}
+
+/* Inside the handler, so that a receiver that finds its message consumed knows the write is over.
+ */
+void ucp_direct_write(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
+{
+    ucp_reply_hdr_t reply = {hdr->recv_id, UCS_ERR_UNSUPPORTED};
+
+    if ((ep->copy_lane != NULL) && (hdr->length <= ucp_direct_max(ep)) &&
+        ucp_direct_peer_has_stayed(ep)) {
+        reply.status = ucp_direct_copy(ep, source, hdr->length, hdr->address, UCP_DT_SEND);
+    }
+    ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL);
 }
 
 void ucp_direct_take_back(ucp_request_t *req)

@@ -92,12 +92,10 @@ void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned f
     }
 }
 
-/* Writes inside the handler: a receiver that finds its message consumed knows the write is over. */
 void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
-    ucp_write_hdr_t hdr   = *(const ucp_write_hdr_t *)data;
-    ucp_request_t *req    = ucp_offer_lookup(ep, hdr.send_id);
-    ucp_reply_hdr_t reply = {hdr.recv_id, UCS_ERR_UNSUPPORTED};
+    ucp_write_hdr_t hdr = *(const ucp_write_hdr_t *)data;
+    ucp_request_t *req  = ucp_offer_lookup(ep, hdr.send_id);
 
     if (req == NULL) {
         return;
@@ -107,14 +105,7 @@ void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned 
         ucp_ep_protocol_error(ep, "a request for bytes that were not offered");
         return;
     }
-
-    bool is_wanted = ucp_direct_peer_has_stayed(ep);
-    ep             = req->ep;
-    if (is_wanted && (ep->copy_lane != NULL) && (hdr.length <= ucp_direct_max(ep))) {
-        reply.status = ucp_direct_copy(ep, req->cursor.buffer + hdr.offset, hdr.length, hdr.address,
-                                       UCP_DT_SEND);
-    }
-    ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL);
+    ucp_direct_write(ep, &hdr, req->cursor.buffer + hdr.offset);
 }
 
 void ucp_offer_on_done(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)

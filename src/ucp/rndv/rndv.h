@@ -47,6 +47,10 @@ void ucp_choice_end(const ucp_request_t *req);
 
 /* The same for an eager message that has found its receive; the end is reported by itself. */
 void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece);
+
+/* The same for an emulated put or get, at its origin: whether to use the copy lane. */
+bool ucp_choice_begin_rma(ucp_request_t *req, ucp_tuner_t *tuner);
+void ucp_choice_end_rma(const ucp_request_t *req, ucp_tuner_t *tuner, bool was_direct);
 void ucp_choice_advise(ucp_ep_t *ep);
 ucp_msg_handler_t ucp_choice_on_advice;
 
@@ -69,6 +73,9 @@ ucp_msg_handler_t ucp_direct_on_written;
 
 /* Does without the copy lane. What was to be read is asked for instead, by the next service. */
 void ucp_direct_give_up(ucp_ep_t *ep);
+
+/* The sender's part in a split: writes the piece at source, and answers. */
+void ucp_direct_write(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
 
 /* The sender will not write the piece that it was asked for. */
 void ucp_direct_take_back(ucp_request_t *req);
@@ -110,8 +117,11 @@ unsigned ucp_takeover_service(ucp_ep_t *ep);
 /* Takes back what the peer has not begun, and does it. Results as of uct_ep_am_revoke(). */
 ucs_status_t ucp_takeover_revoke(ucp_ep_t *ep);
 
-/* Whether an emulated put or get of this length should go by the copy lane instead. */
-bool ucp_takeover_is_direct(ucp_ep_t *ep, size_t length);
+/*
+ * Whether an emulated put or get goes by the copy lane instead: because the peer is away, or
+ * because that is wanted and no earlier write is left in the lane.
+ */
+bool ucp_takeover_is_direct(ucp_ep_t *ep, bool is_wanted);
 
 /* Before the requests of a failed endpoint end: stops the peer from writing into their buffers. */
 void ucp_takeover_withdraw(ucp_ep_t *ep);

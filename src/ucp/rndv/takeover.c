@@ -63,7 +63,8 @@ static bool ucp_takeover_visit(void *arg, uint8_t id, const void *data, size_t l
         }
         return true;
     }
-    if ((id == UCP_MSG_WRITE) && (length == sizeof(ucp_write_hdr_t))) {
+    if (((id == UCP_MSG_WRITE) || (id == UCP_MSG_GET_WRITE)) &&
+        (length == sizeof(ucp_write_hdr_t))) {
         req = ucp_request_lookup(ep, ((const ucp_write_hdr_t *)data)->recv_id);
         if ((req != NULL) && (req->wait == UCP_WAIT_TRANSFER)) {
             ucp_direct_take_back(req);
@@ -82,6 +83,7 @@ ucs_status_t ucp_takeover_revoke(ucp_ep_t *ep)
     /* A ping that the peer did take is still waited for: a refusal may be ahead of its answer. */
     if (status == UCS_OK) {
         ep->rma.needs_ping = false;
+        ep->rma.has_writes = false;
     }
     if (!ucs_list_is_empty(&ep->rma.issued)) {
         ucp_ep_watch(ep); /* a flush may be complete now */
@@ -105,7 +107,7 @@ static bool ucp_takeover_peer_is_still_away(ucp_ep_t *ep)
     return true;
 }
 
-bool ucp_takeover_is_direct(ucp_ep_t *ep, size_t length)
+bool ucp_takeover_is_direct(ucp_ep_t *ep, bool is_wanted)
 {
     if ((ep->copy_lane == NULL) || !ep->iface->can_revoke) {
         return false;
@@ -113,8 +115,10 @@ bool ucp_takeover_is_direct(ucp_ep_t *ep, size_t length)
     if (ep->rma.peer_is_away) {
         ep->rma.peer_is_away = ucp_takeover_peer_is_still_away(ep);
     }
-    return ep->rma.peer_is_away || ((length >= ep->iface->rma_zcopy_thresh) &&
-                                    (ucp_takeover_revoke(ep) == UCS_OK) && (ep->copy_lane != NULL));
+    if (ep->rma.peer_is_away || !is_wanted) {
+        return ep->rma.peer_is_away;
+    }
+    return !ep->rma.has_writes || ((ucp_takeover_revoke(ep) == UCS_OK) && (ep->copy_lane != NULL));
 }
 
 /* Returns whether there is any point in staying awake for it. */

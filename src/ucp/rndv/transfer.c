@@ -115,6 +115,8 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
         if (req->transfer.start != 0) {
             ucp_choice_end(req);
         }
+    } else if (req->transfer.origin == UCP_ORIGIN_REGION) {
+        ucp_choice_end_rma(req, &req->ep->get_tuner, req->transfer.proto != UCP_PROTO_RNDV_COPY);
     }
     ucp_request_end_wait(req, status);
 }
