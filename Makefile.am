@@ -16,7 +16,8 @@ dist_man_MANS   =
 public_headers  =
 TESTS           =
 CLEANFILES      =
-EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian docs test/fuzz test/mpi
+EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian test/fuzz test/mpi \
+                  $(srcdir)/docs/*.md
 
 # Libraries
 
