@@ -136,11 +136,9 @@ void uct_cm_ep_get_sockaddrs(uct_ep_h ep, struct sockaddr_storage *local,
 {
     uct_cm_h cm = uct_cm_ep_cm((uct_cm_ep_t *)ep);
 
-    if (cm->ops->ep_get_sockaddrs != NULL) {
-        UCS_ASYNC_BLOCK(cm->async);
-        cm->ops->ep_get_sockaddrs(ep, local, remote);
-        UCS_ASYNC_UNBLOCK(cm->async);
-    }
+    UCS_ASYNC_BLOCK(cm->async);
+    cm->ops->ep_get_sockaddrs(ep, local, remote);
+    UCS_ASYNC_UNBLOCK(cm->async);
 }
 
 ucs_status_t uct_cm_client_ep_conn_notify(uct_ep_h ep)

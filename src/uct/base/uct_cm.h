@@ -33,7 +33,7 @@ typedef struct uct_cm_ops {
     ucs_status_t (*ep_conn_notify)(uct_ep_h ep);
     ucs_status_t (*ep_disconnect)(uct_ep_h ep, unsigned flags);
     void (*ep_destroy)(uct_ep_h ep);
-    /** The one slot that may be NULL. See uct_cm_ep_get_sockaddrs(). */
+    /** See uct_cm_ep_get_sockaddrs(). */
     void (*ep_get_sockaddrs)(uct_ep_h ep, struct sockaddr_storage *local,
                              struct sockaddr_storage *remote);
 } uct_cm_ops_t;

@@ -423,6 +423,19 @@ static ucs_status_t uct_rdmacm_ep_disconnect(uct_ep_h uct_ep, unsigned flags)
     return status;
 }
 
+static void uct_rdmacm_ep_get_sockaddrs(uct_ep_h ep, struct sockaddr_storage *local,
+                                        struct sockaddr_storage *remote)
+{
+    const struct rdma_addr *addr = &((uct_rdmacm_ep_t *)ep)->pipe->id->route.addr;
+
+    if (addr->src_storage.ss_family != AF_UNSPEC) {
+        *local = addr->src_storage;
+    }
+    if (addr->dst_storage.ss_family != AF_UNSPEC) {
+        *remote = addr->dst_storage;
+    }
+}
+
 static void uct_rdmacm_cm_close(uct_cm_h cm)
 {
     free(cm);
@@ -440,7 +453,8 @@ static ucs_status_t uct_rdmacm_cm_open(uct_component_h component, uct_worker_h w
                                      .ep_connect           = uct_rdmacm_ep_connect,
                                      .ep_conn_notify       = uct_rdmacm_ep_conn_notify,
                                      .ep_disconnect        = uct_rdmacm_ep_disconnect,
-                                     .ep_destroy           = uct_rdmacm_ep_destroy};
+                                     .ep_destroy           = uct_rdmacm_ep_destroy,
+                                     .ep_get_sockaddrs     = uct_rdmacm_ep_get_sockaddrs};
 
     if (!uct_ib_is_present() || (access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0)) {
         return UCS_ERR_NO_DEVICE;
