@@ -21,10 +21,10 @@ ucp_ep_t *ucp_ep_new(ucp_worker_t *worker)
         goto err;
     }
 
-    ucs_list_link_t *lists[] = {&ep->queue,           &ep->pushes,      &ep->waiting,
-                                &ep->pulls,           &ep->splits,      &ep->copies,
-                                &ep->rma.issued,      &ep->rma.held,    &ep->active_link,
-                                &ep->stream.receives, &ep->stream.data, &ep->stream.link};
+    ucs_list_link_t *lists[] = {
+        &ep->queue,           &ep->pushes,      &ep->waiting,    &ep->pulls,    &ep->splits,
+        &ep->copies,          &ep->backlog,     &ep->rma.issued, &ep->rma.held, &ep->active_link,
+        &ep->stream.receives, &ep->stream.data, &ep->stream.link};
     for (size_t i = 0; i < ucs_static_array_size(lists); i++) {
         ucs_list_head_init(lists[i]);
     }

@@ -77,11 +77,14 @@ struct ucp_ep {
     /* Reads and writes the peer's memory inside the call; NULL if there is no way. */
     uct_ep_h copy_lane;
     const ucp_iface_t *copy_iface;
-    ucs_list_link_t pulls;  /* transfers with bytes for this side to read */
-    ucs_list_link_t splits; /* transfers of which only the sender's half is left */
-    ucs_list_link_t copies; /* offers that the peer is to push, and this side could read */
+    ucs_list_link_t pulls;   /* transfers with bytes for this side to read */
+    ucs_list_link_t splits;  /* transfers of which only the sender's half is left */
+    ucs_list_link_t copies;  /* offers that the peer is to push, and this side could read */
+    ucs_list_link_t backlog; /* offers that wait for a running one to end */
+    unsigned num_running;
     struct {
-        unsigned polls; /* since the peer last showed that it is polling */
+        bool sender_is_away; /* this side has had to do its part of a rendezvous */
+        unsigned polls;      /* since the peer last showed that it is polling */
         ucs_time_t since;
         bool is_stuck; /* nothing could be done without it */
     } silence;
@@ -202,8 +205,9 @@ static inline void ucp_ep_set_active(ucp_ep_t *ep)
 
 static inline void ucp_ep_peer_is_polling(ucp_ep_t *ep)
 {
-    ep->silence.polls    = 0;
-    ep->silence.is_stuck = false;
+    ep->silence.polls          = 0;
+    ep->silence.is_stuck       = false;
+    ep->silence.sender_is_away = false;
 }
 
 static inline bool ucp_ep_has_rdma(const ucp_ep_t *ep)

@@ -19,7 +19,7 @@
 #define UCP_RDMA_ZCOPY_THRESH                                          \
     (4 * UCS_KBYTE) /* below it, a copy is cheaper than a registration \
                      */
-#define UCP_SHM_PIECE      (4 * UCS_KBYTE)
+#define UCP_SHM_PIECE      (16 * UCS_KBYTE)
 #define UCP_RANKING_LENGTH (16 * UCS_KBYTE) /* weighs latency and bandwidth about alike */
 
 double ucp_iface_estimate(const ucp_iface_t *iface, size_t length)

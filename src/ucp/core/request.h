@@ -52,6 +52,7 @@ typedef enum {
 typedef struct {
     ucp_proto_t proto;
     ucp_origin_t origin;
+    bool is_running;  /* and counted by its endpoint */
     size_t split;     /* the sender's half starts here */
     size_t limit;     /* bytes from here on are written by the sender, or being written */
     size_t writing;   /* how many of those it has not confirmed */

@@ -111,16 +111,22 @@ static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const vo
     return ucp_send_outcome(req);
 }
 
-/* A generic type packs through bcopy, and needs all the room it can get for a whole element. */
+/* Equal pieces, since a transport readies itself for another message like the last. */
 static size_t ucp_send_piece_size(const ucp_request_t *req, size_t header_length)
 {
     const ucp_iface_t *iface = req->ep->iface;
-    size_t max  = (req->cursor.kind == UCP_DT_CONTIG) ? iface->max_message : iface->max_bcopy;
-    size_t size = ucs_max(ucs_align_up(req->cursor.length / UCP_SEND_PIPELINE_DEPTH, UCS_KBYTE),
-                          iface->piece);
+    size_t length            = req->cursor.length;
+    size_t max = ((req->cursor.kind == UCP_DT_CONTIG) ? iface->max_message : iface->max_bcopy) -
+                 header_length;
+    size_t size = ucs_max(length / UCP_SEND_PIPELINE_DEPTH, iface->piece);
 
-    max -= header_length;
-    return ucs_min(size, (max >= 8 * UCS_KBYTE) ? ucs_align_down(max, UCS_KBYTE) : max);
+    size = ucs_min(size, ucs_align_down(max, UCS_CACHE_LINE));
+    if (length > size) {
+        size_t even = length / ucs_div_round_up(length, size) + 1;
+
+        size = ucs_min(size, ucs_align_up(even, UCS_CACHE_LINE));
+    }
+    return size;
 }
 
 ucs_status_t ucp_send_piece(ucp_request_t *req, ucp_msg_id_t id, const void *header,

@@ -185,6 +185,7 @@ void ucp_direct_on_written(ucp_ep_t *ep, const void *data, size_t length, unsign
     if ((req == NULL) || (req->wait != UCP_WAIT_TRANSFER) || (req->transfer.writing == 0)) {
         return;
     }
+    ucp_ep_peer_is_polling(req->ep);
     if (hdr->status != UCS_OK) {
         req->ep->peer_cannot_write = true;
         ucp_direct_take_back(req);

@@ -69,7 +69,8 @@ static bool ucp_takeover_visit(void *arg, uint8_t id, const void *data, size_t l
         if ((req != NULL) && (req->wait == UCP_WAIT_TRANSFER)) {
             ucp_direct_take_back(req);
         }
-        walk->has_piece = true; /* the sender may yet come for the others */
+        ep->silence.sender_is_away = true;
+        walk->has_piece            = true; /* the sender may yet come for the others */
         return true;
     }
     return false;
@@ -156,7 +157,8 @@ unsigned ucp_takeover_service(ucp_ep_t *ep)
     } else if (has_rma) {
         ucp_ep_watch(ep);
     } else {
-        ucp_ep_peer_is_polling(ep);
+        ep->silence.polls    = 0;
+        ep->silence.is_stuck = false;
         return 0;
     }
 
@@ -172,6 +174,7 @@ unsigned ucp_takeover_service(ucp_ep_t *ep)
         ep->silence.is_stuck = !ucp_takeover_rma(ep);
         ep->silence.polls    = 0;
     } else if (has_offers && (silence >= ucs_time_from_usec(UCP_TAKEOVER_OFFER_USEC))) {
+        ep->silence.sender_is_away = true;
         ucp_direct_read(ucp_request_first(&ep->copies),
                         ucs_min(UCP_TAKEOVER_PIECE, ucp_direct_max(ep)));
         return 1;

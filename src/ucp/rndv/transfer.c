@@ -7,6 +7,12 @@
 
 #include <ucp/proto/send.h>
 
+/*
+ * Each running offer puts a request into the sender's lane. One that computes takes none out, and
+ * the room is needed for telling it that its sends are done.
+ */
+#define UCP_TRANSFER_MAX_RUNNING 16
+
 ucs_status_t ucp_transfer_init(ucp_request_t *req, ucp_origin_t origin)
 {
     req->transfer = (ucp_transfer_t){.proto  = UCP_PROTO_RNDV_COPY,
@@ -55,10 +61,29 @@ static ucp_proto_t ucp_transfer_choose(ucp_request_t *req)
     if ((scheme == UCP_RNDV_SCHEME_GET_ZCOPY) || !ep->iface->can_revoke) {
         return UCP_PROTO_RNDV_PULL;
     }
+    if (ep->silence.sender_is_away) {
+        return UCP_PROTO_RNDV_PULL;
+    }
     if (scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) {
         return (req->cursor.kind == UCP_DT_CONTIG) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_PULL;
     }
     return ucp_choice_begin(req->ep, req) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_COPY;
+}
+
+static void ucp_transfer_run(ucp_request_t *req)
+{
+    ucp_proto_t proto = ucp_transfer_choose(req);
+
+    req->ep->num_running++;
+    req->transfer.is_running = true;
+    req->worker->protocols[proto]++;
+    if (proto == UCP_PROTO_RNDV_COPY) {
+        ucp_transfer_ask(req);
+    } else if (proto == UCP_PROTO_RNDV_SPLIT) {
+        ucp_direct_split(req);
+    } else {
+        ucp_direct_pull(req);
+    }
 }
 
 static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t *offer,
@@ -80,15 +105,10 @@ static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t
         ucp_ep_fail(req->ep, status);
         return status;
     }
-
-    ucp_proto_t proto = ucp_transfer_choose(req);
-    req->worker->protocols[proto]++;
-    if (proto == UCP_PROTO_RNDV_COPY) {
-        ucp_transfer_ask(req);
-    } else if (proto == UCP_PROTO_RNDV_SPLIT) {
-        ucp_direct_split(req);
+    if ((req->ep->copy_lane != NULL) && (req->ep->num_running >= UCP_TRANSFER_MAX_RUNNING)) {
+        ucs_list_add_tail(&req->ep->backlog, &req->link);
     } else {
-        ucp_direct_pull(req);
+        ucp_transfer_run(req);
     }
     return UCS_OK;
 }
@@ -117,6 +137,12 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
         }
     } else if (req->transfer.origin == UCP_ORIGIN_REGION) {
         ucp_choice_end_rma(req, &req->ep->get_tuner, req->transfer.proto != UCP_PROTO_RNDV_COPY);
+    }
+
+    ucp_ep_t *ep = req->ep;
+    ep->num_running -= req->transfer.is_running;
+    if (!ucs_list_is_empty(&ep->backlog) && req->transfer.is_running) {
+        ucp_transfer_run(ucp_request_first(&ep->backlog));
     }
     ucp_request_end_wait(req, status);
 }
