@@ -54,10 +54,14 @@ protected:
         return (GetParam() == "self") ? "ucx_perftest -l" : "ucx_perftest --local";
     }
 
-    /* CMA carries no messages, so it needs a partner. */
+    /* CMA carries no messages, and RC cannot connect by itself, so each needs a partner. */
     std::string ucp_perftest() const
     {
-        return "UCX_TLS=" + GetParam() + (offers("am_bcopy") ? " " : ",posix ") + perftest();
+        const char *partner = (GetParam() == "cma")        ? ",posix"
+                              : (GetParam() == "rc_verbs") ? ",ud_verbs"
+                                                           : "";
+
+        return "UCX_TLS=" + GetParam() + partner + " " + perftest();
     }
 
 private:
