@@ -14,7 +14,7 @@
 
 /* A burst is this many writes, with no progress call and at most these nanoseconds between. */
 #define UCT_TCP_BURST_WRITES 2
-#define UCT_TCP_BURST_GAP    2000
+#define UCT_TCP_BURST_GAP    3000
 
 /* Sends are accepted while connecting until this much is waiting. */
 #define UCT_TCP_EARLY_BYTES 4096
@@ -191,7 +191,7 @@ void uct_tcp_ep_destroy(uct_ep_h ep)
     free(ep);
 }
 
-static bool uct_tcp_conn_has_room(const uct_tcp_conn_t *conn)
+static bool uct_tcp_conn_has_room(uct_tcp_conn_t *conn)
 {
     if (conn->dial != NULL) {
         return (conn->out.queued < UCT_TCP_EARLY_BYTES) && (conn->out.num_payload == 0);
@@ -209,7 +209,7 @@ static unsigned uct_tcp_conn_burst(const uct_tcp_conn_t *conn)
                : 0;
 }
 
-static bool uct_tcp_conn_takes_copy(const uct_tcp_conn_t *conn)
+static bool uct_tcp_conn_takes_copy(uct_tcp_conn_t *conn)
 {
     if (!uct_tcp_conn_has_room(conn)) {
         return false;
@@ -218,6 +218,8 @@ static bool uct_tcp_conn_takes_copy(const uct_tcp_conn_t *conn)
     /* Output that is held was promised a next send, which must not be refused. */
     if ((conn->out.written == conn->out.queued) &&
         (uct_tcp_conn_burst(conn) >= UCT_TCP_BURST_WRITES)) {
+        /* Only progress ends it now, however long the user takes to queue the send. */
+        conn->out.burst_end       = UCS_TIME_INFINITY;
         conn->iface->refused_turn = conn->iface->turn;
         return false;
     }
@@ -243,7 +245,7 @@ bool uct_tcp_ep_can_send(uct_base_ep_t *base)
  * go, with the lock held. Or returns an error pointer, without it.
  */
 static ucs_status_ptr_t uct_tcp_ep_begin(uct_tcp_ep_t *ep, size_t length,
-                                         bool (*is_ready)(const uct_tcp_conn_t *conn))
+                                         bool (*is_ready)(uct_tcp_conn_t *conn))
 {
     uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
 
