@@ -13,7 +13,6 @@
 static ucs_status_t ucp_cm_open(ucp_worker_t *worker, uct_component_h component, ucp_cm_t *cm)
 {
     const ucp_config_t *config = &worker->context->config;
-    uct_cm_attr_t attr         = {.field_mask = UCT_CM_ATTR_FIELD_MAX_CONN_PRIV};
     uct_cm_config_t *cm_config;
 
     ucs_status_t status = uct_cm_config_read(component, config->env_prefix, NULL, &cm_config);
@@ -25,49 +24,23 @@ static ucs_status_t ucp_cm_open(ucp_worker_t *worker, uct_component_h component,
         status = uct_cm_open(component, worker->uct, cm_config, &cm->uct);
     }
     uct_config_release(cm_config);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    uct_cm_query(cm->uct, &attr);
     cm->component = component;
-    cm->max_data  = attr.max_conn_priv;
-    return UCS_OK;
-}
-
-/*
- * A manager that has no room for a whole worker address limits the transports that the client can
- * choose from, so it goes behind those that have. The peer's address is likely as long as ours.
- */
-static void ucp_cms_insert(ucp_worker_t *worker, const ucp_cm_t *cm)
-{
-    ucp_sockaddr_worker_t *self = worker->sockaddr;
-    unsigned place              = self->num_cms++;
-    char address[UCP_ADDRESS_MAX];
-    size_t needed = 0;
-
-    ucp_address_pack(worker, UINT64_MAX, address, &needed);
-    needed += sizeof(ucp_accept_hdr_t);
-    for (; (place > 0) && (cm->max_data >= needed) && (self->cms[place - 1].max_data < needed);
-         place--) {
-        self->cms[place] = self->cms[place - 1];
-    }
-    self->cms[place] = *cm;
+    return status;
 }
 
 static ucs_status_t ucp_cms_open_named(ucp_worker_t *worker, uct_component_h *components,
                                        unsigned count)
 {
+    ucp_sockaddr_worker_t *self           = worker->sockaddr;
     const ucs_config_names_array_t *names = &worker->context->config.sockaddr_tls;
     ucs_status_t status                   = UCS_ERR_UNSUPPORTED;
     char choices[128]                     = "";
     uint64_t tried                        = 0;
 
     for (unsigned n = 0; n < names->count; n++) {
-        for (unsigned i = 0; (i < count) && (worker->sockaddr->num_cms < UCP_MAX_CMS); i++) {
+        for (unsigned i = 0; (i < count) && (self->num_cms < UCP_MAX_CMS); i++) {
             uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME |
                                                        UCT_COMPONENT_ATTR_FIELD_FLAGS};
-            ucp_cm_t cm;
 
             if ((uct_component_query(components[i], &attr) != UCS_OK) ||
                 !(attr.flags & UCT_COMPONENT_FLAG_CM)) {
@@ -79,15 +52,13 @@ static ucs_status_t ucp_cms_open_named(ucp_worker_t *worker, uct_component_h *co
             if (!(tried & UCS_BIT(i)) && ((strcasecmp(names->names[n], attr.name) == 0) ||
                                           (strcmp(names->names[n], "*") == 0))) {
                 tried |= UCS_BIT(i);
-                status = ucp_cm_open(worker, components[i], &cm);
-                if (status == UCS_OK) {
-                    ucp_cms_insert(worker, &cm);
-                }
+                status = ucp_cm_open(worker, components[i], &self->cms[self->num_cms]);
+                self->num_cms += status == UCS_OK;
             }
         }
     }
 
-    if (worker->sockaddr->num_cms > 0) {
+    if (self->num_cms > 0) {
         return UCS_OK;
     }
     ucs_error("UCX_SOCKADDR_TLS_PRIORITY names no connection manager that works here; there are:%s",

@@ -19,7 +19,6 @@ typedef struct ucp_cm_event {
 typedef struct {
     uct_component_h component;
     uct_cm_h uct;
-    size_t max_data;
 } ucp_cm_t;
 
 typedef struct ucp_sockaddr_worker {

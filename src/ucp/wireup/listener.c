@@ -10,6 +10,9 @@
 
 #include <stdlib.h>
 
+/* A port that one manager found free may be taken for another. */
+#define UCP_LISTENER_PORT_TRIES 16
+
 struct ucp_listener {
     ucp_worker_t *worker;
     ucs_list_link_t link;
@@ -92,8 +95,18 @@ static void ucp_listener_on_request(uct_listener_h uct, void *arg,
     ucp_cm_event_post(listener->worker, &request->event);
 }
 
-/* The first manager that can listen settles the port; the others join it if they can. */
-static ucs_status_t ucp_listener_listen(ucp_listener_h listener)
+static void ucp_listener_stop(ucp_listener_h listener)
+{
+    for (unsigned i = 0; i < UCP_MAX_CMS; i++) {
+        if (listener->uct[i] != NULL) {
+            uct_listener_destroy(listener->uct[i]);
+            listener->uct[i] = NULL;
+        }
+    }
+}
+
+/* The first manager to listen settles the port. One that cannot serve the address is left out. */
+static ucs_status_t ucp_listener_try(ucp_listener_h listener)
 {
     const ucp_sockaddr_worker_t *self = listener->worker->sockaddr;
     uct_listener_params_t params      = {.field_mask = UCT_LISTENER_PARAM_FIELD_CONN_REQUEST_CB |
@@ -103,27 +116,42 @@ static ucs_status_t ucp_listener_listen(ucp_listener_h listener)
     ucs_sock_addr_t address           = ucp_cm_sockaddr(&listener->sockaddr);
     ucs_status_t result               = UCS_ERR_UNSUPPORTED;
 
-    for (unsigned i = 0; (i < self->num_cms) && (result != UCS_ERR_BUSY); i++) {
+    for (unsigned i = 0; i < self->num_cms; i++) {
         uct_listener_attr_t attr = {.field_mask = UCT_LISTENER_ATTR_FIELD_SOCKADDR};
         ucs_status_t status = uct_listener_create(self->cms[i].uct, address.addr, address.addrlen,
                                                   &params, &listener->uct[i]);
 
-        if ((result != UCS_OK) && ((i == 0) || (status == UCS_OK) || (status == UCS_ERR_BUSY))) {
-            result = status;
+        if (status == UCS_ERR_BUSY) {
+            ucp_listener_stop(listener);
+            return status;
         }
         if ((status == UCS_OK) && (uct_listener_query(listener->uct[i], &attr) == UCS_OK)) {
             listener->sockaddr = attr.sockaddr;
         }
-    }
-
-    if (result == UCS_ERR_BUSY) {
-        char text[UCS_SOCKADDR_STRING_LEN];
-
-        ucs_error("cannot listen on %s: it is in use (to restart a server at once, set "
-                  "UCX_CM_REUSEADDR=y)",
-                  ucs_sockaddr_str(address.addr, text, sizeof(text)));
+        result = (result == UCS_OK) ? result : status;
     }
     return result;
+}
+
+static ucs_status_t ucp_listener_listen(ucp_listener_h listener)
+{
+    const struct sockaddr_storage wanted = listener->sockaddr;
+    char text[UCS_SOCKADDR_STRING_LEN];
+    uint16_t port = 0;
+
+    ucs_sockaddr_get_port((const struct sockaddr *)&wanted, &port);
+    for (unsigned tries = (port == 0) ? UCP_LISTENER_PORT_TRIES : 1; tries > 0; tries--) {
+        listener->sockaddr  = wanted;
+        ucs_status_t status = ucp_listener_try(listener);
+        if (status != UCS_ERR_BUSY) {
+            return status;
+        }
+    }
+
+    ucs_error("cannot listen on %s: it is in use (to restart a server at once, set "
+              "UCX_CM_REUSEADDR=y)",
+              ucs_sockaddr_str((const struct sockaddr *)&wanted, text, sizeof(text)));
+    return UCS_ERR_BUSY;
 }
 
 static ucs_status_t ucp_listener_take_params(ucp_listener_h listener,
@@ -192,11 +220,7 @@ void ucp_listener_destroy(ucp_listener_h listener)
             ucp_conn_request_free(request);
         }
     }
-    for (unsigned i = 0; i < UCP_MAX_CMS; i++) {
-        if (listener->uct[i] != NULL) {
-            uct_listener_destroy(listener->uct[i]);
-        }
-    }
+    ucp_listener_stop(listener);
     UCS_ASYNC_UNBLOCK(&worker->async);
     ucs_list_del(&listener->link);
     ucp_worker_unlock(worker);

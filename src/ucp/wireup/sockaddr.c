@@ -23,9 +23,8 @@ typedef struct ucp_sockaddr_ep {
     uct_ep_h cm_ep; /* NULL once it has done its job */
     bool is_client;
     bool has_hello;
-    bool binds;               /* the user chose the local address */
-    unsigned cm_index;        /* the manager that a client is trying */
-    ucs_status_t first_error; /* of those before it */
+    bool binds;        /* the user chose the local address */
+    unsigned cm_index; /* the manager that a client is trying */
     uint64_t client_id;
     uint64_t partner_id;
     ucs_status_t grace_error;
@@ -148,7 +147,7 @@ void ucp_sockaddr_free_ep(ucp_ep_t *ep)
     free(ep->sockaddr);
 }
 
-/* Tries the managers from cm_index on, until one starts to connect. */
+/* Tries the managers from cm_index on, until one starts to connect. If none is left, status. */
 static ucs_status_t ucp_sockaddr_request(ucp_sockaddr_ep_t *self, ucs_status_t status)
 {
     ucp_worker_t *worker   = self->ep->worker;
@@ -168,26 +167,23 @@ static ucs_status_t ucp_sockaddr_request(ucp_sockaddr_ep_t *self, ucs_status_t s
         params.sockaddr_cb_client = ucp_sockaddr_on_answer;
 
         UCS_ASYNC_BLOCK(&worker->async);
-        ucs_status_t result = uct_ep_create(&params, &self->cm_ep);
+        status = uct_ep_create(&params, &self->cm_ep);
         UCS_ASYNC_UNBLOCK(&worker->async);
-        if (result == UCS_OK) {
+        if (status == UCS_OK) {
             return UCS_OK;
         }
-        status = (status == UCS_OK) ? result : status;
     }
     return status;
 }
 
-/* The first manager's verdict is the one that the user gets, unless a later one is rejected. */
 static ucs_status_t ucp_sockaddr_try_next_cm(ucp_sockaddr_ep_t *self, ucs_status_t error)
 {
     if (error == UCS_ERR_REJECTED) {
         return error;
     }
-    self->first_error = (self->first_error == UCS_OK) ? error : self->first_error;
     self->cm_index++;
     ucp_sockaddr_disconnect_ep(self->ep);
-    return ucp_sockaddr_request(self, self->first_error);
+    return ucp_sockaddr_request(self, error);
 }
 
 static ucs_status_t ucp_sockaddr_take_answer(ucp_sockaddr_ep_t *self, const ucp_accept_hdr_t *hdr,
@@ -278,28 +274,6 @@ ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status)
     return UCS_OK;
 }
 
-/* All interfaces if there is room; otherwise the best of those that cross hosts unaided. */
-static ucs_status_t ucp_sockaddr_pack_address(const ucp_worker_t *worker, size_t room, void *buffer,
-                                              size_t *length_p)
-{
-    ucs_status_t status = ucp_address_pack(worker, UINT64_MAX, buffer, length_p);
-
-    for (unsigned i = 0; (status == UCS_OK) && (*length_p > room); i++) {
-        if (i == worker->num_ifaces) {
-            ucs_error(
-                "no address of this worker fits in the %zu bytes that the client's connection "
-                "manager carries; set UCX_SOCKADDR_TLS_PRIORITY=tcp",
-                room);
-            return UCS_ERR_BUFFER_TOO_SMALL;
-        }
-        if ((worker->ifaces[i]->resource->desc.dev_type == UCT_DEVICE_TYPE_NET) &&
-            (worker->ifaces[i]->attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
-            status = ucp_address_pack(worker, UCS_BIT(i), buffer, length_p);
-        }
-    }
-    return status;
-}
-
 /* This worker's own manager of the kind that brought the request, or NULL. */
 static const ucp_cm_t *ucp_sockaddr_find_cm(const ucp_worker_t *worker, ucp_conn_request_h request)
 {
@@ -331,8 +305,7 @@ static ucs_status_t ucp_sockaddr_accept(ucp_sockaddr_ep_t *self, ucp_conn_reques
     }
 
     answer.hdr.ep_id    = ep->id;
-    ucs_status_t status = ucp_sockaddr_pack_address(ep->worker, cm->max_data - sizeof(answer.hdr),
-                                                    answer.address, &length);
+    ucs_status_t status = ucp_address_pack(ep->worker, UINT64_MAX, answer.address, &length);
     if (status != UCS_OK) {
         ucp_conn_request_reject(request);
         return status;
@@ -379,7 +352,7 @@ static ucs_status_t ucp_sockaddr_connect(ucp_sockaddr_ep_t *self, const ucp_ep_p
     if ((status == UCS_OK) && self->binds) {
         status = ucp_cm_copy_sockaddr(&params->local_sockaddr, &self->local);
     }
-    return (status == UCS_OK) ? ucp_sockaddr_request(self, UCS_OK) : status;
+    return (status == UCS_OK) ? ucp_sockaddr_request(self, UCS_ERR_UNSUPPORTED) : status;
 }
 
 static ucs_status_t ucp_sockaddr_new_ep(ucp_worker_t *worker, ucp_ep_t **ep_p)

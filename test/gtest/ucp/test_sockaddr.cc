@@ -4,6 +4,7 @@
 #include "ucp_test.h"
 
 #include <common/socket.h>
+#include <uct/tcp/tcp_wire.h>
 
 #include <poll.h>
 #include <thread>
@@ -381,6 +382,24 @@ TEST_P(sockaddr_test, clients_that_come_and_go_leave_no_descriptor)
         }
     }
     EXPECT_TRUE(progress_until([&] { return open_descriptor_count() <= before; }));
+}
+
+TEST_P(sockaddr_test, strangers_and_foreign_clients_never_reach_the_handler)
+{
+    node client, server;
+    listening listener(server);
+    uct_tcp_note_header_t request = {UCT_TCP_MAGIC_REQUEST, 40};
+
+    for (const bytes &opening : {bytes("GET / HTTP/1.1\r\n\r\n"),
+                                 bytes((char *)&request, sizeof(request)) + bytes(40, 'x')}) {
+        raw_socket stranger;
+        stranger.connect(listener.address).send(opening);
+        EXPECT_TRUE(progress_until([&] { return stranger.ended(); }));
+    }
+
+    ucp_ep_h up = create(client, client_params(listener.address));
+    converse(up, create(server, server_params(listener.next())), 8);
+    EXPECT_TRUE(listener.requests.empty());
 }
 
 TEST_P(sockaddr_test, mistakes_are_named)
