@@ -24,6 +24,23 @@ static void judge(ucp_worker_h worker, const void *packed, size_t size)
     }
 }
 
+/* The input as changes to a real address, which gets as far as each transport's own checks. */
+static void judge_changed(ucp_worker_h worker, const uint8_t *data, size_t size)
+{
+    uint8_t real[UCP_ADDRESS_MAX];
+    size_t length;
+
+    require(ucp_address_pack(worker, UINT64_MAX, real, &length) == UCS_OK);
+    for (size_t i = 0; i + 1 < size; i += 2) {
+        real[data[i] % length] = data[i + 1];
+    }
+
+    void *sealed =
+        fuzz_sealed(real + sizeof(ucp_seal_t), length - sizeof(ucp_seal_t), UCP_MAGIC_ADDRESS);
+    judge(worker, sealed, length);
+    free(sealed);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static ucp_worker_h worker;
@@ -36,6 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
         judge(worker, data, size);
         judge(worker, sealed, sizeof(ucp_seal_t) + size);
+        judge_changed(worker, data, size);
         free(sealed);
     }
     return 0;

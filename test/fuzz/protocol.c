@@ -31,6 +31,12 @@ static struct {
 
 static const ucp_request_param_t plain;
 
+/* A peer may announce a message as large as the machine's memory. Here there is less. */
+const char *__asan_default_options(void)
+{
+    return "allocator_may_return_null=1:max_allocation_size_mb=64";
+}
+
 static void let_go(ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_PTR(request)) {

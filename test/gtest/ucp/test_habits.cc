@@ -1,0 +1,220 @@
+/*
+ * test_habits.cc - what real clients take for granted, although the API does not promise it.
+ */
+#include "ucp_test.h"
+
+#include <sys/syscall.h>
+#include <thread>
+#include <unistd.h>
+
+namespace
+{
+/* The endpoint on which the receiver may answer. */
+ucp_ep_h reply_endpoint(ucp_ep_h ep, node &receiver)
+{
+    static ucp_ep_h reply;
+    ucp_am_handler_param_t handler;
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB;
+    handler.id         = 1;
+    handler.cb         = [](void *, const void *, size_t, void *, size_t,
+                    const ucp_am_recv_param_t *param) {
+        reply = param->reply_ep;
+        return UCS_OK;
+    };
+    reply = nullptr;
+    REQUIRE_OK(ucp_worker_set_am_recv_handler(receiver.worker, &handler));
+    REQUIRE_OK(op().flags(UCP_AM_SEND_FLAG_REPLY).send_am(ep, 1, "", "").wait());
+    REQUIRE(progress_until([] { return reply != nullptr; }));
+    return reply;
+}
+} // namespace
+
+UCP_SUITE(habits, ON_PEERS);
+
+TEST_P(habits, a_get_reads_before_a_later_put_lands_with_no_fence)
+{
+    connect();
+    region memory(*receiver, 2 * MiB, region::HEAP);
+    window far(ep, memory.describe());
+    for (bool away : {false, on(ON_CMA)}) {
+        for (size_t size : {size_t(8), 2 * MiB}) {
+            receiver->away = away;
+            memory.write(0, noise(2 * MiB, 1));
+            op get, put;
+            get.get(ep, 2 * MiB, far.base, far.rkey);
+            put.put(ep, noise(size, 2), far.base + 2 * MiB - size, far.rkey);
+            EXPECT_OK(op().flush(ep).wait());
+            EXPECT_BYTES(noise(2 * MiB, 1), get.received());
+            EXPECT_BYTES(put.data, memory.read(2 * MiB - size, size));
+        }
+    }
+}
+
+TEST_P(habits, stray_bytes_serve_open_mpis_windows_as_a_key_within_mapped_memory)
+{
+    const bytes stray(1024, 0x55);
+    ucp_rkey_h rkey;
+    connect();
+    EXPECT_NE(UCS_OK, ucp_ep_rkey_unpack(ep, stray.data(), &rkey));
+    EXPECT_TRUE(logged_once("key"));
+
+    node::options options;
+    options.context.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
+    options.context.features     = UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
+    options.context.request_init = [](void *) {};
+    connect(options);
+    region memory(*receiver, 64, region::HEAP);
+    uint64_t base = reinterpret_cast<uintptr_t>(memory.base);
+    REQUIRE_OK(ucp_ep_rkey_unpack(ep, stray.data(), &rkey));
+    EXPECT_OK(op().put(ep, "inside", base, rkey).wait());
+    EXPECT_OK(op().flush(ep).wait());
+    EXPECT_EQ("inside", op().get(ep, 6, base, rkey).received());
+
+    EXPECT_NE(UCS_OK, op().get(ep, 8, base + 60, rkey).wait());
+    op().put(ep, "outside", base + 60, rkey).wait();
+    EXPECT_NE(UCS_OK, op().flush(ep).wait());
+    ucp_rkey_destroy(rkey);
+}
+
+TEST_P(habits, a_datatypes_state_may_be_freed_before_the_worker)
+{
+    ucp_generic_dt_ops_t ops = {};
+    ops.start_pack           = [](void *state, const void *, size_t) { return state; };
+    ops.start_unpack         = [](void *state, void *, size_t) { return state; };
+    ops.packed_size          = [](void *) { return 8 * MiB; };
+    ops.finish               = [](void *state) { ++*static_cast<unsigned *>(state); };
+    unsigned finishes        = 0;
+    ucp_datatype_t type;
+    REQUIRE_OK(ucp_dt_create_generic(&ops, &finishes, &type));
+
+    connect();
+    ucp_request_param_t param;
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype     = type;
+    ucp_request_free(ucp_tag_recv_nbx(receiver->worker, &ops, 1, 2, FULL_TAG, &param));
+    ucp_request_free(ucp_tag_send_nbx(sender->release(ep), &ops, 1, 1, &param));
+    disconnect();
+    EXPECT_EQ(0u, finishes);
+    ucp_dt_destroy(type);
+    take_log();
+}
+
+TEST_P(habits, a_sleeping_thread_drives_what_another_thread_has_queued)
+{
+    const int count = 3000;
+    child peer([&](side_channel &parent) {
+        node self;
+        parent.send(self.address());
+        parent.recv_away();
+        for (int i = 0; i < count; ++i) {
+            REQUIRE_OK(op().recv(self, 4000, 1).wait());
+        }
+    });
+    node::options options;
+    options.context.features |= UCP_FEATURE_WAKEUP;
+    options.worker.field_mask  = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    options.worker.thread_mode = UCS_THREAD_MODE_MULTI;
+    node self(options);
+    ucp_ep_h ep = self.connect(peer.recv_away());
+
+    void *end = ucp_tag_recv_nb(self.worker, nullptr, 0, ucp_dt_make_contig(1), 9, FULL_TAG,
+                                [](void *, ucs_status_t, ucp_tag_recv_info_t *) {});
+    std::thread sleeper([&] {
+        while (!ucp_request_is_completed(end)) {
+            if (ucp_worker_progress(self.worker) == 0) {
+                EXPECT_OK(ucp_worker_wait(self.worker));
+            }
+        }
+    });
+    usleep(10000);
+    const bytes message             = noise(4000);
+    const ucp_request_param_t plain = {};
+    for (int i = 0; i < count; ++i) {
+        void *send = ucp_tag_send_nbx(ep, message.data(), message.size(), 1, &plain);
+        if (UCS_PTR_IS_PTR(send)) {
+            ucp_request_free(send);
+        }
+    }
+    peer.send();
+    EXPECT_TRUE(peer.process.wait());
+    ucp_request_cancel(self.worker, end);
+    ucp_worker_signal(self.worker);
+    sleeper.join();
+    ucp_request_free(end);
+}
+
+TEST_P(habits, progress_counts_every_call_in_which_a_request_completed)
+{
+    connect();
+    region memory(*receiver, MiB, region::HEAP);
+    window far(ep, memory.describe());
+    for (size_t size : {size_t(8), 20 * KiB, MiB}) {
+        op ops[6];
+        ops[0].recv(*receiver, size, 1);
+        ops[1].send_sync(ep, noise(size), 1);
+        ops[2].put(ep, noise(size), far.base, far.rkey);
+        ops[3].get(ep, size, far.base, far.rkey);
+        ops[4].fetch(ep, UCP_ATOMIC_OP_ADD, 8, 1, far.base, far.rkey);
+        ops[5].flush(*sender);
+        auto finished = [&] {
+            unsigned count = 0;
+            for (op &each : ops) {
+                count += each.done();
+            }
+            return count;
+        };
+        for (double deadline = now() + default_deadline; finished() < 6;) {
+            for (node *each : {sender, receiver}) {
+                unsigned before = finished();
+                ASSERT_TRUE(ucp_worker_progress(each->worker) > 0 || finished() == before);
+            }
+            ASSERT_LT(now(), deadline);
+        }
+    }
+}
+
+TEST_P(habits, a_reply_endpoint_is_flushed_and_survives_its_peer)
+{
+    connect();
+    ucp_ep_h reply = reply_endpoint(ep, *receiver);
+    {
+        region memory(*sender, MiB, region::HEAP);
+        window far(reply, memory.describe());
+        op put;
+        put.put(reply, noise(MiB), far.base, far.rkey);
+        EXPECT_OK(op().flush(*receiver).wait());
+        EXPECT_BYTES(put.data, memory.read(0, MiB));
+    }
+    delete sender;
+    sender = nullptr;
+    EXPECT_TRUE(progress_until([&] { return op().send(reply, "late", 1).wait() != UCS_OK; }));
+    settle();
+    EXPECT_NE(UCS_OK, op().send_am(reply, 1, "", "later").wait());
+}
+
+TEST_P(habits, a_medium_send_never_waits_for_its_receive)
+{
+    child both([&](side_channel &) {
+        connect();
+        for (bool refused : {false, true}) {
+            if (refused && !(on(ON_CMA) && refuse_syscall(SYS_process_vm_readv, EPERM) &&
+                             refuse_syscall(SYS_process_vm_writev, EPERM))) {
+                break;
+            }
+            for (size_t size : {8 * KiB, 20 * KiB, 32 * KiB - 1}) {
+                for (int i = 0; i < (on(ON_CMA) ? 900 : 30); ++i) {
+                    if (i % 3 != 0) {
+                        transfer(ep, *receiver, size);
+                        continue;
+                    }
+                    REQUIRE_OK(op().send(ep, noise(size, i), 1).wait());
+                    ASSERT_TRUE(
+                        same_bytes(noise(size, i), op().recv(*receiver, size, 1).received()));
+                }
+            }
+        }
+        EXPECT_LE(take_log().size(), 1u);
+        disconnect();
+    });
+    both.join();
+}
