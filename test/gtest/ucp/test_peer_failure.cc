@@ -123,9 +123,17 @@ UCP_INSTANTIATE(killed_peer, ON_PEERS);
 
 TEST_P(killed_peer, ends_every_kind_of_waiting_operation_in_each_mode)
 {
-    for (int kind = 0; kind < KINDS; ++kind) {
-        check_waiting(waiting(kind), MODES[0], kind % 2 == 0);
-        check_waiting(waiting(kind), MODES[1], kind % 2 == 1);
+    /* Several at a time, since most of a trial is waiting for the death to be noticed. */
+    std::deque<child> trials;
+    for (int i = 0; i < 2 * KINDS; ++i) {
+        trials.emplace_back(
+            [&](side_channel &) { check_waiting(waiting(i / 2), MODES[i % 2], (i + i / 2) % 2); });
+        if (i >= 4) {
+            trials[i - 4].join();
+        }
+    }
+    for (child &trial : trials) {
+        trial.join();
     }
 }
 
