@@ -8,6 +8,9 @@
  */
 #include "ucp_fuzz.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #define BUFFER_SIZE 300
 #define MAX_STEPS   64
 
@@ -58,6 +61,27 @@ static ucs_status_t on_am(void *arg, const void *header, size_t header_length, v
     }
     run.am_data = data;
     return UCS_INPROGRESS;
+}
+
+/* A real peer's addresses are in another process, where the kernel checks them. */
+static ucs_status_t checked_get(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt, uint64_t address,
+                                uct_rkey_t rkey, uct_completion_t *comp)
+{
+    struct iovec local = {iov->buffer, iov->length}, remote = {(void *)address, iov->length};
+
+    return (process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)iov->length)
+               ? UCS_OK
+               : UCS_ERR_CONNECTION_RESET;
+}
+
+static ucs_status_t checked_put(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt, uint64_t address,
+                                uct_rkey_t rkey, uct_completion_t *comp)
+{
+    if (!ucp_range_contains((uintptr_t)buffer, BUFFER_SIZE, address, iov->length)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    memmove((void *)address, iov->buffer, iov->length);
+    return UCS_OK;
 }
 
 static void fill(uint8_t *message, size_t *length, unsigned how)
@@ -159,6 +183,9 @@ static void begin_run(void)
     run.worker  = fuzz_worker(context);
     run.ep      = fuzz_loopback(run.worker);
     run.am_data = NULL;
+
+    run.ep->lane->iface->ops.ep_get_zcopy = checked_get;
+    run.ep->lane->iface->ops.ep_put_zcopy = checked_put;
     require(ucp_worker_set_am_recv_handler(run.worker, &handler) == UCS_OK);
     require(ucp_rkey_pack(context, memh, &key, &key_size) == UCS_OK);
     require(ucp_ep_rkey_unpack(run.ep, key, &run.rkey) == UCS_OK);

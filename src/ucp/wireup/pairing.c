@@ -233,6 +233,15 @@ static ucp_ep_t *ucp_wireup_find_partner(ucp_worker_t *worker, const ucp_hello_h
     return ep;
 }
 
+/* Such a peer would be given the lane to ourselves, on which its addresses go unchecked. */
+static bool ucp_wireup_is_impostor(const ucp_iface_t *iface, uint64_t uuid)
+{
+    const ucp_iface_t *best = iface->worker->ifaces[0];
+
+    return (uuid == iface->worker->uuid) && (iface != best) &&
+           (best->resource->desc.dev_type == UCT_DEVICE_TYPE_SELF);
+}
+
 void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length)
 {
     uct_source_t *source = uct_ext_iface(iface->uct)->source;
@@ -245,6 +254,11 @@ void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length)
     }
     if (ucp_address_unpack((const char *)data + sizeof(hdr), length - sizeof(hdr), &address) !=
         UCS_OK) {
+        return;
+    }
+
+    if (ucp_wireup_is_impostor(iface, address.uuid)) {
+        ucp_ep_protocol_error(NULL, "this worker's own id");
         return;
     }
 
