@@ -8,34 +8,48 @@
 #include <sched.h>
 
 /*
- * A worker that has polled in vain for a while yields. If that returns at once, the CPU is its own
- * and it will try again only rarely; if something else ran, it yields early from then on.
+ * A worker that has polled in vain for a while yields, and learns from how long that took. If it
+ * came back at once, the CPU is its own. If it was gone briefly, it shares the CPU with others that
+ * poll, probably its peers, and from then on it yields early. If it was gone for a time slice, its
+ * neighbour computes, and would take a slice for every message if it were offered one.
  */
-#define UCP_YIELD_MIN_POLLS 32U
-#define UCP_YIELD_MAX_POLLS 8192U
-#define UCP_YIELD_ALONE_NS  1500
+#define UCP_YIELD_ALONE_NS    1500
+#define UCP_YIELD_SLICE_NS    900000
+#define UCP_YIELD_PATIENCE_NS 20000
+#define UCP_YIELD_MIN_POLLS   32U
+#define UCP_YIELD_MAX_POLLS   512U /* between looks at the clock */
 
 void ucp_progress_init(ucp_worker_t *worker)
 {
     worker->send_credit = UCP_SEND_CREDIT;
-    worker->yield_polls = worker->context->config.yield ? UCP_YIELD_MAX_POLLS : UINT_MAX;
+    worker->yield_polls = UCP_YIELD_MAX_POLLS;
     ucs_list_head_init(&worker->scheduled);
 }
 
 static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
 {
-    if (!worker->context->config.yield) {
+    ucs_time_t start = ucs_get_time();
+
+    if (worker->idle_polls == worker->yield_polls) {
+        worker->idle_since = start;
+    }
+    if (!worker->context->config.yield || ((worker->yield_polls == UCP_YIELD_MAX_POLLS) &&
+                                           (start - worker->idle_since < UCP_YIELD_PATIENCE_NS))) {
         return;
     }
 
     ucp_worker_unlock(worker);
-    ucs_time_t start = ucs_get_time();
     sched_yield();
-    bool is_alone = (ucs_get_time() - start) < UCP_YIELD_ALONE_NS;
+    ucs_time_t away = ucs_get_time() - start;
     ucp_worker_lock(worker);
 
-    worker->yield_polls =
-        is_alone ? ucs_min(worker->yield_polls * 4, UCP_YIELD_MAX_POLLS) : UCP_YIELD_MIN_POLLS;
+    worker->idle_polls = 0;
+    if (away < UCP_YIELD_ALONE_NS) {
+        worker->yield_polls = ucs_min(worker->yield_polls * 2, UCP_YIELD_MAX_POLLS);
+    } else {
+        worker->yield_polls =
+            (away < UCP_YIELD_SLICE_NS) ? UCP_YIELD_MIN_POLLS : UCP_YIELD_MAX_POLLS;
+    }
 }
 
 /* An endpoint that asks for more goes to the back, and waits for the next call. */
@@ -70,8 +84,7 @@ static UCS_F_ALWAYS_INLINE unsigned ucp_progress(ucp_worker_t *worker)
     if (count > 0) {
         worker->idle_polls  = 0;
         worker->send_credit = UCP_SEND_CREDIT; /* what it used is not the user's next send's */
-    } else if (ucs_unlikely(++worker->idle_polls >= worker->yield_polls)) {
-        worker->idle_polls = 0;
+    } else if (ucs_unlikely((++worker->idle_polls & (worker->yield_polls - 1)) == 0)) {
         ucp_progress_yield(worker);
     }
     return count;

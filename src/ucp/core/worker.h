@@ -89,7 +89,8 @@ struct ucp_worker {
     bool service_due; /* a scheduled endpoint has work that no event will announce */
     ssize_t send_credit;
     unsigned idle_polls;
-    unsigned yield_polls; /* idle polls after which the CPU is offered to others */
+    unsigned yield_polls; /* idle polls between thoughts of yielding; a power of two */
+    ucs_time_t idle_since;
     unsigned num_scheduled;
     ucs_list_link_t scheduled; /* endpoints that want service */
     ucs_mpool_t requests;
