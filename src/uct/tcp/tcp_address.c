@@ -127,6 +127,10 @@ static unsigned uct_tcp_device_mbps(const char *device)
     char text[16];
     int mbps = 0;
 
+    /* A bridge reports the speed of its fastest port, often a container's: rank it below a link. */
+    if (ucs_read_file_str(text, sizeof(text), "/sys/class/net/%s/bridge/stp_state", device) > 0) {
+        return UCT_TCP_DEFAULT_MBPS - 1;
+    }
     if (ucs_read_file_str(text, sizeof(text), "/sys/class/net/%s/speed", device) > 0) {
         mbps = atoi(text);
     }

@@ -9,7 +9,9 @@
 #include <ucs/debug/log.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define UCT_TCP_DOOR_MAX_VISITORS 64
 
@@ -17,6 +19,9 @@
 #define UCT_TCP_DOOR_MAX_STAY 5.0
 #define UCT_TCP_DOOR_MIN_STAY 0.25
 #define UCT_TCP_DOOR_PAUSE    0.02
+
+/* Seconds to wait for a descriptor to come free. */
+#define UCT_TCP_DOOR_MAX_JAM 1.0
 
 typedef struct uct_tcp_visitor {
     uct_tcp_watch_t watch;
@@ -98,6 +103,26 @@ static void uct_tcp_door_make_room(uct_tcp_door_t *door)
     }
 }
 
+/* A peer waits without limit in the kernel's queue, so if the jam lasts it is told to go. */
+static void uct_tcp_door_on_jam(uct_tcp_door_t *door)
+{
+    if (door->jammed_since == 0) {
+        uct_tcp_fail("accept a connection");
+        door->jammed_since = ucs_get_time();
+    } else if (ucs_time_to_sec(ucs_get_time() - door->jammed_since) > UCT_TCP_DOOR_MAX_JAM) {
+        if (door->spare_fd >= 0) {
+            close(door->spare_fd);
+        }
+
+        int fd = accept4(door->watch.fd, NULL, NULL, SOCK_CLOEXEC);
+        if (fd >= 0) {
+            uct_tcp_socket_close(fd);
+        }
+        door->spare_fd = fcntl(door->watch.fd, F_DUPFD_CLOEXEC, 0);
+    }
+    uct_tcp_door_pause(door);
+}
+
 static void uct_tcp_door_on_event(uct_tcp_watch_t *watch, uint32_t events)
 {
     uct_tcp_door_t *door = ucs_container_of(watch, uct_tcp_door_t, watch);
@@ -116,14 +141,10 @@ static void uct_tcp_door_on_event(uct_tcp_watch_t *watch, uint32_t events)
 
     int fd = uct_tcp_socket_accept(watch->fd);
     if (fd >= 0) {
-        door->jammed = false;
+        door->jammed_since = 0;
         uct_tcp_door_admit(door, fd);
     } else if ((errno != EAGAIN) && (errno != EINTR) && (errno != ECONNABORTED)) {
-        if (!door->jammed) {
-            uct_tcp_fail("accept a connection");
-        }
-        door->jammed = true;
-        uct_tcp_door_pause(door);
+        uct_tcp_door_on_jam(door);
     }
 }
 
@@ -134,9 +155,11 @@ ucs_status_t uct_tcp_door_open(uct_tcp_door_t *door, uct_tcp_reactor_t *reactor,
     ucs_list_head_init(&door->visitors);
     uct_tcp_watch_init(&door->watch, reactor, fd, uct_tcp_door_on_event);
 
-    ucs_status_t status = uct_tcp_watch_events(&door->watch, EPOLLIN);
+    door->spare_fd      = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    ucs_status_t status = (door->spare_fd < 0) ? uct_tcp_fail("reserve a descriptor")
+                                               : uct_tcp_watch_events(&door->watch, EPOLLIN);
     if (status != UCS_OK) {
-        uct_tcp_watch_close(&door->watch);
+        uct_tcp_door_close(door);
     }
     return status;
 }
@@ -146,6 +169,9 @@ void uct_tcp_door_close(uct_tcp_door_t *door)
     uct_tcp_visitor_t *visitor, *next;
 
     uct_tcp_watch_close(&door->watch);
+    if (door->spare_fd >= 0) {
+        close(door->spare_fd);
+    }
     ucs_list_for_each_safe (visitor, next, &door->visitors, link) {
         uct_tcp_visitor_destroy(visitor);
     }

@@ -19,7 +19,8 @@ struct uct_tcp_door {
     uct_tcp_door_cb_t cb;
     ucs_list_link_t visitors; /* Those whose note is not whole yet, oldest first. */
     unsigned num_visitors;
-    bool jammed; /* The last accept failed for want of resources, which has been logged. */
+    ucs_time_t jammed_since; /* Accepting has failed for want of resources since then, or 0. */
+    int spare_fd;            /* Given up for a moment, to turn a visitor away while jammed. */
 };
 
 /** Takes over the listening socket @a fd, also on failure. Both calls need the async lock. */

@@ -665,6 +665,32 @@ TEST(tcp_process, running_out_of_descriptors_names_the_limit_and_leaks_nothing)
     }).wait();
 }
 
+TEST(tcp_process, peer_that_stays_out_of_descriptors_fails_the_dialer)
+{
+    child_process peer([](channel &parent) {
+        log_capture log;
+        tcp_node node;
+        std::deque<raw_socket> hoard;
+        rlimit limit;
+
+        getrlimit(RLIMIT_NOFILE, &limit);
+        limit.rlim_cur = 100;
+        setrlimit(RLIMIT_NOFILE, &limit);
+        for (int fd; (fd = dup(STDERR_FILENO)) >= 0;) {
+            hoard.emplace_back(fd);
+        }
+        parent.send(node.address);
+        parent.recv();
+        hoard.clear();
+        EXPECT_EQ(1u, log.count("ulimit -n"));
+    });
+
+    tcp_node node;
+    ASSERT_EQ(UCS_OK, try_send(node.connect(peer.recv()), "hello"));
+    EXPECT_TRUE(wait_until([&] { return node.progress(), !node.errors.empty(); }));
+    peer.send();
+}
+
 TEST(tcp_settings, port_range_is_kept_and_named_when_it_is_full)
 {
     raw_socket reserved;
