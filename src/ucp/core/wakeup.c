@@ -4,6 +4,7 @@
 #include "ep.h"
 
 #include <ucp/proto/send.h>
+#include <ucp/wireup/wireup.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>
 
@@ -114,7 +115,8 @@ static ucs_status_t ucp_wakeup_arm(ucp_worker_t *worker)
     ucp_ep_t *ep;
 
     worker->wakeup.is_armed = false;
-    if (eventfd_read(worker->wakeup.signal_fd, &signals) == 0) {
+    if ((eventfd_read(worker->wakeup.signal_fd, &signals) == 0) ||
+        ((worker->sockaddr != NULL) && ucp_sockaddr_has_events(worker))) {
         return UCS_ERR_BUSY;
     }
     ucs_list_for_each (ep, &worker->scheduled, service_link) {

@@ -133,6 +133,14 @@ static unsigned ucp_cm_dispatch(void *arg)
     return count;
 }
 
+bool ucp_sockaddr_has_events(ucp_worker_t *worker)
+{
+    UCS_ASYNC_BLOCK(&worker->async);
+    bool result = worker->sockaddr->dispatch_id != UCS_CALLBACKQ_ID_NULL;
+    UCS_ASYNC_UNBLOCK(&worker->async);
+    return result;
+}
+
 void ucp_cm_event_init(ucp_cm_event_t *event, void (*handle)(ucp_cm_event_t *event))
 {
     ucs_list_head_init(&event->link);

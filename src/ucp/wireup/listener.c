@@ -33,10 +33,14 @@ void ucp_conn_request_free(ucp_conn_request_h request)
 
 void ucp_conn_request_reject(ucp_conn_request_h request)
 {
+    ucs_async_context_t *async = &request->worker->async;
+
+    UCS_ASYNC_BLOCK(async);
     if (request->listener != NULL) {
         uct_listener_reject(request->listener->uct[request->cm_index], request->uct);
     }
     ucp_conn_request_free(request);
+    UCS_ASYNC_UNBLOCK(async);
 }
 
 static void ucp_conn_request_present(ucp_cm_event_t *event)

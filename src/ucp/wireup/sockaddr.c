@@ -15,6 +15,9 @@
 /* A peer's hello and last messages take another path than the news that it has left. */
 #define UCP_SOCKADDR_GRACE_SECONDS 1.0
 
+/* A listener hangs up on a request that comes late, as when the client was stopped. */
+#define UCP_SOCKADDR_MAX_RESETS 3
+
 /* Matches no endpoint that is made from a worker address. */
 #define UCP_SOCKADDR_CONN_NUMBER INT32_MAX
 
@@ -25,6 +28,7 @@ typedef struct ucp_sockaddr_ep {
     bool has_hello;
     bool binds;        /* the user chose the local address */
     unsigned cm_index; /* the manager that a client is trying */
+    unsigned resets;
     uint64_t client_id;
     uint64_t partner_id;
     ucs_status_t grace_error;
@@ -181,7 +185,9 @@ static ucs_status_t ucp_sockaddr_try_next_cm(ucp_sockaddr_ep_t *self, ucs_status
     if (error == UCS_ERR_REJECTED) {
         return error;
     }
-    self->cm_index++;
+    if ((error != UCS_ERR_CONNECTION_RESET) || (++self->resets > UCP_SOCKADDR_MAX_RESETS)) {
+        self->cm_index++;
+    }
     ucp_sockaddr_disconnect_ep(self->ep);
     return ucp_sockaddr_request(self, error);
 }
@@ -334,6 +340,23 @@ static ucs_status_t ucp_sockaddr_accept(ucp_sockaddr_ep_t *self, ucp_conn_reques
     return status;
 }
 
+/*
+ * The listener's lock keeps another thread from destroying it under the request. This worker's is
+ * taken inside that, so workers that accept each other's clients must take turns.
+ */
+static ucs_status_t ucp_sockaddr_accept_locked(ucp_sockaddr_ep_t *self, ucp_conn_request_h request)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    ucs_async_context_t *async  = &request->worker->async;
+
+    pthread_mutex_lock(&turn);
+    UCS_ASYNC_BLOCK(async);
+    ucs_status_t status = ucp_sockaddr_accept(self, request);
+    UCS_ASYNC_UNBLOCK(async);
+    pthread_mutex_unlock(&turn);
+    return status;
+}
+
 static ucs_status_t ucp_sockaddr_connect(ucp_sockaddr_ep_t *self, const ucp_ep_params_t *params)
 {
     if (!(params->field_mask & UCP_EP_PARAM_FIELD_SOCK_ADDR)) {
@@ -396,7 +419,7 @@ ucs_status_t ucp_sockaddr_create_ep(ucp_worker_t *worker, const ucp_ep_params_t 
     }
 
     ucp_ep_adopt(ep, params);
-    status = (request != NULL) ? ucp_sockaddr_accept(ep->sockaddr, request)
+    status = (request != NULL) ? ucp_sockaddr_accept_locked(ep->sockaddr, request)
                                : ucp_sockaddr_connect(ep->sockaddr, params);
     if (status != UCS_OK) {
         ucp_ep_discard(ep);

@@ -77,6 +77,9 @@ ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status);
 void ucp_sockaddr_disconnect_ep(ucp_ep_t *ep);
 void ucp_sockaddr_free_ep(ucp_ep_t *ep);
 
+/* Whether progress has work that was signalled already; only with worker->sockaddr. */
+bool ucp_sockaddr_has_events(ucp_worker_t *worker);
+
 /* After the worker's endpoints are gone; only with worker->sockaddr. */
 void ucp_sockaddr_cleanup(ucp_worker_t *worker);
 

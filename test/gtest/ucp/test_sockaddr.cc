@@ -357,6 +357,9 @@ TEST_P(sockaddr_test, async_thread_wakes_a_sleeping_server_and_leaves_the_handle
     REQUIRE(progress_until([&] { return ucp_worker_arm(server.worker) == UCS_OK; }));
     create(client, client_params(listener.address));
     ASSERT_EQ(1, poll(&event, 1, default_deadline * 1000));
+    for (int i = 0; i < 2; ++i) {
+        EXPECT_EQ(UCS_ERR_BUSY, ucp_worker_arm(server.worker));
+    }
     EXPECT_TRUE(listener.requests.empty());
     ucp_worker_progress(server.worker);
     EXPECT_EQ(1u, listener.requests.size());
