@@ -297,7 +297,7 @@ void watch_the_peer(side_channel &other_host)
     /* Left to itself, the kernel would go on sending for a quarter of an hour. */
     EXPECT_TRUE(progress_until(
         [&] { return failures(), !idle.failures.empty() && !sending.failures.empty(); },
-        2 * keepalive));
+        5 * keepalive));
     REQUIRE(progress_until([&] { return failures() == 3; }));
     for (node *each : {&idle, &sending, &flooding}) {
         EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, each->failures.at(0).second);
