@@ -7,8 +7,8 @@
 #include <ucs/sys/sys.h>
 
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
