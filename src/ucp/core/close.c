@@ -207,7 +207,8 @@ static bool ucp_ep_is_drained(ucp_ep_t *ep)
 {
     bool is_overdue = ucs_get_coarse_time() >= ep->close_deadline;
 
-    if (is_overdue && ucs_list_is_empty(&ep->rma.held) && !ucp_rma_is_quiet(ep)) {
+    if (is_overdue && ucs_list_is_empty(&ep->rma.held) && !ucp_rma_is_quiet(ep) &&
+        !ucp_flush_is_awaited(ep)) {
         ep->rma.needs_ping = false;
         ep->rma.pongs      = ep->rma.pings;
         ucp_send_stop_waiting(ep); /* the ping itself may be what waits for room */

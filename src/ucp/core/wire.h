@@ -128,7 +128,8 @@ typedef struct UCS_S_PACKED {
     uint64_t sync_id; /* wants UCP_MSG_DONE once matched, unless 0 */
 } ucp_tag_first_hdr_t;
 
-/* Announces a payload that stays with its sender. A packed UCT key may follow. */
+/* Announces a payload that stays with its sender. A key may follow: the index of its memory
+ * domain in one byte, and then as UCT packs it. */
 typedef struct UCS_S_PACKED {
     uint64_t send_id;
     uint64_t length;

@@ -173,7 +173,9 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
         if (result != NULL) {
             ucp_rma_fence(ep);
         } else {
-            is_mapped = false; /* behind the put in the lane, it needs no further progress call */
+            /* With no later progress call to count on, finish the put now or follow it in the lane.
+             */
+            is_mapped = ucs_list_is_empty(&ep->rma.issued) && ucp_takeover_is_direct(ep, true);
         }
     }
     if ((result == NULL) && !is_mapped && (ep->fast_limit > 0) &&

@@ -42,6 +42,18 @@ bool ucp_flush_is_flush(const ucp_request_t *req)
     return req->step == ucp_flush_step;
 }
 
+bool ucp_flush_is_awaited(const ucp_ep_t *ep)
+{
+    const ucp_request_t *req;
+
+    ucs_list_for_each (req, &ep->rma.issued, rma_link) {
+        if (ucp_flush_is_flush(req) && req->flush.reports_errors) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static ucs_status_t ucp_flush_take_error(ucp_ep_t *ep)
 {
     ucs_status_t status = ep->rma.error;

@@ -71,6 +71,9 @@ void ucp_flush_settle(ucp_ep_t *ep);
 /* Completes the flushes that have nothing left before them. */
 unsigned ucp_flush_advance(ucp_ep_t *ep);
 void ucp_flush_issue(ucp_request_t *req);
+
+/* Whether the user has a flush outstanding, which only the peer's answer may end. */
+bool ucp_flush_is_awaited(const ucp_ep_t *ep);
 bool ucp_flush_is_flush(const ucp_request_t *req);
 void ucp_rma_on_pong_count(ucp_ep_t *ep, const void *count);
 ucp_msg_handler_t ucp_flush_on_ping, ucp_flush_on_pong, ucp_flush_on_failed;

@@ -27,7 +27,7 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
 
     if (is_exposed && ucp_ep_has_rdma(ep)) {
         is_exposed =
-            (sizeof(ucp_offer_hdr_t) + ep->iface->md->attr.rkey_packed_size <= UCP_OFFER_MAX) &&
+            (sizeof(ucp_offer_hdr_t) + ep->iface->md->attr.rkey_packed_size < UCP_OFFER_MAX) &&
             ucp_rdma_register(req, UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_REMOTE_GET);
     } else {
         is_exposed &= ep->offers_memory;
@@ -45,8 +45,11 @@ ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p)
     *hdr    = (ucp_offer_hdr_t){req->id, req->cursor.length, req->remote.address};
     *size_p = sizeof(*hdr);
     if ((status == UCS_OK) && (req->memh != UCT_MEM_HANDLE_NULL)) {
-        *size_p += md->attr.rkey_packed_size;
-        status = uct_md_mkey_pack(md->md, req->memh, hdr + 1);
+        uint8_t *key = (uint8_t *)(hdr + 1);
+
+        *key = req->ep->iface->resource->md_index;
+        *size_p += 1 + md->attr.rkey_packed_size;
+        status = uct_md_mkey_pack(md->md, req->memh, key + 1);
     }
     return status;
 }

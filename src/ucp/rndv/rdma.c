@@ -55,6 +55,7 @@ static void ucp_rdma_read_finish(uct_completion_t *comp)
     uct_rkey_release(req->ep->iface->md->component, &req->rdma_key);
     ucp_rdma_deregister(req);
     req->ep->num_reads--;
+    ucp_request_set_error(req, req->ep->status); /* a sender that left may have reused its buffer */
 
     comp->func = ucp_request_finish;
     ucp_request_ref(req);
@@ -62,13 +63,14 @@ static void ucp_rdma_read_finish(uct_completion_t *comp)
     ucp_request_unref(req, UCS_OK);
 }
 
-bool ucp_rdma_read(ucp_request_t *req, const void *key, size_t key_size)
+bool ucp_rdma_read(ucp_request_t *req, const uint8_t *key, size_t key_size)
 {
     ucp_ep_t *ep = req->ep;
 
+    /* Each side chooses its own lane, so ours may end at another card than the key is for. */
     if (!ucp_ep_has_rdma(ep) || (req->cursor.kind != UCP_DT_CONTIG) ||
-        (key_size != ep->iface->md->attr.rkey_packed_size) ||
-        (uct_rkey_unpack(ep->iface->md->component, key, &req->rdma_key) != UCS_OK)) {
+        (key_size != 1 + ep->iface->md->attr.rkey_packed_size) || (*key != ep->peer_md_index) ||
+        (uct_rkey_unpack(ep->iface->md->component, key + 1, &req->rdma_key) != UCS_OK)) {
         return false;
     }
     if (!ucp_rdma_register(req, UCT_MD_MEM_ACCESS_LOCAL_WRITE)) {

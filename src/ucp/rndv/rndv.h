@@ -102,7 +102,7 @@ static inline size_t ucp_direct_max(const ucp_ep_t *ep)
 }
 
 /* rdma.c. False if the transfer has to go another way. */
-bool ucp_rdma_read(ucp_request_t *req, const void *key, size_t key_size);
+bool ucp_rdma_read(ucp_request_t *req, const uint8_t *key, size_t key_size);
 
 /* Registers the request's contiguous buffer with its lane's domain, into req->memh. */
 bool ucp_rdma_register(ucp_request_t *req, unsigned access);

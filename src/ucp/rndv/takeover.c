@@ -81,9 +81,7 @@ ucs_status_t ucp_takeover_revoke(ucp_ep_t *ep)
     ucp_takeover_walk_t walk = {ep, false};
     ucs_status_t status      = uct_ep_am_revoke(ep->lane, ucp_takeover_visit, &walk);
 
-    /* A ping that the peer did take is still waited for: a refusal may be ahead of its answer. */
     if (status == UCS_OK) {
-        ep->rma.needs_ping = false;
         ep->rma.has_writes = false;
     }
     if (!ucs_list_is_empty(&ep->rma.issued)) {
@@ -132,6 +130,8 @@ static bool ucp_takeover_rma(ucp_ep_t *ep)
         return status == UCS_ERR_BUSY;
     }
 
+    /* A ping that the peer did take is still waited for: a refusal may be ahead of its answer. */
+    ep->rma.needs_ping   = false;
     ep->rma.peer_is_away = true;
     ep->rma.has_marker   = false;
     ucs_list_for_each (req, &ep->waiting, wait_link) {
@@ -189,7 +189,13 @@ static bool ucp_takeover_drop(void *arg, uint8_t id, const void *data, size_t le
 
 void ucp_takeover_withdraw(ucp_ep_t *ep)
 {
-    if (ucs_list_is_empty(&ep->pulls) && ucs_list_is_empty(&ep->splits)) {
+    const ucp_request_t *req;
+    bool is_receiving = false;
+
+    ucs_list_for_each (req, &ep->waiting, wait_link) {
+        is_receiving |= req->wait == UCP_WAIT_TRANSFER;
+    }
+    if (!is_receiving) {
         return;
     }
 

@@ -96,7 +96,8 @@ static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t
         ucp_send_done(req->ep, offer->send_id, UCS_OK, req);
         return UCS_OK;
     }
-    if ((size > sizeof(*offer)) && ucp_rdma_read(req, offer + 1, size - sizeof(*offer))) {
+    if ((size > sizeof(*offer)) &&
+        ucp_rdma_read(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
         return UCS_OK;
     }
 
