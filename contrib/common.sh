@@ -44,3 +44,9 @@ configure() {
 build() {
     make --no-print-directory -s -j"$jobs" -C "build/$1" "${@:2}" LIBTOOLFLAGS=--silent
 }
+
+# The build under AddressSanitizer. It also covers the code that the fast one leaves out.
+configure_address() {
+    configure address --enable-werror --enable-sanitizer=address --enable-debug --enable-stats \
+        --enable-profiling CFLAGS='-O1 -g1'
+}

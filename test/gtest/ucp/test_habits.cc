@@ -218,3 +218,84 @@ TEST_P(habits, a_medium_send_never_waits_for_its_receive)
     });
     both.join();
 }
+
+TEST_P(habits, a_close_does_not_answer_a_flush_in_the_peers_place)
+{
+    connect();
+    region memory(*receiver, 8, region::HEAP);
+    window far(ep, memory.describe());
+    EXPECT_OK(op().put(ep, "old data", far.base, far.rkey).wait());
+    EXPECT_OK(op().flush(ep).wait());
+
+    receiver->away = true;
+    op put, flush, close;
+    put.put(ep, "new data", far.base, far.rkey);
+    flush.flush(ep);
+    close.close(sender->release(ep));
+    progress_until([&] { return flush.done(); }, 1.3);
+    receiver->away = false;
+    if (flush.done()) {
+        EXPECT_EQ("new data", memory.read(0, 8));
+    }
+    EXPECT_OK(flush.wait());
+    EXPECT_EQ("new data", memory.read(0, 8));
+    EXPECT_OK(close.wait());
+}
+
+TEST_P(habits, a_get_never_returns_what_a_region_holds_after_its_unmap)
+{
+    const size_t size = 24 * MiB;
+    connect();
+    region memory(*receiver, size, region::HEAP);
+    window far(ep, memory.describe());
+    memory.write(0, bytes(size, 'a'));
+    transfer(ep, *receiver, 8);
+
+    op get;
+    get.get(ep, size, far.base, far.rkey);
+    sender->away = true;
+    settle();
+    memory.unmap();
+    memory.write(0, bytes(size, 'b'));
+    sender->away = false;
+    if (get.wait() == UCS_OK) {
+        EXPECT_BYTES(bytes(size, 'a'), get.data);
+    }
+    EXPECT_EQ(bytes::npos, get.data.find(bytes(64, 'b')));
+}
+
+UCP_SUITE(absent_peer, ON_CMA);
+
+TEST_P(absent_peer, a_deep_window_of_its_large_sends_is_received)
+{
+    connect();
+    transfer(ep, *receiver, 64 * KiB);
+    std::deque<op> sends(96), receives(96);
+    for (size_t i = 0; i < sends.size(); ++i) {
+        receives[i].recv(*receiver, 64 * KiB, i);
+        sends[i].send(ep, noise(64 * KiB, i), i);
+    }
+
+    sender->away = true;
+    for (size_t i = 0; i < sends.size(); ++i) {
+        ASSERT_TRUE(same_bytes(sends[i].data, receives[i].received())) << i;
+    }
+    sender->away = false;
+    wait_all(sends);
+}
+
+TEST_P(absent_peer, a_posted_atomic_on_its_shared_memory_follows_a_put_to_its_heap)
+{
+    connect();
+    region heap(*receiver, 8, region::HEAP), shared(*receiver, 8, region::ALLOCATED);
+    window data(ep, heap.describe()), flag(ep, shared.describe());
+    shared.write(0, bytes(8, 0));
+    transfer(ep, *receiver, 8);
+
+    receiver->away = true;
+    EXPECT_OK(ucp_put_nbi(ep, "the data", 8, data.base, data.rkey));
+    EXPECT_OK(ucp_atomic_add64(ep, 1, flag.base, flag.rkey));
+    EXPECT_NE(bytes(8, 0), shared.read(0, 8));
+    EXPECT_EQ("the data", heap.read(0, 8));
+    receiver->away = false;
+}
