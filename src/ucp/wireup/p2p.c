@@ -184,7 +184,8 @@ static void ucp_path_finish_half(ucp_path_t *path, ucp_half_t *half)
         if (status != UCS_OK) {
             ucp_ep_fail(ep, status);
         }
-    } else if ((half->status == UCS_OK) && (path->spare == NULL)) {
+    } else if (half->status == UCS_OK) {
+        ucp_path_drop(path, &path->spare);
         path->spare = half->lane;
         half->lane  = NULL;
     }
@@ -443,16 +444,22 @@ static ucp_iface_t *ucp_p2p_choose_aux(const ucp_worker_t *worker,
     }
 }
 
+/* An answer goes back the way that the hello came: if that connection breaks, the peer notices. */
+static bool ucp_p2p_suits(const ucp_ep_t *ep, uct_ep_h lane)
+{
+    return (lane != NULL) && ((ep->source == NULL) || (ep->source->ep == lane));
+}
+
 static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, ucp_iface_t *aux_iface,
                                      const ucp_address_entry_t *aux_entry)
 {
     ucp_half_t *half;
 
-    if (path->spare != NULL) {
+    if (ucp_p2p_suits(ep, path->spare)) {
         return ucp_path_give(path, &path->spare, ep);
     }
     ucs_list_for_each (half, &path->halves, link) {
-        if ((half->ep_id == 0) && (half->status == UCS_OK)) {
+        if ((half->ep_id == 0) && (half->status == UCS_OK) && ucp_p2p_suits(ep, half->lane)) {
             half->ep_id = ep->id;
             return UCS_OK;
         }

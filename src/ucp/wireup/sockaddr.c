@@ -221,6 +221,10 @@ static ucs_status_t ucp_sockaddr_begin_grace(ucp_sockaddr_ep_t *self, ucs_status
 
 static ucs_status_t ucp_sockaddr_act(ucp_sockaddr_ep_t *self, const struct ucp_sockaddr_news *news)
 {
+    if ((news->error != UCS_OK) && !self->is_client && self->has_hello) {
+        ucp_sockaddr_disconnect_ep(self->ep); /* the client hung up before its notify arrived */
+        return UCS_OK;
+    }
     if (news->error != UCS_OK) {
         return self->is_client ? ucp_sockaddr_try_next_cm(self, news->error) : news->error;
     }

@@ -72,6 +72,10 @@ struct ibv_ah *uct_ib_md_get_ah(uct_ib_md_t *md, struct ibv_ah_attr *attr);
 
 void uct_ib_regions_init(uct_ib_md_t *md, unsigned max_cached);
 void uct_ib_regions_cleanup(uct_ib_md_t *md);
+
+/** Unpin what was unmapped, for a program that registers nothing more. */
+void uct_ib_regions_collect(uct_ib_md_t *md);
+
 ucs_status_t uct_ib_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p);
 ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh);

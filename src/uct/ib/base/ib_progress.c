@@ -36,6 +36,7 @@ static unsigned uct_ib_iface_poll(uct_ib_iface_t *iface)
     if (ucs_unlikely(iface->now >= iface->keepalive_at)) {
         iface->keepalive_at = iface->now + iface->keepalive_interval;
         uct_ib_iface_ops(iface)->check_peers(iface);
+        uct_ib_regions_collect(iface->port.md);
     }
     return uct_ib_iface_ops(iface)->poll(iface);
 }

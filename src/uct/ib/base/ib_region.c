@@ -73,6 +73,23 @@ void uct_ib_regions_cleanup(uct_ib_md_t *md)
     pthread_mutex_destroy(&md->regions.lock);
 }
 
+static void uct_ib_regions_update(uct_ib_regions_t *regions)
+{
+    uintptr_t start, end;
+
+    while (regions->watching && uct_ib_watch_next(&regions->cursor, &start, &end)) {
+        uct_ib_regions_forget(regions, start, end);
+    }
+}
+
+void uct_ib_regions_collect(uct_ib_md_t *md)
+{
+    if (pthread_mutex_trylock(&md->regions.lock) == 0) {
+        uct_ib_regions_update(&md->regions);
+        pthread_mutex_unlock(&md->regions.lock);
+    }
+}
+
 static unsigned uct_ib_remote_access(const uct_ib_md_t *md, unsigned flags)
 {
     bool has_atomics = md->limits.atomic_cap != IBV_ATOMIC_NONE;
@@ -88,12 +105,9 @@ static uct_ib_region_t *uct_ib_regions_find(uct_ib_regions_t *regions, uintptr_t
                                             uintptr_t end, unsigned remote_access)
 {
     bool is_current = uct_ib_watch_is_current(ucs_align_down(start, ucs_get_page_size()));
-    uintptr_t gone_start, gone_end;
     uct_ib_region_t *region;
 
-    while (uct_ib_watch_next(&regions->cursor, &gone_start, &gone_end)) {
-        uct_ib_regions_forget(regions, gone_start, gone_end);
-    }
+    uct_ib_regions_update(regions);
     if (!is_current) {
         return NULL;
     }

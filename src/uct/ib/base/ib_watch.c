@@ -24,6 +24,9 @@
 
 #define UCT_IB_WATCH_RING 256
 
+/* Each range may split a mapping in three, and a process gets 65530 (vm.max_map_count). */
+#define UCT_IB_WATCH_MAX_RANGES 8192
+
 #define UCT_IB_PAGEMAP_PRESENT UCS_BIT(63)
 #define UCT_IB_PAGEMAP_SHARED  UCS_BIT(61)
 
@@ -35,6 +38,7 @@ static struct {
 
     pthread_mutex_t ring_lock;
     uint64_t count;
+    unsigned num_ranges; /* an estimate: up for each that is added, down for each unmapping */
     struct {
         uintptr_t start, end;
     } ring[UCT_IB_WATCH_RING];
@@ -50,6 +54,8 @@ static void uct_ib_watch_read(void)
         bool moved   = msg.event == UFFD_EVENT_REMAP;
         size_t index = uct_ib_watch.count++ % UCT_IB_WATCH_RING;
 
+        uct_ib_watch.num_ranges -=
+            (msg.event == UFFD_EVENT_UNMAP) && (uct_ib_watch.num_ranges != 0);
         uct_ib_watch.ring[index].start = moved ? msg.arg.remap.from : msg.arg.remove.start;
         uct_ib_watch.ring[index].end =
             moved ? (msg.arg.remap.from + msg.arg.remap.len) : msg.arg.remove.end;
@@ -105,6 +111,7 @@ static bool uct_ib_watch_open(void)
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};
 
+    uct_ib_watch.num_ranges = 0;
     uct_ib_watch.fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
     if (uct_ib_watch.fd < 0) {
         ucs_diag("memory registrations are not cached: userfaultfd: %m");
@@ -154,8 +161,19 @@ bool uct_ib_watch_add(uintptr_t start, uintptr_t end)
 {
     struct uffdio_register request = {.range = {start, end - start},
                                       .mode  = UFFDIO_REGISTER_MODE_WP};
+    bool is_new                    = !uct_ib_watch_is_current(start);
 
-    return ioctl(uct_ib_watch.fd, UFFDIO_REGISTER, &request) == 0;
+    pthread_mutex_lock(&uct_ib_watch.ring_lock);
+    bool has_room = !is_new || (uct_ib_watch.num_ranges < UCT_IB_WATCH_MAX_RANGES);
+    pthread_mutex_unlock(&uct_ib_watch.ring_lock);
+    if (!has_room || (ioctl(uct_ib_watch.fd, UFFDIO_REGISTER, &request) != 0)) {
+        return false;
+    }
+
+    pthread_mutex_lock(&uct_ib_watch.ring_lock);
+    uct_ib_watch.num_ranges += is_new;
+    pthread_mutex_unlock(&uct_ib_watch.ring_lock);
+    return true;
 }
 
 bool uct_ib_watch_is_reliable(uintptr_t start, uintptr_t end)

@@ -74,6 +74,8 @@ typedef struct uct_rc_iface {
     unsigned tx_cq_len;
     unsigned tx_cq_used; /**< Counts every send: after an error, unsignaled ones complete too. */
     unsigned fences;
+    uint64_t polls_since_break;
+    ucs_time_t farewells_until; /**< Until when a flush waits for them; 0 unless closing. */
     uint8_t timeout;
     uint8_t retry_count;
     uint8_t max_reads;

@@ -162,9 +162,10 @@ void uct_rc_ep_break(uct_rc_ep_t *ep, ucs_status_t cause)
 
     if (ep->state == UCT_RC_EP_CONNECTED) {
         ibv_modify_qp(ep->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-        ep->state     = UCT_RC_EP_BROKEN;
-        ep->cause     = cause;
-        ep->broken_at = ucs_get_time();
+        ep->state                = UCT_RC_EP_BROKEN;
+        ep->cause                = cause;
+        ep->broken_at            = ucs_get_time();
+        iface->polls_since_break = 0;
         ucs_list_add_tail(&iface->broken, &ep->broken);
         uct_ib_iface_set_deadline(&iface->super, iface->super.now);
     }

@@ -9,8 +9,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define UCT_RC_TX_CQ_LEN 4096
-#define UCT_RC_MAX_READS 16
+#define UCT_RC_TX_CQ_LEN     4096
+#define UCT_RC_MAX_READS     16
+#define UCT_RC_FAREWELL_TIME ucs_time_from_msec(100)
 
 typedef struct {
     uct_ib_iface_config_t super;
@@ -82,6 +83,11 @@ static bool uct_rc_iface_is_flushed(uct_ib_iface_t *ib_iface)
     for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
         uct_rc_ep_t *ep = slot->value;
 
+        /* A peer that never connected its side, or is dead, will not acknowledge a farewell. */
+        if (ep->has_closed && !uct_rc_ep_awaits(ep, ep->close_posted - 1) &&
+            (ib_iface->now > iface->farewells_until)) {
+            continue;
+        }
         if ((ep->state == UCT_RC_EP_CONNECTED) &&
             ((ep->completed != ep->posted) || (ep->farewell != 0))) {
             uct_rc_ep_signal(ep);
@@ -163,6 +169,7 @@ static void uct_rc_iface_close(uct_iface_h uct_iface)
         }
     }
 
+    iface->farewells_until = ucs_get_time() + UCT_RC_FAREWELL_TIME;
     uct_ib_iface_linger(&iface->super, uct_rc_iface_is_flushed);
     for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
         uct_rc_ep_destroy_qp(slot->value);

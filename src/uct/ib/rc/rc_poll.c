@@ -148,7 +148,7 @@ static unsigned uct_rc_iface_poll_rx(uct_rc_iface_t *iface)
     return (count > 0) ? count : 0;
 }
 
-/* Both queues were empty in a poll that began after the latest break. */
+/* Every completion from before the latest break has been read. */
 static void uct_rc_iface_bury(uct_rc_iface_t *iface)
 {
     uct_rc_ep_t *ep, *tmp;
@@ -180,7 +180,11 @@ unsigned uct_rc_iface_poll(uct_ib_iface_t *ib_iface)
     if (iface->tx_cq_used != 0) {
         count += uct_rc_iface_poll_tx(iface);
     }
-    if ((count == 0) && (ib_iface->deadline <= ib_iface->now)) {
+    /* Queues that other peers keep busy have turned over in the end. */
+    iface->polls_since_break++;
+    if ((ib_iface->deadline <= ib_iface->now) &&
+        ((count == 0) ||
+         (iface->polls_since_break > (ib_iface->rx.count + iface->tx_cq_len) / UCT_IB_BATCH))) {
         uct_rc_iface_bury(iface);
     }
 
