@@ -139,7 +139,7 @@ ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
 {
     ucp_request_param_t param = ucp_compat_param(datatype, NULL, 0);
 
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_REQUEST;
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_FAST_CMPL;
     param.request           = req;
     ucs_status_ptr_t result = ucp_tag_send_nbx(ep, buffer, count, tag, &param);
     return UCS_PTR_STATUS(result);

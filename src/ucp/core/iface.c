@@ -13,6 +13,7 @@
  * copy. Shared memory changes early, since only an offer can be received without its sender.
  */
 #define UCP_RNDV_THRESH_SHM  (32 * UCS_KBYTE)
+#define UCP_RNDV_THRESH_FAST (256 * UCS_KBYTE) /* for a sender that will wait, and so poll */
 #define UCP_RNDV_THRESH_RDMA (16 * UCS_KBYTE)
 #define UCP_RNDV_THRESH_NET  UCS_MBYTE
 
@@ -88,8 +89,9 @@ static void ucp_iface_set_thresholds(ucp_iface_t *iface)
     iface->can_revoke  = uct_ext_iface(iface->uct)->ext_ops->ep_am_revoke != NULL;
     iface->has_rdma    = ((attr->cap.flags & rdma) == rdma) && ucp_md_needs_registration(iface->md);
     iface->is_tuned    = iface->can_revoke && (config->rndv_scheme == UCP_RNDV_SCHEME_AUTO);
-    iface->takes_advice = iface->is_tuned && (config->rndv_thresh.intra == UCS_MEMUNITS_AUTO);
-    iface->rndv_thresh  = ucp_iface_rndv_thresh(iface, config);
+    iface->takes_advice     = iface->is_tuned && (config->rndv_thresh.intra == UCS_MEMUNITS_AUTO);
+    iface->rndv_thresh      = ucp_iface_rndv_thresh(iface, config);
+    iface->fast_rndv_thresh = iface->takes_advice ? UCP_RNDV_THRESH_FAST : iface->rndv_thresh;
     iface->zcopy_thresh =
         has_zcopy ? ucs_max(ucp_setting_or(config->zcopy_thresh, iface->max_message), 1UL)
                   : SIZE_MAX;

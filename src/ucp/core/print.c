@@ -102,6 +102,13 @@ static void ucp_print_protocols(const ucp_ep_t *ep, char *text)
     ucp_print_range(text, "send", &at, eager_end, "eager-zcopy");
     ucp_print_range(text, "send", &at, SIZE_MAX, ucp_print_rndv(ep));
 
+    if (iface->fast_rndv_thresh > eager_end) {
+        ucs_string_appendf(text, UCP_PRINT_MAX,
+                           "  with UCP_OP_ATTR_FLAG_FAST_CMPL, as in a blocking MPI_Send, a send "
+                           "may be eager below %zu\n",
+                           iface->fast_rndv_thresh);
+    }
+
     at = 0;
     if (iface->has_rdma) {
         ucp_print_range(text, "put", &at, ucs_min(iface->attr.cap.put.max_short + 1, zcopy_start),

@@ -103,6 +103,7 @@ struct ucp_request {
         struct {
             ucp_tag_t tag;
             bool is_sync;
+            bool is_fast; /* the user wants the buffer back soon */
         } tag;
         struct {
             char *head; /* a ucp_am_hdr_t and the user's header, from malloc */

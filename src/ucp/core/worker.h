@@ -54,7 +54,8 @@ struct ucp_iface {
     size_t piece;        /* the smallest piece worth cutting a long message into */
     size_t zcopy_thresh; /* for messages; SIZE_MAX if there is no such thing */
     size_t rndv_thresh;
-    size_t short_limit; /* shorter payloads are sent whole, and need no request */
+    size_t fast_rndv_thresh; /* the same for a send with UCP_OP_ATTR_FLAG_FAST_CMPL */
+    size_t short_limit;      /* shorter payloads are sent whole, and need no request */
     size_t rma_zcopy_thresh;
     bool has_rdma; /* puts and gets with registered memory */
     bool can_revoke;

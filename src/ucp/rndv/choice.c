@@ -20,7 +20,8 @@ void ucp_choice_advise(ucp_ep_t *ep)
     uint8_t advice = 0;
 
     if (ucp_choice_can_split(ep) && ep->iface->takes_advice) {
-        for (size_t length = UCP_TUNER_MIN_LENGTH; length < ep->iface->rndv_thresh; length *= 2) {
+        for (size_t length = UCP_TUNER_MIN_LENGTH; length < ep->iface->fast_rndv_thresh;
+             length *= 2) {
             advice |= ucp_tuner_splits(&ep->tuner, length) << ucp_tuner_class(length);
         }
     }

@@ -38,7 +38,8 @@ static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
     const ucp_ep_t *ep = req->ep;
     ucs_status_t status;
 
-    if (req->cursor.length >= ep->iface->rndv_thresh) {
+    if (req->cursor.length >=
+        (req->tag.is_fast ? ep->iface->fast_rndv_thresh : ep->iface->rndv_thresh)) {
         req->step = ucp_tag_send_rndv;
     } else if (ep->is_throttled || ucp_choice_is_offer(req)) {
         req->step = req->tag.is_sync ? ucp_tag_send_rndv : ucp_tag_send_held;
@@ -72,6 +73,7 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_start(ucp_ep_t *ep, const vo
     req->comp.func   = ucp_offer_finish;
     req->tag.tag     = tag;
     req->tag.is_sync = is_sync;
+    req->tag.is_fast = !is_sync && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL);
     return ucp_send_start(ep, req, ucp_tag_send_step, param);
 }
 

@@ -299,3 +299,11 @@ TEST_P(absent_peer, a_posted_atomic_on_its_shared_memory_follows_a_put_to_its_he
     EXPECT_EQ("the data", heap.read(0, 8));
     receiver->away = false;
 }
+
+TEST_P(absent_peer, a_blocking_send_of_200_kib_needs_no_receive)
+{
+    connect();
+    op send;
+    EXPECT_OK(send.with(UCP_OP_ATTR_FLAG_FAST_CMPL).send(ep, noise(200 * KiB), 1).wait());
+    EXPECT_BYTES(send.data, op().recv(*receiver, 200 * KiB, 1).received());
+}
