@@ -8,6 +8,9 @@
 /* Pieces of a message overlap the sender's copy with the receiver's, and each costs a header. */
 #define UCP_SEND_PIPELINE_DEPTH 4
 
+/* Cuts fall on multiples of this: MPICH's generic datatypes cannot unpack part of a number. */
+#define UCP_SEND_CUT_UNIT 64
+
 typedef struct {
     const void *header;
     size_t header_length;
@@ -90,7 +93,8 @@ static bool ucp_send_wants_zcopy(const ucp_request_t *req)
 static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                                    size_t header_length)
 {
-    size_t max = req->ep->iface->attr.cap.am.max_zcopy - header_length;
+    size_t max =
+        ucs_align_down(req->ep->iface->attr.cap.am.max_zcopy - header_length, UCP_SEND_CUT_UNIT);
     uct_iov_t iov =
         ucp_iov(ucp_dt_position(&req->cursor), ucs_min(ucp_dt_remaining(&req->cursor), max));
 
@@ -120,11 +124,11 @@ static size_t ucp_send_piece_size(const ucp_request_t *req, size_t header_length
                  header_length;
     size_t size = ucs_max(length / UCP_SEND_PIPELINE_DEPTH, iface->piece);
 
-    size = ucs_min(size, ucs_align_down(max, UCS_CACHE_LINE));
+    size = ucs_align_down(ucs_min(size, max), UCP_SEND_CUT_UNIT);
     if (length > size) {
         size_t even = length / ucs_div_round_up(length, size) + 1;
 
-        size = ucs_min(size, ucs_align_up(even, UCS_CACHE_LINE));
+        size = ucs_min(size, ucs_align_up(even, UCP_SEND_CUT_UNIT));
     }
     return size;
 }

@@ -104,6 +104,7 @@ struct layout {
     {
         if (unpack_status == UCS_OK && length > 0) {
             EXPECT_EQ(position, offset);
+            EXPECT_EQ(0u, offset % unpack_unit) << "cut inside a number";
             REQUIRE(offset + length <= content.size());
             memcpy(&content[offset], from, length);
             position += length;
@@ -137,6 +138,7 @@ struct layout {
     bool destroy_in_finish     = false;
     ucs_status_t unpack_status = UCS_OK;
     size_t pack_limit          = SIZE_MAX;
+    size_t unpack_unit         = 1;
     size_t position            = 0;
     unsigned starts            = 0;
     unsigned finishes          = 0;
@@ -260,6 +262,20 @@ TEST_P(datatype, pack_may_give_less_than_it_was_offered)
             layout from(GENERIC, noise(size)), to(CONTIG, bytes(size, '?'));
             from.pack_limit = 70 * ELEMENT;
             EXPECT_OK(exchange(from, to, unexpected));
+            EXPECT_BYTES(from.content, to.content);
+        }
+    }
+}
+
+TEST_P(datatype, plain_bytes_are_never_cut_inside_a_number)
+{
+    for (size_t numbers = 1; numbers < 400000; numbers += numbers / 3 + 1) {
+        for (kind sent : {CONTIG, IOV}) {
+            SCOPED_TRACE(testing::Message() << numbers << " numbers from kind " << sent);
+            const size_t unit = sizeof(long double), size = numbers * unit;
+            layout from(sent, noise(size)), to(GENERIC, bytes(size, '?'));
+            to.unpack_unit = unit;
+            EXPECT_OK(exchange(from, to, false));
             EXPECT_BYTES(from.content, to.content);
         }
     }
