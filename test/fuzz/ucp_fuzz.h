@@ -40,17 +40,22 @@ static inline ucp_worker_h fuzz_worker(ucp_context_h context)
     return worker;
 }
 
-static inline ucp_ep_h fuzz_loopback(ucp_worker_h worker)
+static inline ucp_ep_h fuzz_connect(ucp_worker_h worker, ucp_worker_h peer)
 {
     ucp_address_t *address;
     size_t length;
     ucp_ep_h ep;
 
-    require(ucp_worker_get_address(worker, &address, &length) == UCS_OK);
+    require(ucp_worker_get_address(peer, &address, &length) == UCS_OK);
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
     require(ucp_ep_create(worker, &params, &ep) == UCS_OK);
-    ucp_worker_release_address(worker, address);
+    ucp_worker_release_address(peer, address);
     return ep;
+}
+
+static inline ucp_ep_h fuzz_loopback(ucp_worker_h worker)
+{
+    return fuzz_connect(worker, worker);
 }
 
 /* The bytes behind a good seal, which no fuzzer would guess, in a block of the exact size. */

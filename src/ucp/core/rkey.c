@@ -106,7 +106,8 @@ static void ucp_rkey_try_mapping(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr,
         }
         if ((uct_rkey_ptr(md->component, &rkey->bundle, hdr->address, &first) == UCS_OK) &&
             (uct_rkey_ptr(md->component, &rkey->bundle, hdr->address + hdr->length - 1, &last) ==
-             UCS_OK)) {
+             UCS_OK) &&
+            (first <= last)) {
             rkey->mapped = first;
         } else {
             ucp_rkey_release_bundle(rkey);

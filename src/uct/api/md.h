@@ -318,7 +318,8 @@ ucs_status_t uct_rkey_unpack(uct_component_h component, const void *rkey_buffer,
 /**
  * Get a local pointer to a peer's memory, valid until the key is released.
  *
- * @return UCS_OK, or UCS_ERR_UNSUPPORTED without UCT_COMPONENT_FLAG_RKEY_PTR.
+ * @return UCS_OK, UCS_ERR_INVALID_ADDR outside the shared memory that the key names, or
+ *         UCS_ERR_UNSUPPORTED without UCT_COMPONENT_FLAG_RKEY_PTR.
  */
 ucs_status_t uct_rkey_ptr(uct_component_h component, uct_rkey_bundle_t *rkey_ob,
                           uint64_t remote_addr, void **addr_p);

@@ -96,6 +96,7 @@ ucs_status_t increment(mm_domain &domain, const void *key, void *address)
     if (status == UCS_OK) {
         MM_REQUIRE_OK(uct_rkey_ptr(domain.component, &bundle, (uintptr_t)address, &mapped));
         __atomic_fetch_add((int *)mapped, 1, __ATOMIC_RELAXED);
+        EXPECT_EQ(UCS_ERR_INVALID_ADDR, uct_rkey_ptr(domain.component, &bundle, 0, &mapped));
         uct_rkey_release(domain.component, &bundle);
     }
     return status;

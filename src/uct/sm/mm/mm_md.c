@@ -131,6 +131,17 @@ ucs_status_t uct_mm_rkey_unpack(uct_component_h component, const void *buffer,
     return UCS_OK;
 }
 
+ucs_status_t uct_mm_rkey_ptr(uct_component_h component, const uct_rkey_bundle_t *bundle,
+                             uint64_t remote_addr, void **addr_p)
+{
+    const uct_mm_seg_t *seg = bundle->handle;
+
+    if (remote_addr + bundle->rkey - (uintptr_t)seg->base >= seg->size) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    return uct_sm_rkey_ptr(component, bundle, remote_addr, addr_p);
+}
+
 void uct_mm_rkey_release(uct_component_h component, const uct_rkey_bundle_t *bundle)
 {
     uct_mm_seg_detach(bundle->handle);

@@ -32,6 +32,9 @@ ucs_status_t uct_mm_md_open(uct_component_h component, const char *md_name,
 ucs_status_t uct_mm_rkey_unpack(uct_component_h component, const void *buffer,
                                 uct_rkey_bundle_t *bundle);
 
+ucs_status_t uct_mm_rkey_ptr(uct_component_h component, const uct_rkey_bundle_t *bundle,
+                             uint64_t remote_addr, void **addr_p);
+
 void uct_mm_rkey_release(uct_component_h component, const uct_rkey_bundle_t *bundle);
 
 #define UCT_MM_COMPONENT(_name, _prefix, _tl, _mapper)                                           \
@@ -43,7 +46,7 @@ void uct_mm_rkey_release(uct_component_h component, const uct_rkey_bundle_t *bun
                    .md_config    = UCT_CONFIG_ENTRY(_name " memory domain", _prefix,             \
                                                     uct_mm_md_config_table, uct_mm_md_config_t), \
                    .rkey_unpack  = uct_mm_rkey_unpack,                                           \
-                   .rkey_ptr     = uct_sm_rkey_ptr,                                              \
+                   .rkey_ptr     = uct_mm_rkey_ptr,                                              \
                    .rkey_release = uct_mm_rkey_release},                                         \
         .mapper = _mapper                                                                        \
     }
