@@ -6,7 +6,7 @@ top=$PWD
 jobs=${JOBS:-$(nproc)}
 
 # shellcheck disable=SC2034 # for the scripts
-build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute2
+build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute2 nftables
     libnuma-dev libibverbs-dev librdmacm-dev libgtest-dev)
 
 # need PACKAGE...: on Debian and its relatives, installs those that are missing.

@@ -223,7 +223,7 @@ static ucs_status_t uct_tcp_cm_connect_status(int error)
         return UCS_ERR_CONNECTION_RESET;
     case ENOMEM:
     case ENOBUFS:
-        return UCS_ERR_NO_MEMORY;
+        return uct_tcp_loss_status(error);
     default:
         return UCS_ERR_UNREACHABLE;
     }

@@ -181,11 +181,13 @@ static void uct_tcp_attempt_fail(uct_tcp_attempt_t *attempt, ucs_status_t error,
 
 static void uct_tcp_attempt_fail_errno(uct_tcp_attempt_t *attempt, int error)
 {
-    bool host_answered = uct_tcp_loss_status(error) == UCS_ERR_CONNECTION_RESET;
+    ucs_status_t status = uct_tcp_loss_status(error);
+    bool host_answered  = status == UCS_ERR_CONNECTION_RESET;
 
     attempt->dial->hung_up |= host_answered && (error != ECONNREFUSED);
-    uct_tcp_attempt_fail(attempt, host_answered ? UCS_ERR_CONNECTION_RESET : UCS_ERR_UNREACHABLE,
-                         strerror(error));
+    uct_tcp_attempt_fail(
+        attempt, (host_answered || (status == UCS_ERR_NO_MEMORY)) ? status : UCS_ERR_UNREACHABLE,
+        strerror(error));
 }
 
 static void uct_tcp_attempt_send_hello(uct_tcp_attempt_t *attempt)

@@ -201,8 +201,6 @@ int uct_tcp_socket_connect(int fd, const uct_tcp_sockaddr_t *saddr)
     if ((error == EADDRNOTAVAIL) && (saddr->any.sa_family == AF_INET)) {
         ucs_error("tcp: no local port is free to connect to %s; widen net.ipv4.ip_local_port_range",
                   uct_tcp_sockaddr_name(saddr).text);
-    } else if ((error == ENOMEM) || (error == ENOBUFS)) {
-        uct_tcp_fail("connect a socket");
     }
     return error;
 }
@@ -287,6 +285,11 @@ void uct_tcp_note_reset(uct_tcp_note_t *note)
 ucs_status_t uct_tcp_loss_status(int error)
 {
     switch (error) {
+    case ENOMEM:
+    case ENOBUFS:
+        errno = error;
+        uct_tcp_fail("use a socket");
+        return UCS_ERR_NO_MEMORY;
     case 0:
     case ECONNRESET:
     case ECONNREFUSED:

@@ -94,7 +94,7 @@ ucs_status_t uct_tcp_note_recv(int fd, uct_tcp_note_t *note, size_t max_length);
 
 void uct_tcp_note_reset(uct_tcp_note_t *note);
 
-/** What the errno value @a error, or 0 for the end of input, means for an open connection. */
+/** What an errno value, or 0 for the end of input, means for a connection. Logs a local fault. */
 ucs_status_t uct_tcp_loss_status(int error);
 
 #endif

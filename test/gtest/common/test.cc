@@ -5,9 +5,11 @@
 
 #include <ucs/debug/log.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <dirent.h>
+#include <future>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <mutex>
@@ -15,10 +17,12 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdexcept>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <thread>
 #include <unistd.h>
 
 bool wait_until(const std::function<bool()> &condition, double seconds)
@@ -341,6 +345,76 @@ bool refuse_syscall(long number, int error)
 
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0;
+}
+
+struct syscall_saboteur::state {
+    std::promise<int> listener;
+    std::atomic<long> calls_left{-1};
+    std::atomic<int> victim{-1};
+
+    void answer_calls()
+    {
+        for (int fd = listener.get_future().get(); fd >= 0;) {
+            seccomp_notif call = {};
+            if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) {
+                continue;
+            }
+
+            seccomp_notif_resp answer = {call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+            if (calls_left-- == 0) {
+                victim = call.data.nr;
+                answer = {call.id, 0, -ENOMEM, 0};
+            }
+            ioctl(fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+        }
+    }
+};
+
+syscall_saboteur::syscall_saboteur() : shared(new state)
+{
+    std::vector<sock_filter> filter = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+    for (uint32_t call : {SYS_openat,          SYS_read,          SYS_readlinkat,
+                          SYS_newfstatat,      SYS_getdents64,    SYS_fcntl,
+                          SYS_ioctl,           SYS_mmap,          SYS_mprotect,
+                          SYS_mbind,           SYS_memfd_create,  SYS_ftruncate,
+                          SYS_fallocate,       SYS_shmget,        SYS_shmat,
+                          SYS_eventfd2,        SYS_epoll_create1, SYS_epoll_ctl,
+                          SYS_timerfd_create,  SYS_pidfd_open,    SYS_clone,
+                          SYS_clone3,          SYS_getrandom,     SYS_socket,
+                          SYS_setsockopt,      SYS_getsockopt,    SYS_getsockname,
+                          SYS_getpeername,     SYS_bind,          SYS_listen,
+                          SYS_connect,         SYS_accept4,       SYS_sendto,
+                          SYS_sendmsg,         SYS_recvfrom,      SYS_recvmsg,
+                          SYS_process_vm_readv}) {
+        filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
+        filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF));
+    }
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+    sock_fprog program = {static_cast<unsigned short>(filter.size()), filter.data()};
+
+    /* First, so that the filter does not apply to it. */
+    std::thread(&state::answer_calls, shared).detach();
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    int fd =
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+    shared->listener.set_value(fd);
+    if (fd < 0) {
+        throw std::runtime_error("seccomp is denied");
+    }
+}
+
+void syscall_saboteur::arm(long calls)
+{
+    shared->victim     = -1;
+    shared->calls_left = calls;
+}
+
+std::optional<int> syscall_saboteur::disarm()
+{
+    shared->calls_left = -1;
+    int victim         = shared->victim;
+    return (victim >= 0) ? std::optional(victim) : std::nullopt;
 }
 
 size_t open_descriptor_count()

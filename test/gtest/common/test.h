@@ -123,6 +123,26 @@ private:
  */
 bool refuse_syscall(long number, int error);
 
+/*
+ * Lets a test fail one system call of this thread, or of a thread that it starts later. It lasts
+ * for good: use it in a child. Calls that need no resource, such as close(), are not counted.
+ */
+class syscall_saboteur
+{
+public:
+    /* Throws if seccomp is denied. */
+    syscall_saboteur();
+
+    /* Let this many calls pass, and fail the next with ENOMEM. */
+    void arm(long calls);
+    /* The number of the call that was failed, if it came to that. */
+    std::optional<int> disarm();
+
+private:
+    struct state;
+    state *shared;
+};
+
 size_t open_descriptor_count();
 
 #endif
