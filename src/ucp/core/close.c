@@ -184,6 +184,10 @@ unsigned ucp_ep_service_failure(ucp_ep_t *ep)
     bool reports         = (ep->err_mode == UCP_ERR_HANDLING_MODE_PEER);
 
     if (is_new) {
+        /* The peer may never see our lane end: there may be none, or it may have seen a goodbye. */
+        if (ep->source != NULL) {
+            uct_source_refuse(ep->source_iface, ep->source);
+        }
         ucp_ep_tear_down(ep, true);
     }
     ucp_ep_complete_close(

@@ -316,7 +316,8 @@ static ucp_half_t *ucp_path_find_half(ucp_path_t *path, bool is_ready)
     return NULL;
 }
 
-static void ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const void *ep_addr)
+/* False if the message fits no half, and none can be made. */
+static bool ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const void *ep_addr)
 {
     ucp_half_t *half = ucp_path_find_half(path, hdr->is_ready);
 
@@ -324,7 +325,7 @@ static void ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const v
         half = ucp_path_add_half(path);
     }
     if ((half == NULL) || (hdr->is_ready && !half->address_received)) {
-        return;
+        return hdr->is_ready; /* the rest of a handshake that has failed here */
     }
 
     if ((hdr->status != UCS_OK) && (half->status == UCS_OK)) {
@@ -333,7 +334,7 @@ static void ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const v
     }
     if (hdr->is_ready) {
         half->ready_received = true;
-        return;
+        return true;
     }
 
     half->address_received = true;
@@ -341,6 +342,7 @@ static void ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const v
         half->status =
             uct_ep_connect_to_ep(half->lane, (const uct_device_addr_t *)path->peer_device, ep_addr);
     }
+    return true;
 }
 
 /* The size of a message up to the worker address. */
@@ -367,7 +369,8 @@ static ucp_iface_t *ucp_p2p_find_target(const ucp_worker_t *worker, const ucp_p2
     return NULL;
 }
 
-static void ucp_p2p_receive(ucp_iface_t *aux_iface, const ucp_p2p_hdr_t *hdr, size_t length)
+/* False if the sender will get no answer. */
+static bool ucp_p2p_receive(ucp_iface_t *aux_iface, const ucp_p2p_hdr_t *hdr, size_t length)
 {
     ucp_iface_t *iface = ucp_p2p_find_target(aux_iface->worker, hdr, length);
     ucp_unpacked_address_t address;
@@ -378,33 +381,34 @@ static void ucp_p2p_receive(ucp_iface_t *aux_iface, const ucp_p2p_hdr_t *hdr, si
         (ucp_address_unpack(UCS_PTR_BYTE_OFFSET(hdr, ucp_p2p_message_size(iface)),
                             length - ucp_p2p_message_size(iface), &address) != UCS_OK) ||
         ((entry = ucp_wireup_find_entry(aux_iface, &address, &reason)) == NULL)) {
-        ucs_diag("a handshake that cannot be answered arrived over %s",
-                 aux_iface->resource->desc.tl_name);
-        return;
+        return false;
     }
 
     const char *peer_device = (const char *)(hdr + 1) + iface->attr.device_addr_len;
     ucp_path_t *path        = ucp_path_get(iface, address.uuid, peer_device);
     if (path == NULL) {
-        return;
+        return false;
     }
 
-    if (hdr->is_ready || (ucp_path_open_aux(path, aux_iface, entry) == UCS_OK)) {
-        ucp_path_receive(path, hdr, peer_device + iface->attr.device_addr_len);
-    }
+    bool is_taken = (hdr->is_ready || (ucp_path_open_aux(path, aux_iface, entry) == UCS_OK)) &&
+                    ucp_path_receive(path, hdr, peer_device + iface->attr.device_addr_len);
     if (path->aux_iface == aux_iface) {
         ucp_path_speak(path); /* on another interface, this thread may have no right to send */
     }
     ucp_path_schedule(path);
+    return is_taken;
 }
 
 static ucs_status_t ucp_p2p_on_message(void *arg, void *data, size_t length, unsigned flags)
 {
     ucp_iface_t *aux_iface = arg;
+    uct_source_t *source   = uct_ext_iface(aux_iface->uct)->source;
 
     ucs_async_block(&aux_iface->worker->async);
-    if (aux_iface->worker->p2p != NULL) {
-        ucp_p2p_receive(aux_iface, data, length);
+    if ((aux_iface->worker->p2p == NULL) || !ucp_p2p_receive(aux_iface, data, length)) {
+        ucs_diag("a handshake that cannot be answered arrived over %s",
+                 aux_iface->resource->desc.tl_name);
+        uct_source_refuse(aux_iface->uct, source);
     }
     ucs_async_unblock(&aux_iface->worker->async);
     return UCS_OK;

@@ -247,23 +247,23 @@ void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length)
     uct_source_t *source = uct_ext_iface(iface->uct)->source;
     ucp_hello_hdr_t hdr  = *(const ucp_hello_hdr_t *)data;
     ucp_unpacked_address_t address;
+    ucp_ep_t *ep = NULL;
 
     if (source->owner != 0) {
         ucp_ep_protocol_error(ucp_iface_sender(iface), "a second hello");
         return;
     }
+
     if (ucp_address_unpack((const char *)data + sizeof(hdr), length - sizeof(hdr), &address) !=
         UCS_OK) {
-        return;
-    }
-
-    if (ucp_wireup_is_impostor(iface, address.uuid)) {
+        /* It has said why. */
+    } else if (ucp_wireup_is_impostor(iface, address.uuid)) {
         ucp_ep_protocol_error(NULL, "this worker's own id");
-        return;
+    } else {
+        ep = ucp_wireup_find_partner(iface->worker, &hdr, address.uuid);
     }
-
-    ucp_ep_t *ep = ucp_wireup_find_partner(iface->worker, &hdr, address.uuid);
     if (ep == NULL) {
+        uct_source_refuse(iface->uct, source);
         return;
     }
     source->owner    = ep->id;
@@ -273,7 +273,7 @@ void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length)
     ep->bye_received = false;
     ep->num_sources++;
 
-    /* With no way back, the messages that need no answer are still delivered. */
+    /* With no way back the sender fails too, but what it has sent is still delivered. */
     ucs_status_t status = ucp_wireup_connect(ep, &address);
     if (ep->sockaddr != NULL) {
         status = ucp_sockaddr_on_hello(ep, status);

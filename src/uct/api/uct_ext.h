@@ -76,6 +76,7 @@ typedef struct uct_ext_hooks {
 typedef struct uct_ext_ops {
     ucs_status_t (*ep_am_revoke)(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
     bool (*source_is_closing)(uct_source_t *source);
+    void (*source_refuse)(uct_iface_h iface, uct_source_t *source);
     const char *(*iface_why_unreachable)(uct_iface_h iface, const uct_device_addr_t *dev_addr,
                                          const uct_iface_addr_t *iface_addr);
 } uct_ext_ops_t;
@@ -121,6 +122,19 @@ static inline bool uct_source_is_closing(uct_iface_h iface, uct_source_t *source
     const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
 
     return (ops->source_is_closing != NULL) && ops->source_is_closing(source);
+}
+
+/**
+ * Make the remote endpoint fail with UCS_ERR_CONNECTION_RESET, so that it waits for no answer. This
+ * needs no endpoint in the other direction. What it sends until then is still delivered.
+ */
+static inline void uct_source_refuse(uct_iface_h iface, uct_source_t *source)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    if (ops->source_refuse != NULL) {
+        ops->source_refuse(iface, source);
+    }
 }
 
 /** After uct_iface_is_reachable() said no: the reason, as a constant phrase for a person. */

@@ -29,6 +29,7 @@ typedef struct uct_tcp_ep {
     uct_base_ep_t super;
     uct_tcp_conn_t *conn; /* NULL until the first use, and after failure or cancel. */
     uint32_t channel;
+    uint32_t serial; /* How many channels the connection had opened before. */
     unsigned num_waiters;
     uint64_t end; /* Where its last message ends in the connection's output. */
     uct_tcp_iface_addr_t peer;
@@ -36,12 +37,19 @@ typedef struct uct_tcp_ep {
     struct in6_addr ips[]; /* Where the peer may be, best first. */
 } uct_tcp_ep_t;
 
+typedef struct uct_tcp_source {
+    uct_source_t super;
+    uct_tcp_conn_t *conn;
+    uint32_t serial; /* The same as its endpoint's. */
+} uct_tcp_source_t;
+
 /** The channels of one direction, by number. */
 typedef struct uct_tcp_channels {
     void **slots;
     uint32_t capacity;
     uint32_t count;
     uint32_t first_free; /* No lower slot is free. */
+    uint32_t num_opened; /* Ever, modulo UCT_TCP_MAX_CHANNELS. */
 } uct_tcp_channels_t;
 
 /** What the kernel has yet to take: buffer[head..mark), the payload, buffer[mark..tail). */
@@ -90,7 +98,7 @@ struct uct_tcp_conn {
     bool bye_sent, bye_received;
     ucs_list_link_t link, news_link;
     uct_tcp_channels_t eps;     /* Of uct_tcp_ep_t. */
-    uct_tcp_channels_t sources; /* Of uct_source_t. */
+    uct_tcp_channels_t sources; /* Of uct_tcp_source_t. */
     uct_tcp_output_t out;
     uct_tcp_input_t in;
 };
@@ -154,7 +162,7 @@ static inline void uct_tcp_list_join(ucs_list_link_t *list, ucs_list_link_t *lin
 /* tcp_conn.c. Those that return a count run callbacks, and take the lock; the others need it. */
 
 /** Puts @a item in the lowest free slot, and returns its number or an error. */
-int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item);
+int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item, uint32_t *serial_p);
 void uct_tcp_channels_remove(uct_tcp_channels_t *channels, uint32_t number);
 
 /** If @a listed, it takes the place of the one that is listed for @a token so far. */
@@ -198,11 +206,14 @@ void uct_tcp_send_held(uct_tcp_iface_t *iface);
 /** Reads and delivers. May free the connection. */
 unsigned uct_tcp_recv(uct_tcp_conn_t *conn);
 void uct_tcp_recv_close_source(uct_tcp_conn_t *conn, uint32_t channel);
+void uct_tcp_source_refuse(uct_iface_h iface, uct_source_t *source);
 
 /* tcp_ep.c. All take the lock. */
 
 /** Runs the completions that are due; if @a error is not UCS_OK, the others too, with it. */
 unsigned uct_tcp_eps_complete(uct_tcp_conn_t *conn, ucs_status_t error);
+/** Fails the endpoint that the peer has refused, if it is still there. */
+void uct_tcp_eps_on_refusal(uct_tcp_conn_t *conn, uint32_t serial);
 /** Ends its channel, and drops its completions. */
 void uct_tcp_ep_detach(uct_tcp_ep_t *ep);
 ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);

@@ -22,7 +22,7 @@
 /* Patrols in one keepalive interval. */
 #define UCT_TCP_PATROL_RATE 2.0
 
-int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item)
+int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item, uint32_t *serial_p)
 {
     uint32_t number = channels->first_free;
 
@@ -48,6 +48,8 @@ int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item)
 
     channels->slots[number] = item;
     channels->first_free    = number + 1;
+    *serial_p               = channels->num_opened;
+    channels->num_opened    = (channels->num_opened + 1) % UCT_TCP_MAX_CHANNELS;
     ++channels->count;
     return number;
 }

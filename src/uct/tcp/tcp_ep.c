@@ -81,7 +81,7 @@ static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
         }
     }
 
-    int32_t channel = uct_tcp_channels_add(&conn->eps, ep);
+    int32_t channel = uct_tcp_channels_add(&conn->eps, ep, &ep->serial);
     if (channel < 0) {
         return channel;
     }
@@ -429,6 +429,32 @@ static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
         uct_invoke_completion(uct_tcp_ep_take_completion(ep), UCS_ERR_CANCELED);
     }
     uct_tcp_ep_detach(ep);
+}
+
+static uct_tcp_ep_t *uct_tcp_eps_find(const uct_tcp_conn_t *conn, uint32_t serial)
+{
+    for (uint32_t i = 0; i < conn->eps.capacity; ++i) {
+        uct_tcp_ep_t *ep = conn->eps.slots[i];
+        if ((ep != NULL) && (ep->serial == serial)) {
+            return ep;
+        }
+    }
+    return NULL;
+}
+
+void uct_tcp_eps_on_refusal(uct_tcp_conn_t *conn, uint32_t serial)
+{
+    uct_tcp_ep_t *ep;
+
+    /* A completion may destroy the endpoint, so it is looked up again after each. */
+    while (((ep = uct_tcp_eps_find(conn, serial)) != NULL) && (ep->num_waiters != 0)) {
+        uct_tcp_ep_release_payload(ep);
+        uct_invoke_completion(uct_tcp_ep_take_completion(ep), UCS_ERR_CONNECTION_RESET);
+    }
+    if (ep != NULL) {
+        uct_tcp_ep_detach(ep);
+        uct_base_ep_fail(&ep->super, UCS_ERR_CONNECTION_RESET);
+    }
 }
 
 ucs_status_t uct_tcp_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)

@@ -316,6 +316,7 @@ static const uct_base_iface_ops_t uct_tcp_iface_ops = {
     .uct.iface_get_device_address = uct_tcp_iface_get_device_address,
     .uct.iface_get_address        = uct_tcp_iface_get_address,
     .uct.iface_is_reachable       = uct_tcp_iface_is_reachable,
+    .ext.source_refuse            = uct_tcp_source_refuse,
     .ext.iface_why_unreachable    = uct_tcp_iface_why_unreachable,
     .ep_can_send                  = uct_tcp_ep_can_send,
     .address_is_valid             = uct_tcp_iface_address_is_valid};

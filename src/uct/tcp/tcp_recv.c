@@ -16,7 +16,7 @@
 /* Reads of one connection before the others get their turn. */
 #define UCT_TCP_MAX_READS 4
 
-static ucs_status_t uct_tcp_recv_refuse(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
+static ucs_status_t uct_tcp_recv_invalid(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
 {
     uct_tcp_sockaddr_t remote = uct_tcp_socket_remote(conn->watch.fd);
 
@@ -41,6 +41,9 @@ static bool uct_tcp_frame_is_valid(const uct_tcp_conn_t *conn, const uct_tcp_fra
     if (frame->type == UCT_TCP_FRAME_FILLER) {
         return frame->length <= UCT_TCP_MAX_COPY;
     }
+    if (frame->type == UCT_TCP_FRAME_REFUSE) {
+        return frame->length == 0; /* Of a channel that crossed the goodbye, perhaps. */
+    }
     return (frame->length == 0) && !conn->bye_received &&
            ((frame->type == UCT_TCP_FRAME_OPEN) ||
             ((frame->type == UCT_TCP_FRAME_CLOSE) && is_open) ||
@@ -50,17 +53,18 @@ static bool uct_tcp_frame_is_valid(const uct_tcp_conn_t *conn, const uct_tcp_fra
 /* Both sides take the lowest free number, so a peer cannot make the table larger than it needs. */
 static ucs_status_t uct_tcp_recv_open_source(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
 {
-    uct_source_t *source = calloc(1, sizeof(*source));
+    uct_tcp_source_t *source = calloc(1, sizeof(*source));
     if (source == NULL) {
         return uct_tcp_fail("allocate a channel");
     }
 
-    int32_t channel = uct_tcp_channels_add(&conn->sources, source);
+    source->conn    = conn;
+    int32_t channel = uct_tcp_channels_add(&conn->sources, source, &source->serial);
     if (channel < 0) {
         free(source);
         return channel;
     }
-    return (channel == frame->channel) ? UCS_OK : uct_tcp_recv_refuse(conn, frame);
+    return (channel == frame->channel) ? UCS_OK : uct_tcp_recv_invalid(conn, frame);
 }
 
 void uct_tcp_recv_close_source(uct_tcp_conn_t *conn, uint32_t channel)
@@ -72,6 +76,17 @@ void uct_tcp_recv_close_source(uct_tcp_conn_t *conn, uint32_t channel)
     free(source);
 }
 
+void uct_tcp_source_refuse(uct_iface_h iface, uct_source_t *tl_source)
+{
+    const uct_tcp_source_t *source = (const uct_tcp_source_t *)tl_source;
+    uct_tcp_conn_t *conn           = source->conn;
+
+    uct_tcp_lock(conn->iface);
+    uct_tcp_send_control(conn, UCT_TCP_FRAME_REFUSE, source->serial);
+    uct_tcp_send_write(conn);
+    uct_tcp_unlock(conn->iface);
+}
+
 static ucs_status_t uct_tcp_recv_control(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
 {
     ucs_status_t status = UCS_OK;
@@ -80,11 +95,13 @@ static ucs_status_t uct_tcp_recv_control(uct_tcp_conn_t *conn, const uct_tcp_fra
         status = uct_tcp_recv_open_source(conn, frame);
     } else if (frame->type == UCT_TCP_FRAME_CLOSE) {
         uct_tcp_recv_close_source(conn, frame->channel);
+    } else if (frame->type == UCT_TCP_FRAME_REFUSE) {
+        uct_tcp_eps_on_refusal(conn, frame->channel);
     }
 
     uct_tcp_lock(conn->iface);
     conn->awaits_dialer = false;
-    conn->bye_received  = frame->type == UCT_TCP_FRAME_BYE;
+    conn->bye_received |= frame->type == UCT_TCP_FRAME_BYE;
     if (conn->sources.count == 0) {
         uct_tcp_conn_post_news(conn);
     }
@@ -162,7 +179,7 @@ static ucs_status_t uct_tcp_recv_parse(uct_tcp_conn_t *conn, char *data, size_t 
         size_t size            = sizeof(*frame) + frame->length + uct_tcp_padding(frame->length);
 
         if (!uct_tcp_frame_is_valid(conn, frame)) {
-            return uct_tcp_recv_refuse(conn, frame);
+            return uct_tcp_recv_invalid(conn, frame);
         }
 
         if (size > length) {

@@ -57,7 +57,8 @@ enum {
     UCT_TCP_FRAME_FILLER = 0x80,
     UCT_TCP_FRAME_OPEN, /* A channel begins. Each direction numbers its own, densely. */
     UCT_TCP_FRAME_CLOSE,
-    UCT_TCP_FRAME_BYE /* The sender's last frame. It goes on reading. */
+    UCT_TCP_FRAME_BYE,   /* The sender opens no more channels. It goes on reading. */
+    UCT_TCP_FRAME_REFUSE /* Numbers are reused, so this counts OPENs to name the peer's channel. */
 };
 
 typedef struct uct_tcp_frame {

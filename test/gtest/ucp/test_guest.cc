@@ -5,6 +5,8 @@
  */
 #include "ucp_test.h"
 
+#include <common/socket.h>
+
 #include <atomic>
 #include <cstring>
 #include <dirent.h>
@@ -482,4 +484,97 @@ TEST_P(shortage, that_fails_each_kind_of_system_call_is_explained_and_leaks_noth
             trial.join();
         }
     });
+}
+
+TEST_P(shortage, that_fails_each_system_call_in_turn_is_explained_and_leaks_nothing)
+{
+    if (sanitized() || !possible([] { syscall_saboteur(); })) {
+        GTEST_SKIP() << "seccomp is refused here, or a sanitizer needs its own calls to work";
+    }
+    with_server([](const bytes &address) {
+        syscall_saboteur saboteur;
+        REQUIRE_OK(try_session(address));
+        size_t descriptors = open_descriptor_count();
+        unsigned failures  = 0;
+        for (long turn = 0;; ++turn) {
+            long blocks = live_blocks;
+            saboteur.arm(turn);
+            ucs_status_t status       = try_session(address);
+            std::optional<int> victim = saboteur.disarm();
+            if (!victim) {
+                EXPECT_OK(status);
+                break;
+            }
+
+            failures += (status != UCS_OK);
+            bool is_explained = !take_log().empty();
+            long leaked       = live_blocks - blocks;
+            SCOPED_TRACE(testing::Message() << "turn " << turn << ", system call " << *victim);
+            EXPECT_TRUE(status == UCS_OK || is_explained) << ucs_status_string(status);
+            EXPECT_LE(leaked, 0);
+            EXPECT_EQ(descriptors, open_descriptor_count());
+        }
+        EXPECT_GT(failures, 5u);
+    });
+}
+
+TEST_P(shortage, at_the_receiver_fails_the_sender_that_it_cannot_answer)
+{
+    if (on(ON_NET)) {
+        GTEST_SKIP() << "a network's answer needs no new descriptor";
+    }
+    two_sides([](side_channel &other, int side) {
+        node self;
+        if (side == 0) {
+            ucp_ep_h ep = self.connect(other.recv());
+            other.recv();
+            EXPECT_OK(op().send(ep, "small", 1).wait());
+            EXPECT_EQ(UCS_ERR_CONNECTION_RESET, op().send(ep, noise(MiB), 2).wait());
+            other.send();
+            return;
+        }
+
+        rlimit usual;
+        getrlimit(RLIMIT_NOFILE, &usual);
+        rlimit tight = {3, usual.rlim_max};
+        other.send(self.address());
+        setrlimit(RLIMIT_NOFILE, &tight);
+        other.send();
+        EXPECT_EQ("small", op().recv(self, 5, 1).received());
+        other.recv();
+        setrlimit(RLIMIT_NOFILE, &usual);
+        EXPECT_TRUE(mentions(take_log(), "ulimit -n"));
+    });
+}
+
+TEST_P(shortage, of_ports_names_the_limit_and_leaks_nothing)
+{
+    NEED_NAMESPACES();
+    if (GetParam() != "tcp,self") {
+        GTEST_SKIP() << "only TCP needs ports";
+    }
+    child host([](side_channel &) {
+        enter(CLONE_NEWNET);
+        REQUIRE(system("PATH=$PATH:/usr/sbin:/sbin ip link set lo up") == 0);
+        with_server([](const bytes &address) {
+            /* The server has taken one port of the old range. A worker needs one, and a dial. */
+            auto allow_ports = [](int count) {
+                std::ofstream("/proc/sys/net/ipv4/ip_local_port_range") << "2000 " << 2001 + count;
+            };
+            REQUIRE_OK(try_session(address));
+            raw_socket taken[2];
+            taken[0].bind(loopback(2000));
+            taken[1].bind(loopback(2001));
+            size_t before = open_descriptor_count();
+            for (int ports : {0, 1}) {
+                allow_ports(ports);
+                EXPECT_NE(UCS_OK, try_session(address)) << ports;
+                EXPECT_TRUE(mentions(take_log(), "ip_local_port_range")) << ports;
+                EXPECT_EQ(before, open_descriptor_count()) << ports;
+            }
+            allow_ports(10);
+            EXPECT_OK(try_session(address));
+        });
+    });
+    host.join();
 }

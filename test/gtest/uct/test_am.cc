@@ -345,6 +345,36 @@ TEST_P(uct_am, accepted_messages_outlive_their_endpoint_and_then_the_source_clos
     EXPECT_EQ(sent.size(), receiver->closed[0].second);
 }
 
+TEST_P(uct_am, refused_source_fails_its_own_endpoint_and_no_other)
+{
+    start();
+    if (uct_ext_iface(receiver->iface)->ext_ops->source_refuse == nullptr) {
+        GTEST_SKIP() << "an endpoint of this transport always has a way back";
+    }
+    receiver->on_message = [&](void *, size_t, unsigned) {
+        if (receiver->received.back().data == "refuse") {
+            uct_source_refuse(receiver->iface, uct_ext_iface(receiver->iface)->source);
+        }
+        return UCS_OK;
+    };
+
+    /* Its successor takes its number before the refusal comes. */
+    uct_ep_h gone = sender->connect(*receiver);
+    sender->send(gone, "refuse");
+    sender->destroy(gone);
+    uct_ep_h successor = sender->connect(*receiver);
+    sender->send(successor, "keep");
+    sender->send(ep, "refuse");
+
+    ASSERT_TRUE(progress_until([&] { return !sender->errors.empty(); }));
+    sender->send(successor, "still here");
+    ASSERT_TRUE(wait_for_messages(4));
+    settle();
+    ASSERT_EQ(1u, sender->errors.size());
+    EXPECT_EQ(ep, sender->errors[0].first);
+    EXPECT_STATUS(UCS_ERR_CONNECTION_RESET, sender->errors[0].second);
+}
+
 TEST_P(uct_am, source_without_an_owner_closes_unannounced)
 {
     start();

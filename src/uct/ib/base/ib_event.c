@@ -244,6 +244,8 @@ void uct_ib_ep_fail(uct_ib_ep_t *ep, ucs_status_t status)
     ucs_list_for_each_safe (op, tmp, &ep->ops, event.list) {
         uct_ib_op_finish(op, status);
     }
-    ep->error = status;
-    uct_ib_event_queue(uct_ib_ep_iface(ep), &ep->failed, UCT_IB_EVENT_EP_FAILED);
+    if (ep->error == UCS_OK) {
+        ep->error = status;
+        uct_ib_event_queue(uct_ib_ep_iface(ep), &ep->failed, UCT_IB_EVENT_EP_FAILED);
+    }
 }

@@ -27,11 +27,19 @@ typedef struct UCS_S_PACKED uct_ud_ep_addr {
 
 typedef struct uct_ud_ep uct_ud_ep_t;
 
+typedef struct uct_ud_source {
+    uct_ib_source_t super;
+    struct uct_ud_peer *peer; /**< NULL once it has closed. */
+    uint16_t number;
+} uct_ud_source_t;
+
 /** Each side numbers its own endpoints, so the two halves of an entry are unrelated. */
 typedef struct uct_ud_number {
     uct_ud_ep_t *ep;
     bool taken; /**< By ep, or by one whose end the peer could not be told of. */
-    uct_ib_source_t *source;
+    uint32_t closes_sent;
+    uint32_t closes_received;
+    uct_ud_source_t *source;
 } uct_ud_number_t;
 
 typedef struct uct_ud_peer {
@@ -101,6 +109,11 @@ static inline uct_ib_buffer_t *uct_ud_packet_buffer(uct_ud_packet_t *packet)
     return ucs_container_of(packet, uct_ib_buffer_t, data);
 }
 
+static inline uct_ud_packet_t *uct_ud_packet_get(uct_ud_iface_t *iface)
+{
+    return (uct_ud_packet_t *)uct_ib_buffer_get(&iface->super)->data;
+}
+
 /** Call it after anything that may have given the link a deadline. */
 static inline void uct_ud_peer_schedule(uct_ud_iface_t *iface, uct_ud_peer_t *peer)
 {
@@ -132,6 +145,11 @@ extern const uct_ud_link_ops_t uct_ud_peer_link_ops;
 
 ucs_status_t uct_ud_peer_attach(uct_ud_iface_t *iface, const uct_ib_address_t *address,
                                 const uct_ud_iface_addr_t *iface_addr, uct_ud_ep_t *ep);
+
+/** Send a packet that does not wait for the window. */
+ucs_status_t uct_ud_peer_send_control(uct_ud_peer_t *peer, uct_ud_type_t type, uint16_t number,
+                                      uint32_t value);
+void uct_ud_source_refuse(uct_iface_h iface, uct_source_t *source);
 void uct_ud_peers_receive(uct_ud_iface_t *iface, const uct_ib_address_t *sender, uint32_t qpn,
                           const uct_ud_header_t *header, size_t length);
 

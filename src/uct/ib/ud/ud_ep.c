@@ -44,11 +44,6 @@ bool uct_ud_ep_can_send(uct_base_ep_t *ep)
     return can_send;
 }
 
-static uct_ud_packet_t *uct_ud_packet_get(uct_ud_iface_t *iface)
-{
-    return (uct_ud_packet_t *)uct_ib_buffer_get(&iface->super)->data;
-}
-
 static void uct_ud_ep_send(uct_ud_ep_t *ep, uct_ud_packet_t *packet, uint8_t kind, size_t length)
 {
     packet->length      = sizeof(packet->header) + length;
@@ -58,22 +53,6 @@ static void uct_ud_ep_send(uct_ud_ep_t *ep, uct_ud_packet_t *packet, uint8_t kin
     ep->end_psn  = ep->peer->link.tx.next;
     ep->has_sent = true;
     uct_ud_peer_schedule(uct_ud_ep_iface(ep), ep->peer);
-}
-
-/* These few packets do not wait for the window. */
-static ucs_status_t uct_ud_ep_send_control(uct_ud_ep_t *ep, uct_ud_type_t type, uint32_t value)
-{
-    uct_ud_iface_t *iface = uct_ud_ep_iface(ep);
-
-    if (!uct_ib_iface_has_buffer(&iface->super)) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    uct_ud_packet_t *packet = uct_ud_packet_get(iface);
-    packet->header.am_id    = 0;
-    memcpy(packet + 1, &value, sizeof(value));
-    uct_ud_ep_send(ep, packet, type | UCT_UD_FLAG_ACK_NOW, sizeof(value));
-    return UCS_OK;
 }
 
 /* On success the lock is held, until uct_ud_ep_end_am() or the like. */
@@ -320,7 +299,9 @@ void uct_ud_ep_destroy(uct_ep_h uct_ep)
         uct_ud_number_t *entry = &ep->peer->numbers[ep->number];
 
         entry->ep    = NULL;
-        entry->taken = ep->has_sent && (uct_ud_ep_send_control(ep, UCT_UD_CLOSE, 0) != UCS_OK);
+        entry->taken = ep->has_sent &&
+                       (uct_ud_peer_send_control(ep->peer, UCT_UD_CLOSE, ep->number, 0) != UCS_OK);
+        entry->closes_sent += ep->has_sent;
     }
     if (ep->source != NULL) {
         ep->source->super.ep = NULL;
@@ -352,7 +333,9 @@ ucs_status_t uct_ud_ep_connect_to_ep(uct_ep_h uct_ep, const uct_device_addr_t *d
         status = uct_ud_ep_connect(ep, dev_addr, &ep_addr->iface);
     }
     if (status == UCS_OK) {
-        status = uct_ud_ep_send_control(ep, UCT_UD_PAIR, ep_addr->id);
+        status       = uct_ud_peer_send_control(ep->peer, UCT_UD_PAIR, ep->number, ep_addr->id);
+        ep->end_psn  = ep->peer->link.tx.next;
+        ep->has_sent = status == UCS_OK;
     }
     uct_ib_unlock(iface);
     return status;

@@ -136,6 +136,36 @@ ucs_status_t uct_ud_peer_attach(uct_ud_iface_t *iface, const uct_ib_address_t *a
     return UCS_OK;
 }
 
+ucs_status_t uct_ud_peer_send_control(uct_ud_peer_t *peer, uct_ud_type_t type, uint16_t number,
+                                      uint32_t value)
+{
+    uct_ud_iface_t *iface = uct_ud_peer_iface(peer);
+
+    if (!uct_ib_iface_has_buffer(&iface->super)) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    uct_ud_packet_t *packet = uct_ud_packet_get(iface);
+    packet->length          = sizeof(packet->header) + sizeof(value);
+    packet->header          = (uct_ud_header_t){.ep = number, .kind = type | UCT_UD_FLAG_ACK_NOW};
+    memcpy(packet + 1, &value, sizeof(value));
+    uct_ud_link_send(&peer->link, packet, ucs_get_time());
+    uct_ud_peer_schedule(iface, peer);
+    return UCS_OK;
+}
+
+void uct_ud_source_refuse(uct_iface_h iface, uct_source_t *tl_source)
+{
+    const uct_ud_source_t *source = (const uct_ud_source_t *)tl_source;
+
+    uct_ib_lock(uct_ib_iface(iface));
+    if (source->peer != NULL) {
+        uct_ud_peer_send_control(source->peer, UCT_UD_REFUSE, source->number,
+                                 source->peer->numbers[source->number].closes_received);
+    }
+    uct_ib_unlock(uct_ib_iface(iface));
+}
+
 static void uct_ud_peer_transmit(uct_ud_link_t *link, uct_ud_packet_t *packet)
 {
     uct_ud_peer_t *peer   = uct_ud_link_peer(link);
@@ -161,11 +191,15 @@ static void uct_ud_peer_release(uct_ud_link_t *link, uct_ud_packet_t *packet)
 
 static void uct_ud_peer_close_source(uct_ud_iface_t *iface, uct_ud_number_t *entry)
 {
-    if (entry->source->super.ep != NULL) {
-        ((uct_ud_ep_t *)entry->source->super.ep)->source = NULL;
+    uct_ib_source_t *source = &entry->source->super;
+
+    if (source->super.ep != NULL) {
+        ((uct_ud_ep_t *)source->super.ep)->source = NULL;
     }
-    uct_ib_source_close(&iface->super, entry->source);
-    entry->source = NULL;
+    entry->source->peer = NULL;
+    entry->source       = NULL;
+    uct_ib_source_close(&iface->super, source);
+    ++entry->closes_received;
     --iface->num_sources;
 }
 
@@ -189,39 +223,70 @@ static ucs_status_t uct_ud_peer_put(uct_ud_iface_t *iface, const uct_ud_put_t *p
     return UCS_OK;
 }
 
-static ucs_status_t uct_ud_peer_deliver(uct_ud_link_t *link, const uct_ud_header_t *header,
-                                        size_t length)
+/* The source of an endpoint's packets, which the first of them makes. NULL without memory. */
+static uct_ib_source_t *uct_ud_peer_source(uct_ud_peer_t *peer, uint16_t number)
 {
-    uct_ud_peer_t *peer    = uct_ud_link_peer(link);
-    uct_ud_iface_t *iface  = uct_ud_peer_iface(peer);
-    uct_ud_number_t *entry = uct_ud_peer_number(peer, header->ep);
-    void *payload          = (void *)(header + 1);
+    uct_ud_number_t *entry = uct_ud_peer_number(peer, number);
 
     if (ucs_unlikely((entry == NULL) || (entry->source == NULL))) {
         if ((entry == NULL) || ((entry->source = calloc(1, sizeof(*entry->source))) == NULL)) {
-            return UCS_ERR_NO_MEMORY;
+            return NULL;
         }
-        ++iface->num_sources;
+        entry->source->peer   = peer;
+        entry->source->number = number;
+        ++uct_ud_peer_iface(peer)->num_sources;
+    }
+    return &entry->source->super;
+}
+
+static ucs_status_t uct_ud_peer_on_refusal(uct_ud_peer_t *peer, uint16_t number,
+                                           const void *payload, size_t length)
+{
+    if ((length != sizeof(uint32_t)) || (number >= peer->num_numbers)) {
+        return UCS_ERR_INVALID_PARAM;
     }
 
+    const uct_ud_number_t *entry = &peer->numbers[number];
+    if ((entry->ep != NULL) && (entry->closes_sent == *(const uint32_t *)payload)) {
+        uct_ib_ep_fail(&entry->ep->super, UCS_ERR_CONNECTION_RESET);
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ud_peer_deliver(uct_ud_link_t *link, const uct_ud_header_t *header,
+                                        size_t length)
+{
+    uct_ud_peer_t *peer   = uct_ud_link_peer(link);
+    uct_ud_iface_t *iface = uct_ud_peer_iface(peer);
+    void *payload         = (void *)(header + 1);
+
     length -= sizeof(*header);
+    if (ucs_unlikely(uct_ud_header_type(header) == UCT_UD_REFUSE)) {
+        return uct_ud_peer_on_refusal(peer, header->ep, payload, length);
+    }
+
+    uct_ib_source_t *source = uct_ud_peer_source(peer, header->ep);
+    if (ucs_unlikely(source == NULL)) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
     switch (uct_ud_header_type(header)) {
     case UCT_UD_AM:
-        if (ucs_unlikely(entry->source->backlog >= UCT_UD_MAX_BACKLOG) && !link->rx.paused) {
+        if (ucs_unlikely(source->backlog >= UCT_UD_MAX_BACKLOG) && !link->rx.paused) {
             uct_ud_link_pause(link, true);
             ucs_list_add_tail(&iface->paused, &peer->paused);
         }
-        return uct_ib_source_deliver(&iface->super, entry->source, header->am_id, payload, length);
+        return uct_ib_source_deliver(&iface->super, source, header->am_id, payload, length);
     case UCT_UD_PUT:
         return uct_ud_peer_put(iface, payload, length);
     case UCT_UD_PAIR:
         if (length != sizeof(uint32_t)) {
             return UCS_ERR_INVALID_PARAM;
         }
-        uct_ud_peer_pair(iface, entry->source, *(uint32_t *)payload);
+        uct_ud_peer_pair(iface, source, *(uint32_t *)payload);
         return UCS_OK;
     default:
-        uct_ud_peer_close_source(iface, entry);
+        uct_ud_peer_close_source(iface, &peer->numbers[header->ep]);
         return UCS_OK;
     }
 }

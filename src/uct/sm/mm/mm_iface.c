@@ -183,6 +183,7 @@ static const uct_base_iface_ops_t uct_mm_iface_ops = {
         {
             .ep_am_revoke          = uct_mm_ep_am_revoke,
             .source_is_closing     = uct_mm_source_is_closing,
+            .source_refuse         = uct_mm_source_refuse,
             .iface_why_unreachable = uct_mm_iface_why_unreachable,
         },
     .ep_can_send = uct_mm_ep_can_send,

@@ -102,6 +102,8 @@ void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc);
 
 bool uct_mm_source_is_closing(uct_source_t *source);
 
+void uct_mm_source_refuse(uct_iface_h iface, uct_source_t *source);
+
 /* mm_event.c */
 ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 

@@ -101,8 +101,8 @@ typedef struct uct_mm_line {
 
 typedef struct uct_mm_ring {
     UCT_MM_APART _Atomic uint32_t notify; /**< A uct_mm_notify_t. */
-    _Atomic uint32_t refused;     /**< The receiver found a bad record, and reads no more. */
-    _Atomic uint64_t signal_name; /**< The sender's, for when it sleeps. */
+    _Atomic uint32_t refused;             /**< The receiver wants the sender to fail. */
+    _Atomic uint64_t signal_name;         /**< The sender's, for when it sleeps. */
     _Atomic uint32_t signal_key;
     UCT_MM_APART _Atomic uint64_t consumed;
     UCT_MM_APART _Atomic uint64_t lock;

@@ -48,16 +48,23 @@ static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *so
     uct_mm_inbox_made_room(&iface->inbox, iface->signal_fd);
 }
 
+void uct_mm_source_refuse(uct_iface_h tl_iface, uct_source_t *source)
+{
+    uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
+
+    atomic_store(&((uct_mm_source_t *)source)->ring->refused, 1);
+    uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
+}
+
 /* Pointing the source at a line that never fills keeps this case off the polling path. */
-static UCS_F_NOINLINE void uct_mm_source_refuse(uct_mm_iface_t *iface, uct_mm_source_t *source)
+static UCS_F_NOINLINE void uct_mm_source_drop(uct_mm_iface_t *iface, uct_mm_source_t *source)
 {
     static uct_mm_line_t empty;
 
     ucs_error("%s: process %d wrote a damaged record; its connection is dropped", iface->super.name,
               uct_mm_process_pid(atomic_load(source->owner) & ~UCT_MM_OWNER_CLOSED));
     source->line = &empty;
-    atomic_store(&source->ring->refused, 1);
-    uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
+    uct_mm_source_refuse(&iface->super.super.super, &source->super);
 }
 
 /* Never waits. A lock whose holder has died counts as free once the ring is closed. */
@@ -133,7 +140,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
             continue; /* It may have been withdrawn meanwhile. */
         }
         if (ucs_unlikely(!uct_mm_record_open(&iface->inbox, source->line, record, &message))) {
-            uct_mm_source_refuse(iface, source);
+            uct_mm_source_drop(iface, source);
             break;
         }
 
