@@ -43,7 +43,7 @@ libucm_la_DEPENDENCIES = src/ucm/libucm.map
 libuct_la_SOURCES      =
 libuct_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/uct/libuct.map \
                          -Wl,.libs/libucs.so,.libs/libucm.so
-libuct_la_LIBADD       = $(RDMACM_LIBS) $(VERBS_LIBS) -lm
+libuct_la_LIBADD       = -lm
 libuct_la_DEPENDENCIES = src/uct/libuct.map libucs.la libucm.la
 
 libucp_la_SOURCES      =

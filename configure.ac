@@ -15,6 +15,7 @@ dnl Only the tests are C++, and they take far longer to compile than to run.
 AC_PROG_CC
 AC_PROG_CXX
 LT_INIT([disable-static])
+AC_SEARCH_LIBS([dlopen], [dl])
 PKG_PROG_PKG_CONFIG
 AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([Weft runs on Linux only])])
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <set>
 #include <sys/mman.h>
@@ -24,6 +25,16 @@ TEST(ib_device, offers_both_transports)
         EXPECT_FALSE(resources_named({"ud_verbs"}).empty());
         EXPECT_FALSE(resources_named({"rc_verbs"}).empty());
     }
+}
+
+/* It would keep a program from loading a copy of its own. */
+TEST(ib_device, rdma_core_is_not_loaded_without_one)
+{
+    if (access("/dev/infiniband", F_OK) == 0) {
+        GTEST_SKIP() << "this host has a device";
+    }
+    EXPECT_TRUE(resources_named({"ud_verbs", "rc_verbs"}).empty());
+    EXPECT_EQ(nullptr, dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD));
 }
 
 class ib : public uct_test

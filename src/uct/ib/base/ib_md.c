@@ -2,6 +2,7 @@
  * ib_md.c - the "ib" component: finds verbs devices, opens them and reports their events.
  */
 #include "ib_md.h"
+#include "ib_library.h"
 
 #include <ucs/async/async.h>
 #include <ucs/debug/log.h>
@@ -176,12 +177,6 @@ static ucs_status_t uct_ib_rkey_unpack(uct_component_h component, const void *bu
     return UCS_OK;
 }
 
-bool uct_ib_is_present(void)
-{
-    return (access("/sys/class/infiniband_verbs", F_OK) == 0) &&
-           (access("/dev/infiniband", F_OK) == 0);
-}
-
 /* iWARP and the like have neither UD nor this way of connecting RC. */
 static bool uct_ib_device_is_usable(const struct ibv_device *device)
 {
@@ -194,7 +189,7 @@ static bool uct_ib_device_is_usable(const struct ibv_device *device)
 
 static ucs_status_t uct_ib_query_mds(uct_component_h component, uct_md_list_t *list)
 {
-    struct ibv_device **devices = uct_ib_is_present() ? ibv_get_device_list(NULL) : NULL;
+    struct ibv_device **devices = uct_ib_load_verbs() ? ibv_get_device_list(NULL) : NULL;
     ucs_status_t status         = UCS_OK;
 
     if (devices == NULL) {
@@ -212,7 +207,7 @@ static ucs_status_t uct_ib_query_mds(uct_component_h component, uct_md_list_t *l
 
 static struct ibv_context *uct_ib_open_device(const char *name)
 {
-    struct ibv_device **devices = uct_ib_is_present() ? ibv_get_device_list(NULL) : NULL;
+    struct ibv_device **devices = uct_ib_load_verbs() ? ibv_get_device_list(NULL) : NULL;
     struct ibv_context *context = NULL;
     int err                     = ENODEV;
 

@@ -56,10 +56,6 @@ static inline const char *uct_ib_md_name(const uct_ib_md_t *md)
     return md->context->device->name;
 }
 
-/** Whether the kernel has any verbs device. rdma-core is slow or noisy in finding that it has none.
- */
-bool uct_ib_is_present(void);
-
 /**
  * Log that an attempt to @a what failed with errno value @a err, and return the status. A shortage
  * of locked memory gets one warning per process instead.

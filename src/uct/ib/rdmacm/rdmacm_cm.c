@@ -7,6 +7,7 @@
 #include "rdmacm_pipe.h"
 
 #include <ucs/sys/sock.h>
+#include <uct/ib/base/ib_library.h>
 #include <uct/ib/base/ib_md.h>
 
 #include <arpa/inet.h>
@@ -456,7 +457,7 @@ static ucs_status_t uct_rdmacm_cm_open(uct_component_h component, uct_worker_h w
                                      .ep_destroy           = uct_rdmacm_ep_destroy,
                                      .ep_get_sockaddrs     = uct_rdmacm_ep_get_sockaddrs};
 
-    if (!uct_ib_is_present() || (access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0)) {
+    if (!uct_ib_load_rdmacm()) {
         return UCS_ERR_NO_DEVICE;
     }
 
