@@ -5,6 +5,7 @@
 #define UCP_DT_H
 
 #include <ucp/core/types.h>
+#include <ucs/sys/copy.h>
 
 #include <string.h>
 
@@ -123,7 +124,7 @@ static UCS_F_ALWAYS_INLINE void ucp_copy(void *to, const void *from, size_t leng
     } else if (length == 4) {
         memcpy(to, from, 4);
     } else if (length > 2) {
-        memcpy(to, from, length);
+        ucs_copy(to, from, length);
     } else if (length == 2) {
         memcpy(to, from, 2);
     } else if (length == 1) {

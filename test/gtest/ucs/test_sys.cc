@@ -8,6 +8,7 @@
 #include <ucs/profile/profile.h>
 #include <ucs/stats/stats.h>
 #include <ucs/sys/checksum.h>
+#include <ucs/sys/copy.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/sock.h>
 #include <ucs/sys/sys.h>
@@ -235,4 +236,19 @@ TEST(stats, memory_is_reported_by_pool)
     }
     EXPECT_TRUE(file.contains("pool trial: bytes="));
     EXPECT_TRUE(file.contains(" objects=128\n"));
+}
+
+TEST(copy, moves_every_byte_and_no_other_at_any_alignment)
+{
+    const std::vector<uint8_t> source = pattern(3 * UCS_COPY_LONG, 1);
+
+    for (size_t length = UCS_COPY_LONG - 1; length < UCS_COPY_LONG + 300; length += 7) {
+        for (size_t offset = 0; offset < 130; ++offset) {
+            std::vector<uint8_t> copied(source.size()), expected(source.size());
+
+            ucs_copy(&copied[offset], &source[offset % 5], length);
+            memcpy(&expected[offset], &source[offset % 5], length);
+            ASSERT_EQ(expected, copied) << length << " bytes at " << offset;
+        }
+    }
 }

@@ -6,6 +6,7 @@
  */
 #include "mm_ep.h"
 
+#include <ucs/sys/copy.h>
 #include <uct/base/uct_iov.h>
 
 #include <string.h>
@@ -49,7 +50,7 @@ static UCS_F_ALWAYS_INLINE void uct_mm_copy(char *to, const char *from, size_t l
     if (length <= UCT_MM_LINE) {
         uct_mm_copy_small(to, from, length);
     } else {
-        memcpy(to, from, length);
+        ucs_copy(to, from, length);
     }
 }
 

@@ -6,6 +6,7 @@
 
 #include "mm_inbox.h"
 
+#include <ucs/sys/copy.h>
 #include <ucs/time/time.h>
 #include <uct/base/uct_iov.h>
 
@@ -66,10 +67,9 @@ static ucs_time_t uct_mm_time_when_stored(void)
 bool uct_mm_stream_is_faster(void *room)
 {
     char zeros[UCT_MM_STREAM_TRIAL / 2] = {0};
-    volatile size_t length = sizeof(zeros); /* So that it is the memcpy that messages use. */
 
     ucs_time_t start = uct_mm_time_when_stored();
-    memcpy(room, zeros, length);
+    ucs_copy(room, zeros, sizeof(zeros));
     ucs_time_t middle = uct_mm_time_when_stored();
     uct_mm_stream_lines((char *)room + sizeof(zeros), zeros, sizeof(zeros));
     return middle - start > UCT_MM_STREAM_MARGIN * (uct_mm_time_when_stored() - middle);

@@ -1,0 +1,64 @@
+/*
+ * copy.c - long copies. Debian 12's glibc makes them with "rep movsb" on AMD's processors too.
+ * There it is slower than a vector loop, and twenty times so if the destination's offset in its
+ * page is just past the source's, as it is from a page to a large block from malloc.
+ */
+#include "copy.h"
+
+#ifdef __x86_64__
+#include <ucs/sys/math.h>
+
+#include <immintrin.h>
+#include <stdbool.h>
+
+/* The library may take longer copies past the caches. */
+#define UCS_COPY_MAX_VECTOR (16 * UCS_MBYTE)
+
+#define UCS_COPY_STEP (4 * sizeof(__m256i))
+
+static bool ucs_copy_uses_vectors;
+
+__attribute__((constructor)) static void ucs_copy_init(void)
+{
+    __builtin_cpu_init();
+    ucs_copy_uses_vectors = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
+}
+
+__attribute__((target("avx2"))) static UCS_F_ALWAYS_INLINE void ucs_copy_step(char *to,
+                                                                              const char *from)
+{
+    const __m256i_u *in = (const __m256i_u *)from;
+    __m256i_u *out      = (__m256i_u *)to;
+    __m256i a = in[0], b = in[1], c = in[2], d = in[3];
+
+    out[0] = a;
+    out[1] = b;
+    out[2] = c;
+    out[3] = d;
+}
+
+/* The first and the last step overlap the others, so that those store whole lines. */
+__attribute__((target("avx2"))) static void ucs_copy_vectors(char *to, const char *from,
+                                                             size_t length)
+{
+    size_t last = length - UCS_COPY_STEP;
+
+    ucs_copy_step(to, from);
+    for (size_t at = UCS_COPY_STEP - ((uintptr_t)to % UCS_CACHE_LINE); at < last;
+         at += UCS_COPY_STEP) {
+        ucs_copy_step(to + at, from + at);
+    }
+    ucs_copy_step(to + last, from + last);
+}
+#endif
+
+void ucs_copy_long(void *to, const void *from, size_t length)
+{
+#ifdef __x86_64__
+    if (ucs_copy_uses_vectors && (length <= UCS_COPY_MAX_VECTOR)) {
+        ucs_copy_vectors(to, from, length);
+        return;
+    }
+#endif
+    memcpy(to, from, length);
+}

@@ -1,0 +1,29 @@
+/*
+ * copy.h - a memcpy for payloads.
+ */
+#ifndef UCS_COPY_H
+#define UCS_COPY_H
+
+#include <ucs/sys/compiler.h>
+
+#include <string.h>
+
+BEGIN_C_DECLS
+
+/** Below this length the C library's copy is a vector loop on every processor. */
+#define UCS_COPY_LONG 2048
+
+void ucs_copy_long(void *to, const void *from, size_t length);
+
+static UCS_F_ALWAYS_INLINE void ucs_copy(void *to, const void *from, size_t length)
+{
+    if (length < UCS_COPY_LONG) {
+        memcpy(to, from, length);
+    } else {
+        ucs_copy_long(to, from, length);
+    }
+}
+
+END_C_DECLS
+
+#endif
