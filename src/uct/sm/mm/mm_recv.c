@@ -144,12 +144,12 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
             break;
         }
 
+        if ((limit == 1) && (message.length > UCT_MM_LINE_DATA)) {
+            uct_mm_message_prefetch(&message);
+        }
         if (ucs_unlikely(record & UCT_MM_RECORD_WITHDRAWN)) {
             /* Only its room is left to return. */
         } else if (record & UCT_MM_RECORD_BLOCK) {
-            if (limit == 1) {
-                uct_mm_message_prefetch(&message);
-            }
             uct_mm_source_deliver_block(iface, source, uct_mm_record_id(record), &message);
         } else {
             uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),

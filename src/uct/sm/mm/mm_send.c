@@ -247,6 +247,19 @@ static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, si
     }
 }
 
+static bool uct_mm_ep_streams(const uct_mm_ep_t *ep, size_t length)
+{
+    return ep->streams && (length >= UCT_MM_STREAM_MIN);
+}
+
+static bool uct_mm_ep_prefers_ring(const uct_mm_ep_t *ep, size_t length)
+{
+    size_t lines = uct_mm_lines(length);
+
+    return (length <= ep->max_inline) && !uct_mm_ep_streams(ep, length) &&
+           ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines));
+}
+
 /* Any message, in any state of the endpoint. */
 static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, const uct_iov_t *iov,
                                                   size_t iovcnt)
@@ -258,10 +271,9 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
         return status;
     }
 
-    size_t lines = uct_mm_lines(length);
-    bool streams = ep->streams && (length >= UCT_MM_STREAM_MIN);
-    if (!streams && (length <= ep->max_inline) &&
-        ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines))) {
+    if (uct_mm_ep_prefers_ring(ep, length)) {
+        size_t lines = uct_mm_lines(length);
+
         status = uct_mm_ep_reserve(ep, lines, 0);
         if (ucs_likely(status == UCS_OK)) {
             uct_mm_line_t *line = uct_mm_ep_begin_record(ep, lines);
@@ -277,7 +289,7 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
     if (ucs_likely(status == UCS_OK)) {
         size_t offset = uct_mm_ep_block_offset(ep, (iovcnt > 1) ? uct_iov_length(iov) : 0);
 
-        if (streams) {
+        if (uct_mm_ep_streams(ep, length)) {
             uct_mm_stream_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
             uct_mm_ep_publish_block(ep, id, offset, length);
         } else {
@@ -289,11 +301,16 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
     return status;
 }
 
+static UCS_F_ALWAYS_INLINE bool uct_mm_ep_is_open(const uct_mm_ep_t *ep, uint8_t id)
+{
+    return (id < UCT_AM_ID_MAX) && (ep->super.gate == UCS_OK);
+}
+
 /* The commonest case by far: the message fits one line, and nothing stands in its way. */
 static UCS_F_ALWAYS_INLINE bool uct_mm_ep_can_send_line(uct_mm_ep_t *ep, uint8_t id, size_t length)
 {
-    return (length <= UCT_MM_LINE_DATA) && (length <= ep->max_inline) && (id < UCT_AM_ID_MAX) &&
-           (ep->super.gate == UCS_OK) && uct_mm_ep_knows_of_room(ep, 1);
+    return (length <= UCT_MM_LINE_DATA) && (length <= ep->max_inline) &&
+           uct_mm_ep_is_open(ep, id) && uct_mm_ep_knows_of_room(ep, 1);
 }
 
 static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_line(uct_mm_ep_t *ep, uint8_t id,
@@ -309,14 +326,44 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_line(uct_mm_ep_t *ep, uin
     return uct_mm_ep_publish(ep, line, id, header_length + length, 1, 0);
 }
 
+/* The receiver polls the first line, and would take it away between a first store and the last. */
+static ucs_status_t uct_mm_ep_send_lines(uct_mm_ep_t *ep, uint8_t id, const void *header,
+                                         size_t header_length, const char *payload, size_t length)
+{
+    size_t lines        = uct_mm_lines(header_length + length);
+    size_t first        = UCT_MM_LINE_DATA - header_length;
+    uct_mm_line_t *line = uct_mm_ep_begin_record(ep, lines);
+
+    uct_mm_copy((char *)(line + 1), payload + first, length - first);
+    uct_mm_copy_small(line->data, header, header_length);
+    uct_mm_copy_small(line->data + header_length, payload, first);
+    uct_mm_ep_account(ep, id, line->data, header_length + length);
+    return uct_mm_ep_publish(ep, line, id, header_length + length, lines, 0);
+}
+
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_pair(uct_mm_ep_t *ep, uint8_t id,
+                                                       const void *header, size_t header_length,
+                                                       const void *payload, size_t length)
+{
+    size_t total = header_length + length;
+
+    if ((header_length <= UCT_MM_LINE_DATA) && (total > UCT_MM_LINE_DATA) &&
+        uct_mm_ep_is_open(ep, id) && uct_mm_ep_prefers_ring(ep, total) &&
+        uct_mm_ep_knows_of_room(ep, uct_mm_lines(total))) {
+        return uct_mm_ep_send_lines(ep, id, header, header_length, payload, length);
+    }
+
+    const uct_iov_t iov[] = {{.buffer = (void *)header, .length = header_length, .count = 1},
+                             {.buffer = (void *)payload, .length = length, .count = 1}};
+    return uct_mm_ep_send(ep, id, iov, 2);
+}
+
+/* Out of line, so that the short way keeps the header in a register. */
 static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_short(uct_mm_ep_t *ep, uint8_t id,
                                                         uint64_t header, const void *payload,
                                                         size_t length)
 {
-    const uct_iov_t iov[] = {{.buffer = &header, .length = sizeof(header), .count = 1},
-                             {.buffer = (void *)payload, .length = length, .count = 1}};
-
-    return uct_mm_ep_send(ep, id, iov, 2);
+    return uct_mm_ep_send_pair(ep, id, &header, sizeof(header), payload, length);
 }
 
 ucs_status_t uct_mm_ep_am_short(uct_ep_h tl_ep, uint8_t id, uint64_t header, const void *payload,
@@ -334,14 +381,20 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t 
 {
     uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
 
-    if (ucs_likely(iovcnt == 2)) {
-        size_t header_length = uct_iov_length(&iov[0]), length = uct_iov_length(&iov[1]);
-
-        if (ucs_likely(uct_mm_ep_can_send_line(ep, id, header_length + length))) {
-            return uct_mm_ep_send_line(ep, id, iov[0].buffer, header_length, iov[1].buffer, length);
-        }
+    if (ucs_unlikely((iovcnt == 0) || (iovcnt > 2))) {
+        return uct_mm_ep_send(ep, id, iov, iovcnt);
     }
-    return uct_mm_ep_send(ep, id, iov, iovcnt);
+
+    const uct_iov_t *last = &iov[iovcnt - 1];
+    size_t header_length  = (iovcnt == 2) ? uct_iov_length(iov) : 0;
+    size_t length         = uct_iov_length(last);
+
+    if (ucs_likely(uct_mm_ep_can_send_line(ep, id, header_length + length))) {
+        return uct_mm_ep_send_line(ep, id, iov->buffer, header_length, last->buffer, length);
+    }
+    return (iovcnt == 2)
+               ? uct_mm_ep_send_pair(ep, id, iov->buffer, header_length, last->buffer, length)
+               : uct_mm_ep_send(ep, id, iov, iovcnt);
 }
 
 ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
