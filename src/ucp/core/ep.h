@@ -11,6 +11,8 @@
 #include <ucp/core/request.h>
 #include <ucp/rndv/tuner.h>
 
+#define UCP_SERVICE_DELAY 32 /* progress calls; a round trip on one host takes fewer */
+
 typedef enum {
     UCP_EP_HIDDEN,
     UCP_EP_OWNED,
@@ -161,6 +163,7 @@ unsigned ucp_ep_service(ucp_ep_t *ep);
 /* Asks for service at every progress call that the user makes anyway. */
 static inline void ucp_ep_watch(ucp_ep_t *ep)
 {
+    ep->worker->service_delay = 0;
     if (!ep->is_scheduled) {
         ep->is_scheduled = true;
         ep->worker->num_scheduled++;
@@ -183,6 +186,15 @@ static inline void ucp_ep_schedule(ucp_ep_t *ep)
     ucp_ep_watch(ep);
     ep->worker->service_due = true;
     ucp_wakeup_disarm(ep->worker);
+}
+
+/* The same, for work that is needed only if a reply is late. Until then, polls stay short. */
+static inline void ucp_ep_schedule_later(ucp_ep_t *ep)
+{
+    bool can_wait = (ep->worker->num_scheduled == 0) || (ep->worker->service_delay > 0);
+
+    ucp_ep_schedule(ep);
+    ep->worker->service_delay = can_wait ? UCP_SERVICE_DELAY : 0;
 }
 
 /* Call after anything changes that the limits depend on. */

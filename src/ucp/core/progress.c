@@ -76,7 +76,9 @@ static UCS_F_ALWAYS_INLINE unsigned ucp_progress(ucp_worker_t *worker)
     worker->is_busy     = true;
     worker->send_credit = UCP_SEND_CREDIT;
     unsigned count      = uct_worker_progress(worker->uct);
-    if (worker->num_scheduled > 0) {
+    if (worker->service_delay > 0) {
+        worker->service_delay--;
+    } else if (worker->num_scheduled > 0) {
         count += ucp_progress_serve(worker);
     }
     worker->is_busy = false;

@@ -93,6 +93,7 @@ struct ucp_worker {
     unsigned yield_polls; /* idle polls between thoughts of yielding; a power of two */
     ucs_time_t idle_since;
     unsigned num_scheduled;
+    unsigned service_delay;    /* progress calls for which all of them can wait */
     ucs_list_link_t scheduled; /* endpoints that want service */
     ucs_mpool_t requests;
     ucp_tag_match_t tags;

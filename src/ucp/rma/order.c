@@ -47,7 +47,7 @@ static void ucp_rma_issue(ucp_ep_t *ep, ucp_request_t *req)
 
     if ((ep->copy_lane != NULL) && !ucs_list_is_empty(&ep->rma.issued)) {
         ep->silence.is_stuck = false;
-        ucp_ep_schedule(ep); /* in case the peer is not polling */
+        ucp_ep_schedule_later(ep); /* in case the peer is not polling */
     }
 }
 

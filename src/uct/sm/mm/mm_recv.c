@@ -40,6 +40,19 @@ static UCS_F_ALWAYS_INLINE void uct_mm_source_seek(uct_mm_iface_t *iface, uct_mm
     source->line     = uct_mm_ring_line(&iface->inbox, source->ring, position);
 }
 
+/* A branch, so that the processor asks for the next line before this one's length has come. */
+static UCS_F_ALWAYS_INLINE void uct_mm_source_pass(uct_mm_iface_t *iface, uct_mm_source_t *source,
+                                                   uint64_t record)
+{
+    size_t lines = 1;
+
+    if (ucs_unlikely(uct_mm_record_length(record) > UCT_MM_LINE_DATA)) {
+        lines = uct_mm_lines(uct_mm_record_length(record));
+        atomic_signal_fence(memory_order_seq_cst);
+    }
+    uct_mm_source_seek(iface, source, source->position + lines);
+}
+
 static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *source)
 {
     /* Our reads first, then a sender's writes. Pairs with uct_mm_ep_take_credit(). */
@@ -157,8 +170,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
         }
 
         ++count;
-        uct_mm_source_seek(iface, source,
-                           source->position + uct_mm_lines(uct_mm_record_length(record)));
+        uct_mm_source_pass(iface, source, record);
         if ((record & UCT_MM_RECORD_BLOCK) || (source->position >= source->credit_due)) {
             uct_mm_source_give_credit(iface, source);
         }
