@@ -18,6 +18,9 @@
 /* A record of up to so many lines always goes into the ring. */
 #define UCT_MM_SHORT_LINES 8
 
+/* A longer message is probably a piece, and the next piece would have to wait for the warming. */
+#define UCT_MM_WARM_MAX (20 * 1024)
+
 /* Two moves that may overlap cover any length from @a unit to twice that. */
 static UCS_F_ALWAYS_INLINE void uct_mm_copy_ends(char *to, const char *from, size_t length,
                                                  size_t unit)
@@ -233,7 +236,7 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
 /* A sender that polls between messages is in a dialogue, and is about to have time to spare. */
 static void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
 {
-    if (ep->block_poll != uct_mm_ep_iface(ep)->polls) {
+    if ((length <= UCT_MM_WARM_MAX) && (ep->block_poll != uct_mm_ep_iface(ep)->polls)) {
         ep->block_poll = uct_mm_ep_iface(ep)->polls;
         uct_mm_ep_warm_block(ep, length);
     }
