@@ -11,6 +11,8 @@
 /* Cuts fall on multiples of this: MPICH's generic datatypes cannot unpack part of a number. */
 #define UCP_SEND_CUT_UNIT 64
 
+#define UCP_SEND_MAX_RELEASED (512 * UCS_KBYTE) /* the most that a full lane may have to copy */
+
 typedef struct {
     const void *header;
     size_t header_length;
@@ -91,10 +93,10 @@ static bool ucp_send_wants_zcopy(const ucp_request_t *req)
 }
 
 static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const void *header,
-                                   size_t header_length)
+                                   size_t header_length, size_t most, unsigned flags)
 {
-    size_t max =
-        ucs_align_down(req->ep->iface->attr.cap.am.max_zcopy - header_length, UCP_SEND_CUT_UNIT);
+    size_t max = ucs_align_down(
+        ucs_min(req->ep->iface->attr.cap.am.max_zcopy - header_length, most), UCP_SEND_CUT_UNIT);
     uct_iov_t iov =
         ucp_iov(ucp_dt_position(&req->cursor), ucs_min(ucp_dt_remaining(&req->cursor), max));
 
@@ -103,7 +105,7 @@ static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const vo
     }
 
     ucs_status_t status =
-        uct_ep_am_zcopy(req->ep->lane, id, header, header_length, &iov, 1, 0, &req->comp);
+        uct_ep_am_zcopy(req->ep->lane, id, header, header_length, &iov, 1, flags, &req->comp);
     if (UCS_STATUS_IS_ERR(status)) {
         return status;
     }
@@ -137,9 +139,17 @@ ucs_status_t ucp_send_piece(ucp_request_t *req, ucp_msg_id_t id, const void *hea
                             size_t header_length)
 {
     if (ucp_send_wants_zcopy(req)) {
-        return ucp_send_zcopy(req, id, header, header_length);
+        return ucp_send_zcopy(req, id, header, header_length, SIZE_MAX, 0);
     }
     return ucp_send_bytes(req, id, header, header_length, ucp_send_piece_size(req, header_length));
+}
+
+ucs_status_t ucp_send_piece_now(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                                size_t header_length)
+{
+    return ucp_send_wants_zcopy(req) ? ucp_send_zcopy(req, id, header, header_length,
+                                                      UCP_SEND_MAX_RELEASED, UCT_SEND_FLAG_RELEASE)
+                                     : ucp_send_piece(req, id, header, header_length);
 }
 
 ucs_status_t ucp_send_more(ucp_request_t *req)

@@ -42,6 +42,10 @@ ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *hea
 ucs_status_t ucp_send_piece(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                             size_t header_length);
 
+/* For steps: the same, and the lane has done with the bytes when it returns. */
+ucs_status_t ucp_send_piece_now(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                                size_t header_length);
+
 /* A step that sends the rest of the cursor as UCP_MSG_MORE. */
 ucs_status_t ucp_send_more(ucp_request_t *req);
 

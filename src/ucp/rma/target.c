@@ -5,12 +5,9 @@
  */
 #include "rma.h"
 
-#include <ucp/proto/assemble.h>
 #include <ucp/proto/send.h>
 #include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>
-
-#define UCP_TARGET_PIECE (64 * UCS_KBYTE)
 
 /* The region, or NULL if the peer may not touch this part of it. */
 static const ucp_mem_t *ucp_target_find(const ucp_ep_t *ep, uint64_t region, uint64_t address,
@@ -67,39 +64,6 @@ void ucp_target_on_put(ucp_ep_t *ep, const void *data, size_t length, unsigned f
     }
 }
 
-static void ucp_target_piece_finish(uct_completion_t *comp)
-{
-    ucp_request_t *piece = ucp_request_of_comp(comp);
-
-    ucp_desc_put(&piece->worker->descs, piece->desc);
-    ucp_request_complete(piece, comp->status);
-}
-
-/* A zero-copy send may outlast the region, so it is given a copy of its own. */
-static ucs_status_t ucp_target_send_copy(ucp_request_t *req)
-{
-    size_t length         = ucs_min(ucp_dt_remaining(&req->cursor), UCP_TARGET_PIECE);
-    ucp_data_hdr_t hdr    = {req->remote.id, req->cursor.offset};
-    ucp_recv_desc_t *desc = ucp_desc_get(&req->worker->descs, length);
-
-    if (desc == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-    desc->length = length;
-
-    ucp_request_t *piece = ucp_assemble_filler(req->ep, desc, ucp_target_piece_finish);
-    if (piece == NULL) {
-        ucp_desc_put(&req->worker->descs, desc);
-        return UCS_ERR_NO_MEMORY;
-    }
-    memcpy(desc->data, ucp_dt_position(&req->cursor), length);
-
-    ucs_status_t status = ucp_send_piece(piece, UCP_MSG_DATA, &hdr, sizeof(hdr));
-    req->cursor.offset += piece->cursor.offset;
-    ucp_request_unref(piece, UCS_OK);
-    return ((status == UCS_OK) && (ucp_dt_remaining(&req->cursor) > 0)) ? UCS_INPROGRESS : status;
-}
-
 static ucs_status_t ucp_target_get_step(ucp_request_t *req)
 {
     if (ucp_region_lookup(&req->worker->context->regions, req->served.region) == NULL) {
@@ -107,9 +71,10 @@ static ucs_status_t ucp_target_get_step(ucp_request_t *req)
 
         return ucp_send_message(req->ep, UCP_MSG_DONE, &hdr, sizeof(hdr), NULL, 0);
     }
-    return (ucp_dt_remaining(&req->cursor) >= req->ep->iface->zcopy_thresh)
-               ? ucp_target_send_copy(req)
-               : ucp_offer_push_step(req);
+
+    /* The region may be unmapped before the next step. */
+    ucp_data_hdr_t hdr = {req->remote.id, req->cursor.offset};
+    return ucp_send_piece_now(req, UCP_MSG_DATA, &hdr, sizeof(hdr));
 }
 
 void ucp_target_on_get(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)

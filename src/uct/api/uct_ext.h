@@ -55,7 +55,9 @@ enum {
     /** For a handler: the payload is already where uct_am_locate_cb_t said. */
     UCT_CB_PARAM_FLAG_PLACED = UCS_BIT(8),
     /** For am_bcopy: another send follows at once, so the two may leave together. */
-    UCT_SEND_FLAG_MORE = UCS_BIT(8)
+    UCT_SEND_FLAG_MORE = UCS_BIT(8),
+    /** For am_zcopy that needs no registration: copy what cannot leave at once, and finish. */
+    UCT_SEND_FLAG_RELEASE = UCS_BIT(9)
 };
 
 enum {

@@ -18,7 +18,7 @@
 
 #define UCT_TCP_MAX_IOV 16
 
-/* The most that is gathered for one write, or read in one call for small messages. */
+/* The most that is gathered for one write, or read in one call without knowing where it goes. */
 #define UCT_TCP_BATCH_SIZE (64 * 1024)
 
 typedef struct uct_tcp_iface uct_tcp_iface_t;
@@ -80,7 +80,6 @@ typedef struct uct_tcp_input {
     } state;
     char *buffer;
     size_t received;
-    bool flooded; /* Small frames filled the last read. */
     uct_tcp_frame_t frame;
     uint64_t header[UCT_TCP_MAX_HEADER / sizeof(uint64_t)];
 } uct_tcp_input_t;

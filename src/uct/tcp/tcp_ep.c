@@ -410,7 +410,11 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     uct_tcp_ep_add_frame(ep, frame, data, header_length);
     uct_tcp_send_write(conn);
 
-    status = (out->written == out->queued) ? UCS_OK : uct_tcp_ep_wait(ep, comp);
+    if (flags & UCT_SEND_FLAG_RELEASE) {
+        uct_tcp_ep_release_payload(ep);
+    } else if (out->written != out->queued) {
+        status = uct_tcp_ep_wait(ep, comp);
+    }
     if (UCS_STATUS_IS_ERR(status)) {
         uct_tcp_conn_break(conn, status);
     }

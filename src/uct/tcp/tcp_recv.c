@@ -2,8 +2,8 @@
  * tcp_recv.c - a connection's input, from the kernel to the handlers.
  *
  * All connections of an interface read into one buffer, and a connection keeps only the frame that
- * its last read cut. A read is short unless small frames are flooding in, so that little of a large
- * payload passes through that buffer: the rest goes from the kernel straight to its place.
+ * its last read cut. Copying a bufferful costs less than a second call would; the rest of a large
+ * payload goes from the kernel straight to its place.
  */
 #include <uct/tcp/tcp.h>
 
@@ -222,7 +222,7 @@ static ssize_t uct_tcp_recv_frames(uct_tcp_conn_t *conn, bool *more_p)
     uct_tcp_input_t *in = &conn->in;
     char *buffer        = conn->iface->read_buffer;
     size_t kept         = in->received;
-    size_t room         = in->flooded ? (UCT_TCP_BATCH_SIZE - kept) : UCT_TCP_SMALL_FRAME;
+    size_t room         = UCT_TCP_BATCH_SIZE - kept;
     ssize_t length      = uct_tcp_recv_result(recv(conn->watch.fd, buffer + kept, room, 0));
 
     if (length <= 0) {
@@ -235,7 +235,6 @@ static ssize_t uct_tcp_recv_frames(uct_tcp_conn_t *conn, bool *more_p)
 
     ucs_status_t status = uct_tcp_recv_parse(conn, buffer, kept + length);
     *more_p             = (size_t)length == room;
-    in->flooded         = *more_p && (in->state == UCT_TCP_INPUT_FRAMES);
     return (status == UCS_OK) ? length : status;
 }
 
