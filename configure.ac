@@ -49,6 +49,17 @@ AS_CASE([$enable_sanitizer],
 AC_SUBST([SANITIZER])
 AM_CONDITIONAL([ENABLE_SANITIZER], [test "$enable_sanitizer" != no])
 
+dnl UCP's protocols are many small functions in many files. Only gcc needs no special linker for it.
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise across files])])
+AS_IF([test "$enable_lto" != no && test "$enable_debug$enable_sanitizer" = nono], [
+    AC_MSG_CHECKING([whether $CC optimises across files])
+    weft_cflags=$CFLAGS CFLAGS="$CFLAGS -flto=auto -fno-fat-lto-objects -fuse-linker-plugin -Werror"
+    AC_LINK_IFELSE([AC_LANG_SOURCE([int main(void) { return 0; }])], [LTO=-flto=auto])
+    CFLAGS=$weft_cflags
+    AC_MSG_RESULT([${LTO:-no}])
+])
+AC_SUBST([LTO])
+
 dnl WEFT_LIBRARY(wanted, NAME, header, library, function, Debian package): sets HAVE_NAME, NAME_LIBS
 dnl and have_NAME. A library that was asked for by name must be there.
 AC_DEFUN([WEFT_LIBRARY], [

@@ -47,22 +47,48 @@ static const struct {
     [UCP_MSG_PONG]       = {"pong", sizeof(uint64_t), ucp_flush_on_pong, NULL},
 };
 
-static ucs_status_t ucp_dispatch(void *arg, void *data, size_t length, unsigned flags)
+static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg_id_t id,
+                                                     void *data, size_t length, unsigned flags)
 {
-    const struct ucp_iface_slot *slot = arg;
-    ucp_ep_t *ep                      = ucp_iface_sender(slot->iface);
+    ucp_ep_t *ep = ucp_iface_sender(iface);
 
-    if (ucs_unlikely(length < ucp_messages[slot->id].header_size)) {
+    if (ucs_unlikely(length < ucp_messages[id].header_size)) {
         ucp_ep_protocol_error(ep, "a message that is cut short");
-    } else if (ucs_unlikely(slot->id == UCP_MSG_HELLO)) {
-        ucp_wireup_on_hello(slot->iface, data, length);
-    } else if (ucs_unlikely((ep == NULL) || (ucp_messages[slot->id].handle == NULL))) {
+    } else if (ucs_unlikely(id == UCP_MSG_HELLO)) {
+        ucp_wireup_on_hello(iface, data, length);
+    } else if (ucs_unlikely((ep == NULL) || (ucp_messages[id].handle == NULL))) {
         ucp_ep_protocol_error(ep, "a message out of turn");
     } else {
-        ucp_messages[slot->id].handle(ep, data, length, flags);
+        ucp_messages[id].handle(ep, data, length, flags);
     }
     return UCS_OK;
 }
+
+static ucs_status_t ucp_dispatch_any(void *arg, void *data, size_t length, unsigned flags)
+{
+    const struct ucp_iface_slot *slot = arg;
+
+    return ucp_dispatch(slot->iface, slot->id, data, length, flags);
+}
+
+/* The kinds that programs wait on in tight loops get a copy each, with the table folded in. */
+#define UCP_DISPATCH_DEFINE(_id)                                                                   \
+    static ucs_status_t ucp_dispatch_##_id(void *iface, void *data, size_t length, unsigned flags) \
+    {                                                                                              \
+        return ucp_dispatch(iface, UCP_MSG_##_id, data, length, flags);                            \
+    }
+
+UCP_DISPATCH_DEFINE(AM)
+UCP_DISPATCH_DEFINE(DATA)
+UCP_DISPATCH_DEFINE(PUT)
+UCP_DISPATCH_DEFINE(GET)
+UCP_DISPATCH_DEFINE(ATOMIC)
+
+static const uct_am_callback_t ucp_dispatch_own[UCP_MSG_LAST] = {
+    [UCP_MSG_TAG] = ucp_tag_on_whole,   [UCP_MSG_AM] = ucp_dispatch_AM,
+    [UCP_MSG_DATA] = ucp_dispatch_DATA, [UCP_MSG_PUT] = ucp_dispatch_PUT,
+    [UCP_MSG_GET] = ucp_dispatch_GET,   [UCP_MSG_ATOMIC] = ucp_dispatch_ATOMIC,
+};
 
 static void *ucp_dispatch_locate(void *arg, uct_source_t *source, uint8_t id, const void *header,
                                  size_t header_length, size_t length)
@@ -110,9 +136,10 @@ ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface)
 
     for (ucp_msg_id_t id = 0; (id < UCP_MSG_LAST) && (status == UCS_OK); id++) {
         iface->slots[id] = (struct ucp_iface_slot){iface, id};
-        status           = (id == UCP_MSG_TAG)
-                               ? uct_iface_set_am_handler(iface->uct, id, ucp_tag_on_whole, iface, 0)
-                               : uct_iface_set_am_handler(iface->uct, id, ucp_dispatch, &iface->slots[id], 0);
+        status =
+            (ucp_dispatch_own[id] != NULL)
+                ? uct_iface_set_am_handler(iface->uct, id, ucp_dispatch_own[id], iface, 0)
+                : uct_iface_set_am_handler(iface->uct, id, ucp_dispatch_any, &iface->slots[id], 0);
     }
     if ((status == UCS_OK) && ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA)) {
         status = uct_iface_set_am_tracer(iface->uct, ucp_dispatch_trace, NULL);

@@ -5,6 +5,12 @@
 
 #include <ucp/wireup/wireup.h>
 
+static bool ucp_send_is_failure(ucs_status_t status)
+{
+    return UCS_STATUS_IS_ERR(status) && (status != UCS_ERR_NO_RESOURCE) &&
+           (status != UCS_ERR_NO_PROGRESS);
+}
+
 /* Returns whether the lane is full, and adds the steps that sent to *count. */
 static bool ucp_send_run(ucp_ep_t *ep, ucs_list_link_t *queue, unsigned *count)
 {
@@ -31,7 +37,7 @@ static bool ucp_send_run(ucp_ep_t *ep, ucs_list_link_t *queue, unsigned *count)
     ucp_ep_update_limits(ep);
     if (status == UCS_ERR_NO_PROGRESS) {
         ucp_ep_schedule(ep);
-    } else if ((status != UCS_OK) && (status != UCS_ERR_NO_RESOURCE)) {
+    } else if (ucp_send_is_failure(status)) {
         ucp_ep_fail(ep, status);
     }
     return (status == UCS_ERR_NO_RESOURCE) && !ucs_list_is_empty(queue);
@@ -144,15 +150,28 @@ static bool ucp_send_enter(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step)
 
 void ucp_send_submit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step)
 {
-    if (ucp_send_enter(ep, req, step)) {
-        bool is_first = ucs_list_is_empty(&ep->queue);
+    if (!ucp_send_enter(ep, req, step)) {
+        return;
+    }
 
-        req->flags |= UCP_REQUEST_QUEUED;
-        ucs_list_add_tail(&ep->queue, &req->link);
-        ucp_ep_set_active(ep);
-        if (is_first) {
-            ucp_send_resume(ep);
-        }
+    /* Most requests need one step and find the way clear, so they take it without queueing. */
+    req->flags |= UCP_REQUEST_QUEUED;
+    ucs_list_head_init(&req->link);
+    ucs_status_t status = (ep->fast_limit > 0) ? step(req) : UCS_INPROGRESS;
+
+    ucp_ep_set_active(ep);
+    if (ucs_likely(status == UCS_OK)) {
+        req->flags &= ~UCP_REQUEST_QUEUED;
+        ucp_request_unref(req, UCS_OK);
+        return;
+    }
+
+    bool is_first = ucs_list_is_empty(&ep->queue);
+    ucs_list_add_tail(&ep->queue, &req->link);
+    if (ucp_send_is_failure(status)) {
+        ucp_ep_fail(ep, status);
+    } else if (is_first) {
+        ucp_send_resume(ep);
     }
 }
 

@@ -225,10 +225,10 @@ static UCS_F_ALWAYS_INLINE bool ucp_rma_is_plain(const void *buffer, size_t coun
                               address, *length_p);
 }
 
-static UCS_F_NOINLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer, size_t count,
-                                                      uint64_t address, ucp_rkey_t *rkey,
-                                                      const ucp_request_param_t *param,
-                                                      ucp_dt_direction_t direction)
+static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer, size_t count,
+                                                           uint64_t address, ucp_rkey_t *rkey,
+                                                           const ucp_request_param_t *param,
+                                                           ucp_dt_direction_t direction)
 {
     ucp_worker_t *worker    = ep->worker;
     ucs_status_ptr_t result = NULL;
@@ -262,20 +262,52 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer
     return result;
 }
 
+/* These three are reached by a jump, so that the way past them needs no stack frame. */
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_put_locked(ucp_ep_t *ep, const void *buffer,
+                                                      size_t count, uint64_t address,
+                                                      ucp_rkey_t *rkey,
+                                                      const ucp_request_param_t *param)
+{
+    return ucp_rma_locked(ep, (void *)buffer, count, address, rkey, param, UCP_DT_SEND);
+}
+
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_get_locked(ucp_ep_t *ep, void *buffer, size_t count,
+                                                      uint64_t address, ucp_rkey_t *rkey,
+                                                      const ucp_request_param_t *param)
+{
+    return ucp_rma_locked(ep, buffer, count, address, rkey, param, UCP_DT_RECV);
+}
+
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_rma_copy_bytes(void *to, const void *from, size_t length)
+{
+    ucp_copy(to, from, length);
+    return NULL;
+}
+
 static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma(ucp_ep_t *ep, void *buffer, size_t count,
                                                     uint64_t address, ucp_rkey_t *rkey,
                                                     const ucp_request_param_t *param,
                                                     ucp_dt_direction_t direction)
 {
+    bool is_put = direction == UCP_DT_SEND;
     size_t length;
 
-    if (ucs_likely((ep->unlocked_features & UCP_FEATURE_RMA) && (rkey != NULL) &&
-                   (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0) &&
-                   ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length))) {
-        ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
-        return NULL;
+    if (ucs_unlikely(!(ep->unlocked_features & UCP_FEATURE_RMA) || (rkey == NULL) ||
+                     (rkey->mapped == NULL) || ucp_rma_must_wait(ep, 0) ||
+                     !ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length))) {
+        return is_put ? ucp_put_locked(ep, buffer, count, address, rkey, param)
+                      : ucp_get_locked(ep, buffer, count, address, rkey, param);
     }
-    return ucp_rma_locked(ep, buffer, count, address, rkey, param, direction);
+
+    void *to         = is_put ? ucp_rma_mapped(rkey, address) : buffer;
+    const void *from = is_put ? buffer : ucp_rma_mapped(rkey, address);
+
+    ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
+    if (ucs_unlikely((length != sizeof(uint64_t)) && (length != sizeof(uint32_t)))) {
+        return ucp_rma_copy_bytes(to, from, length);
+    }
+    ucp_copy(to, from, length);
+    return NULL;
 }
 
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,

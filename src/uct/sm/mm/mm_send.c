@@ -384,20 +384,18 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t 
 {
     uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
 
-    if (ucs_unlikely((iovcnt == 0) || (iovcnt > 2))) {
+    if ((iovcnt == 1) && uct_mm_ep_can_send_line(ep, id, uct_iov_length(iov))) {
+        return uct_mm_ep_send_line(ep, id, NULL, 0, iov->buffer, uct_iov_length(iov));
+    }
+    if (iovcnt != 2) {
         return uct_mm_ep_send(ep, id, iov, iovcnt);
     }
 
-    const uct_iov_t *last = &iov[iovcnt - 1];
-    size_t header_length  = (iovcnt == 2) ? uct_iov_length(iov) : 0;
-    size_t length         = uct_iov_length(last);
-
+    size_t header_length = uct_iov_length(&iov[0]), length = uct_iov_length(&iov[1]);
     if (ucs_likely(uct_mm_ep_can_send_line(ep, id, header_length + length))) {
-        return uct_mm_ep_send_line(ep, id, iov->buffer, header_length, last->buffer, length);
+        return uct_mm_ep_send_line(ep, id, iov[0].buffer, header_length, iov[1].buffer, length);
     }
-    return (iovcnt == 2)
-               ? uct_mm_ep_send_pair(ep, id, iov->buffer, header_length, last->buffer, length)
-               : uct_mm_ep_send(ep, id, iov, iovcnt);
+    return uct_mm_ep_send_pair(ep, id, iov[0].buffer, header_length, iov[1].buffer, length);
 }
 
 ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
