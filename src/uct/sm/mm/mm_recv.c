@@ -8,7 +8,7 @@
 /* The most records that one progress call takes from a ring. */
 #define UCT_MM_BATCH 32
 
-/* Of a lone message in a block. In a stream, prefetching made things worse. */
+/* Of a lone message. In a stream, prefetching made things worse. */
 #define UCT_MM_PREFETCH_BYTES 4096
 
 /* A polled ring that is silent for this many calls starts to leave. As many again are its grace
@@ -99,12 +99,11 @@ static void uct_mm_source_unlock(uct_mm_source_t *source)
 }
 
 /* Spares the handler a wait for the first line before it asks for the rest. */
-static void uct_mm_message_prefetch(const uct_mm_message_t *message)
+static UCS_F_ALWAYS_INLINE void uct_mm_prefetch(const void *data, size_t length)
 {
-    size_t length = ucs_min(message->length + UCT_MM_LINE - 1, UCT_MM_PREFETCH_BYTES);
-
-    for (size_t offset = 0; offset < length; offset += UCT_MM_LINE) {
-        __builtin_prefetch((char *)message->data + offset);
+    for (size_t offset = 0; offset < ucs_min(length, UCT_MM_PREFETCH_BYTES);
+         offset += UCT_MM_LINE) {
+        __builtin_prefetch((const char *)data + offset);
     }
 }
 
@@ -158,7 +157,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
         }
 
         if ((limit == 1) && (message.length > UCT_MM_LINE_DATA)) {
-            uct_mm_message_prefetch(&message);
+            uct_mm_prefetch(message.data, message.length + UCT_MM_LINE - 1);
         }
         if (ucs_unlikely(record & UCT_MM_RECORD_WITHDRAWN)) {
             /* Only its room is left to return. */
@@ -181,13 +180,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
     return count;
 }
 
-static UCS_F_ALWAYS_INLINE bool uct_mm_record_is_one_plain_line(uint64_t record)
-{
-    return !(record & UCT_MM_RECORD_FLAGS) && (uct_mm_record_length(record) <= UCT_MM_LINE_DATA);
-}
-
-/* Takes the ring's first @a record and what follows it. One-line records have a loop of their own,
- * in which the next line's address does not depend on this line, so that their misses overlap. */
+/* Takes the ring's first @a record and what follows it. Those with no flags have a shorter loop. */
 static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_source_t *source,
                                                   uint64_t record)
 {
@@ -197,10 +190,20 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
     unsigned count = 0;
 
     source->last_poll = iface->polls;
-    while (ucs_likely(uct_mm_record_is_one_plain_line(record))) {
+    while (ucs_likely(!(record & UCT_MM_RECORD_FLAGS))) {
+        size_t length = uct_mm_record_length(record);
+
+        if (ucs_unlikely(length > UCT_MM_LINE_DATA)) {
+            if (length > iface->inbox.geometry.max_inline) {
+                break;
+            }
+            if (limit == 1) {
+                uct_mm_prefetch(source->line + 1, length - UCT_MM_LINE_DATA);
+            }
+        }
         uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
-                            source->line->data, uct_mm_record_length(record), 0);
-        uct_mm_source_seek(iface, source, source->position + 1);
+                            source->line->data, length, 0);
+        uct_mm_source_pass(iface, source, record);
         if (ucs_unlikely(source->position >= source->credit_due)) {
             uct_mm_source_give_credit(iface, source);
         }

@@ -330,8 +330,10 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_line(uct_mm_ep_t *ep, uin
 }
 
 /* The receiver polls the first line, and would take it away between a first store and the last. */
-static ucs_status_t uct_mm_ep_send_lines(uct_mm_ep_t *ep, uint8_t id, const void *header,
-                                         size_t header_length, const char *payload, size_t length)
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_lines(uct_mm_ep_t *ep, uint8_t id,
+                                                             const void *header,
+                                                             size_t header_length,
+                                                             const char *payload, size_t length)
 {
     size_t lines        = uct_mm_lines(header_length + length);
     size_t first        = UCT_MM_LINE_DATA - header_length;
@@ -344,9 +346,10 @@ static ucs_status_t uct_mm_ep_send_lines(uct_mm_ep_t *ep, uint8_t id, const void
     return uct_mm_ep_publish(ep, line, id, header_length + length, lines, 0);
 }
 
-static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_pair(uct_mm_ep_t *ep, uint8_t id,
-                                                       const void *header, size_t header_length,
-                                                       const void *payload, size_t length)
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_pair(uct_mm_ep_t *ep, uint8_t id,
+                                                            const void *header,
+                                                            size_t header_length,
+                                                            const void *payload, size_t length)
 {
     size_t total = header_length + length;
 
@@ -361,12 +364,19 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_pair(uct_mm_ep_t *ep, uint8_t 
     return uct_mm_ep_send(ep, id, iov, 2);
 }
 
-/* Out of line, so that the short way keeps the header in a register. */
+/* These two are out of line, so that the one-line way needs few registers. */
 static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_short(uct_mm_ep_t *ep, uint8_t id,
                                                         uint64_t header, const void *payload,
                                                         size_t length)
 {
     return uct_mm_ep_send_pair(ep, id, &header, sizeof(header), payload, length);
+}
+
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_iov_pair(uct_mm_ep_t *ep, uint8_t id,
+                                                           const uct_iov_t *iov)
+{
+    return uct_mm_ep_send_pair(ep, id, iov[0].buffer, uct_iov_length(&iov[0]), iov[1].buffer,
+                               uct_iov_length(&iov[1]));
 }
 
 ucs_status_t uct_mm_ep_am_short(uct_ep_h tl_ep, uint8_t id, uint64_t header, const void *payload,
@@ -395,7 +405,7 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t 
     if (ucs_likely(uct_mm_ep_can_send_line(ep, id, header_length + length))) {
         return uct_mm_ep_send_line(ep, id, iov[0].buffer, header_length, iov[1].buffer, length);
     }
-    return uct_mm_ep_send_pair(ep, id, iov[0].buffer, header_length, iov[1].buffer, length);
+    return uct_mm_ep_send_iov_pair(ep, id, iov);
 }
 
 ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
