@@ -67,13 +67,14 @@ ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *hea
         return UCS_ERR_NO_PROGRESS;
     }
 
-    if (cursor->kind == UCP_DT_CONTIG) {
+    if ((cursor->kind == UCP_DT_CONTIG) && (header_length + length <= req->ep->iface->max_short)) {
         status =
             ucp_send_message(req->ep, id, header, header_length, ucp_dt_position(cursor), length);
         cursor->offset += (status == UCS_OK) ? length : 0;
     } else {
-        status = ucp_send_bcopy(req->ep, id,
-                                &(ucp_send_packer_t){header, header_length, cursor, max}, 0);
+        status =
+            ucp_send_bcopy(req->ep, id, &(ucp_send_packer_t){header, header_length, cursor, max},
+                           (length < ucp_dt_remaining(cursor)) ? UCT_SEND_FLAG_MORE : 0);
     }
     if (status != UCS_OK) {
         return status;

@@ -54,7 +54,7 @@ typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size
 enum {
     /** For a handler: the payload is already where uct_am_locate_cb_t said. */
     UCT_CB_PARAM_FLAG_PLACED = UCS_BIT(8),
-    /** For am_bcopy: another send follows at once, so the two may leave together. */
+    /** For am_bcopy: another send or a progress call follows, and this message may wait for it. */
     UCT_SEND_FLAG_MORE = UCS_BIT(8),
     /** For am_zcopy that needs no registration: copy what cannot leave at once, and finish. */
     UCT_SEND_FLAG_RELEASE = UCS_BIT(9)
