@@ -64,12 +64,14 @@ ucs_status_t ucs_global_opts_get_value(const char *name, char *value, size_t max
 
 __attribute__((constructor)) static void ucs_global_opts_load(void)
 {
+    /* This may be any program, and its output a pipe, so until it is loaded stdout is spared. */
+    ucs_log_set_file("stderr");
+
     /* Loading cannot fail, so a wrong value draws a warning and leaves the default. */
     if (ucs_config_parser_fill_opts(&ucs_global_opts, UCS_CONFIG_GET_TABLE(ucs_global_opts_table),
                                     NULL, 1) != UCS_OK) {
         return;
     }
-    ucs_log_set_file(ucs_global_opts.log_file);
 
     if (ucs_global_opts.profile_mode != 0) {
 #ifdef ENABLE_PROFILING
@@ -84,4 +86,5 @@ __attribute__((constructor)) static void ucs_global_opts_load(void)
         ucs_warn("UCX_STATS_DEST has no effect: this build lacks --enable-stats");
     }
 #endif
+    ucs_log_set_file(ucs_global_opts.log_file);
 }

@@ -136,6 +136,14 @@ TEST(ucx_info, writes_everything_as_one_json_object)
         << result;
 }
 
+TEST(ucx_info, keeps_a_warning_from_loading_out_of_its_output)
+{
+    outcome result = run("UCX_LOG_LEVEL=loud ucx_info --json -v");
+
+    EXPECT_TRUE(has(result.err, "UCX_LOG_LEVEL")) << result;
+    EXPECT_EQ(run("ucx_info --json -v").out, result.out);
+}
+
 TEST(ucx_info, names_a_wrong_argument)
 {
     EXPECT_TRUE(fails("ucx_info", 2, "--help"));
