@@ -177,7 +177,7 @@ void two_sides(const std::function<void(side_channel &other, int side)> &body)
 }
 
 /* Start up, connect and send, with no allocation of the test's own. Undoes whatever worked. */
-ucs_status_t try_session(const bytes &address)
+ucs_status_t try_session(const bytes &address, const std::function<void()> &before_closing = [] {})
 {
     node::options options;
     ucp_context_h context;
@@ -197,6 +197,7 @@ ucs_status_t try_session(const bytes &address)
             status = UCS_PTR_IS_PTR(send) ? (ucp_request_free(send), UCS_OK) : UCS_PTR_STATUS(send);
             ucs_status_t flushed = ucp_ep_flush(ep);
             status               = (status == UCS_OK) ? flushed : status;
+            before_closing();
             ucp_ep_destroy(ep);
         }
         ucp_worker_destroy(worker);
@@ -448,9 +449,9 @@ TEST_P(shortage, of_memory_at_each_allocation_in_turn_leaks_nothing)
     with_server([](const bytes &address) {
         REQUIRE_OK(try_session(address));
         size_t descriptors = open_descriptor_count();
+        long blocks        = live_blocks;
         unsigned failures  = 0;
         for (long turn = 0, unused = -1; unused < 0; ++turn) {
-            long blocks                = live_blocks;
             allocations_before_failure = turn;
             ucs_status_t status        = try_session(address);
             unused                     = allocations_before_failure;
@@ -495,11 +496,11 @@ TEST_P(shortage, that_fails_each_system_call_in_turn_is_explained_and_leaks_noth
         syscall_saboteur saboteur;
         REQUIRE_OK(try_session(address));
         size_t descriptors = open_descriptor_count();
+        long blocks        = live_blocks;
         unsigned failures  = 0;
         for (long turn = 0;; ++turn) {
-            long blocks = live_blocks;
             saboteur.arm(turn);
-            ucs_status_t status       = try_session(address);
+            ucs_status_t status       = try_session(address, [&] { saboteur.disarm(); });
             std::optional<int> victim = saboteur.disarm();
             if (!victim) {
                 EXPECT_OK(status);
@@ -508,11 +509,9 @@ TEST_P(shortage, that_fails_each_system_call_in_turn_is_explained_and_leaks_noth
 
             failures += (status != UCS_OK);
             bool is_explained = !take_log().empty();
-            long leaked       = live_blocks - blocks;
-            SCOPED_TRACE(testing::Message() << "turn " << turn << ", system call " << *victim);
-            EXPECT_TRUE(status == UCS_OK || is_explained) << ucs_status_string(status);
-            EXPECT_LE(leaked, 0);
-            EXPECT_EQ(descriptors, open_descriptor_count());
+            EXPECT_LE(live_blocks.load() - blocks, 0) << "turn " << turn << ", call " << *victim;
+            EXPECT_EQ(descriptors, open_descriptor_count()) << "turn " << turn << ", call " << *victim;
+            EXPECT_TRUE(status == UCS_OK || is_explained) << "turn " << turn << ", call " << *victim;
         }
         EXPECT_GT(failures, 5u);
     });

@@ -201,7 +201,9 @@ TEST_P(habits, a_medium_send_never_waits_for_its_receive)
                              refuse_syscall(SYS_process_vm_writev, EPERM))) {
                 break;
             }
-            for (size_t size : {8 * KiB, 20 * KiB, 32 * KiB - 1}) {
+            /* With RDMA the rendezvous begins at 16 KiB. */
+            const size_t most = (contains(GetParam(), "rc") ? 16 * KiB : 32 * KiB) - 1;
+            for (size_t size : {8 * KiB, most * 5 / 8, most}) {
                 for (int i = 0; i < (on(ON_CMA) ? 900 : 30); ++i) {
                     if (i % 3 != 0) {
                         transfer(ep, *receiver, size);

@@ -181,6 +181,7 @@ class hosts : public ucp_test
     void SetUp() override
     {
         ucp_test::SetUp();
+        configure("TLS", "^ib"); /* RDMA devices show in every network namespace. */
         if (!hosts_can(":")) {
             GTEST_SKIP() << "namespaces, mounts or veth devices are refused, or ip(8) is missing";
         }

@@ -289,6 +289,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
 {
     /* A hundred processes of a hundred clients each, or a tenth as many over a network. */
     const int processes = 100, each = on(ON_CMA) ? 100 : 10;
+    configure("UD_TIMEOUT", "5s"); /* A peer is remembered for four times as long. */
     child launcher([&](side_channel &server) {
         bytes address = server.recv_away();
         for (int i = 0; i < processes; ++i) {
@@ -331,7 +332,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     }
     launcher.join();
     EXPECT_TRUE(progress_until([&] { return open_descriptor_count() <= descriptors; }));
-    EXPECT_TRUE(progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 3));
+    EXPECT_TRUE(progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline));
     EXPECT_TRUE(sanitized() || resident_bytes() <= resident + MiB);
 }
 

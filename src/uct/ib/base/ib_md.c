@@ -187,9 +187,33 @@ static bool uct_ib_device_is_usable(const struct ibv_device *device)
            (strlen(device->name) < UCT_MD_NAME_MAX) && (access(path, R_OK | W_OK) == 0);
 }
 
+/* A job that lacks a device for want of resources would otherwise just be slower. */
+static void uct_ib_report_loss(const char *what, int err)
+{
+    bool is_shortage = (err == EMFILE) || (err == ENFILE) || (err == ENOMEM);
+
+    ucs_log(is_shortage ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG, "cannot open %s: %s%s", what,
+            strerror(err), ucs_errno_hint(err));
+}
+
+/* NULL or empty if there is none. */
+static struct ibv_device **uct_ib_list_devices(void)
+{
+    if (!uct_ib_load_verbs()) {
+        return NULL;
+    }
+
+    errno                       = 0;
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    if (((devices == NULL) || (devices[0] == NULL)) && (errno != 0)) {
+        uct_ib_report_loss("the list of verbs devices", errno);
+    }
+    return devices;
+}
+
 static ucs_status_t uct_ib_query_mds(uct_component_h component, uct_md_list_t *list)
 {
-    struct ibv_device **devices = uct_ib_load_verbs() ? ibv_get_device_list(NULL) : NULL;
+    struct ibv_device **devices = uct_ib_list_devices();
     ucs_status_t status         = UCS_OK;
 
     if (devices == NULL) {
@@ -207,7 +231,7 @@ static ucs_status_t uct_ib_query_mds(uct_component_h component, uct_md_list_t *l
 
 static struct ibv_context *uct_ib_open_device(const char *name)
 {
-    struct ibv_device **devices = uct_ib_load_verbs() ? ibv_get_device_list(NULL) : NULL;
+    struct ibv_device **devices = uct_ib_list_devices();
     struct ibv_context *context = NULL;
     int err                     = ENODEV;
 
@@ -222,7 +246,7 @@ static struct ibv_context *uct_ib_open_device(const char *name)
         ibv_free_device_list(devices);
     }
     if (context == NULL) {
-        ucs_diag("cannot open the verbs device %s: %s%s", name, strerror(err), ucs_errno_hint(err));
+        uct_ib_report_loss(name, err);
     }
     return context;
 }
@@ -240,6 +264,7 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
 
     uct_ib_md_t *md = calloc(1, sizeof(*md));
     if (md == NULL) {
+        uct_ib_report_loss(md_name, ENOMEM);
         return UCS_ERR_NO_MEMORY;
     }
 
