@@ -18,13 +18,6 @@ void uct_rc_ep_post(uct_rc_ep_t *ep, struct ibv_send_wr *wr, uct_ib_buffer_t *bu
     uct_rc_iface_t *iface = uct_rc_ep_iface(ep);
     struct ibv_send_wr *bad;
 
-    /* Only a read or an atomic can be passed by what follows it. */
-    if (ucs_unlikely(ep->fence || (ep->iface_fences != iface->fences))) {
-        wr->send_flags |= uct_rc_ep_awaits(ep, ep->reads_posted) ? IBV_SEND_FENCE : 0;
-        ep->fence        = false;
-        ep->iface_fences = iface->fences;
-    }
-
     wr->wr_id = ep->posted++;
     if ((++iface->tx_cq_used > iface->tx_cq_len / 2) || (wr->send_flags & IBV_SEND_SIGNALED) ||
         (ep->posted - ep->signaled >= UCT_RC_SIGNAL_EVERY) ||
@@ -59,11 +52,26 @@ void uct_rc_ep_make_message(uct_rc_ep_t *ep, struct ibv_send_wr *wr, uint8_t id)
     wr->imm_data = htobe32(id | (credits << UCT_RC_CREDIT_SHIFT));
 }
 
+/*
+ * Only a read or an atomic can be passed by what follows it. The wait is here and not in the
+ * device, since Soft-RoCE can stall for good on IBV_SEND_FENCE once it has had to resend.
+ */
+static bool uct_rc_ep_is_fenced(uct_rc_ep_t *ep)
+{
+    unsigned iface_fences = uct_rc_ep_iface(ep)->fences;
+
+    if (ucs_unlikely(ep->fence || (ep->iface_fences != iface_fences))) {
+        ep->fence        = uct_rc_ep_awaits(ep, ep->reads_posted);
+        ep->iface_fences = iface_fences;
+    }
+    return ep->fence;
+}
+
 static bool uct_rc_ep_has_resources(uct_rc_ep_t *ep, bool is_message)
 {
     uct_ib_iface_t *iface = &uct_rc_ep_iface(ep)->super;
 
-    return uct_ib_iface_may_send(iface, uct_rc_ep_has_room(ep) &&
+    return uct_ib_iface_may_send(iface, uct_rc_ep_has_room(ep) && !uct_rc_ep_is_fenced(ep) &&
                                             (!is_message || (ep->credits != 0)) &&
                                             uct_ib_iface_has_buffer(iface));
 }
@@ -123,10 +131,11 @@ static void uct_rc_end(uct_rc_send_t *send, uct_stat_t stat, size_t length)
         uct_iface_count_op(&send->iface->super.super, stat, length);
     }
 
-    uct_rc_ep_post(send->ep, &send->wr, send->buffer);
     if ((stat == UCT_STAT_GET) || (stat == UCT_STAT_ATOMIC)) {
-        send->ep->reads_posted = send->ep->posted;
+        send->wr.send_flags |= IBV_SEND_SIGNALED; /* A fence may wait for it. */
+        send->ep->reads_posted = send->ep->posted + 1;
     }
+    uct_rc_ep_post(send->ep, &send->wr, send->buffer);
     uct_ib_unlock(&send->iface->super);
 }
 
