@@ -374,19 +374,16 @@ syscall_saboteur::syscall_saboteur() : shared(new state)
 {
     std::vector<sock_filter> filter = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
-    for (uint32_t call : {SYS_openat,          SYS_read,          SYS_readlinkat,
-                          SYS_newfstatat,      SYS_getdents64,    SYS_fcntl,
-                          SYS_ioctl,           SYS_mmap,          SYS_mprotect,
-                          SYS_mbind,           SYS_memfd_create,  SYS_ftruncate,
-                          SYS_fallocate,       SYS_shmget,        SYS_shmat,
-                          SYS_eventfd2,        SYS_epoll_create1, SYS_epoll_ctl,
-                          SYS_timerfd_create,  SYS_pidfd_open,    SYS_clone,
-                          SYS_clone3,          SYS_getrandom,     SYS_socket,
-                          SYS_setsockopt,      SYS_getsockopt,    SYS_getsockname,
-                          SYS_getpeername,     SYS_bind,          SYS_listen,
-                          SYS_connect,         SYS_accept4,       SYS_sendto,
-                          SYS_sendmsg,         SYS_recvfrom,      SYS_recvmsg,
-                          SYS_process_vm_readv}) {
+    for (uint32_t call :
+         {SYS_openat,     SYS_read,           SYS_readlinkat,  SYS_newfstatat,
+          SYS_getdents64, SYS_fcntl,          SYS_mmap,        SYS_mprotect,
+          SYS_mbind,      SYS_memfd_create,   SYS_ftruncate,   SYS_fallocate,
+          SYS_shmget,     SYS_shmat,          SYS_eventfd2,    SYS_epoll_create1,
+          SYS_epoll_ctl,  SYS_timerfd_create, SYS_pidfd_open,  SYS_clone,
+          SYS_clone3,     SYS_getrandom,      SYS_socket,      SYS_setsockopt,
+          SYS_getsockopt, SYS_getsockname,    SYS_getpeername, SYS_bind,
+          SYS_listen,     SYS_connect,        SYS_accept4,     SYS_sendto,
+          SYS_sendmsg,    SYS_recvfrom,       SYS_recvmsg,     SYS_process_vm_readv}) {
         filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
         filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF));
     }

@@ -125,7 +125,7 @@ bool refuse_syscall(long number, int error);
 
 /*
  * Lets a test fail one system call of this thread, or of a thread that it starts later. It lasts
- * for good: use it in a child. Calls that need no resource, such as close(), are not counted.
+ * for good: use it in a child. Calls that may release things, such as ioctl(), always pass.
  */
 class syscall_saboteur
 {
