@@ -164,8 +164,13 @@ bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint)
 
 /* Fetching the lines is most of the cost of a copy into a block, and a prefetch does not take them
  * from another core. So write to each now, while the receiver is busy with the last message. */
-void uct_mm_ep_warm_block(uct_mm_ep_t *ep, size_t length)
+void uct_mm_iface_warm_block(uct_mm_iface_t *iface)
 {
+    uct_mm_ep_t *ep = ucs_list_head(&iface->cold_eps, uct_mm_ep_t, cold_link);
+    size_t length   = ucs_min(ep->expected, iface->seg_size);
+
+    ucs_list_del_init(&ep->cold_link);
+
     size_t footprint     = uct_mm_block_footprint(&ep->inbox.geometry, length);
     volatile char *block = uct_mm_ep_find_block(ep, footprint) ? uct_mm_ep_borrow_block(ep) : NULL;
     if (block == NULL) {

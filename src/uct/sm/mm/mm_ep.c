@@ -68,6 +68,7 @@ ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     }
 
     uct_base_ep_init(&ep->super, &iface->super);
+    ucs_list_head_init(&ep->cold_link);
     ep->streams    = iface->nontemporal == UCS_YES;
     ep->max_inline = ucs_min(ep->inbox.geometry.max_inline, iface->seg_size);
 
@@ -161,6 +162,7 @@ static void uct_mm_ep_leave(uct_mm_ep_t *ep)
     }
     ep->ring         = NULL;
     ep->wanted_lines = 0;
+    ucs_list_del_init(&ep->cold_link);
 }
 
 void uct_mm_ep_destroy(uct_ep_h tl_ep)

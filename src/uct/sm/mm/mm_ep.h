@@ -25,7 +25,8 @@ typedef struct uct_mm_ep {
     unsigned block_index;
     unsigned blocks_taken;
     size_t block_used;
-    uint64_t block_poll; /**< The interface's count of polls at the last message in a block. */
+    size_t expected; /**< Bytes put into blocks since the interface last had time to spare. */
+    ucs_list_link_t cold_link;
     uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
     bool streams;                            /**< Copies into blocks go past the caches. */
     bool streams_doubted;                    /**< The last trial said otherwise. */
@@ -94,9 +95,6 @@ bool uct_mm_ep_find_block(uct_mm_ep_t *ep, size_t footprint);
 
 /** The same, and keeps the block until the record at the head, which must follow, is consumed. */
 bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint);
-
-/** Gets the room for another message of @a length into this processor's cache. */
-void uct_mm_ep_warm_block(uct_mm_ep_t *ep, size_t length);
 
 /** Where the next message goes in the current block, so that all but @a prefix bytes are aligned.
  */

@@ -288,6 +288,7 @@ static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_
     iface->lock            = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     iface->probe_lock      = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     ucs_list_head_init(&iface->eps);
+    ucs_list_head_init(&iface->cold_eps);
     ucs_list_head_init(&iface->lost_eps);
     uct_sm_rma_install(&iface->super);
 }

@@ -55,6 +55,7 @@ typedef struct uct_mm_iface {
     uct_mm_notify_t polled_notify; /**< What the senders of polled rings are told. */
     unsigned credit_batch;         /**< In lines. */
     unsigned sweep_index;
+    ucs_list_link_t cold_eps; /**< They have sent in blocks, and have not been warmed since. */
     unsigned pinned_blocks;
     uct_recv_desc_t release_desc;
 
@@ -103,6 +104,9 @@ void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc);
 bool uct_mm_source_is_closing(uct_source_t *source);
 
 void uct_mm_source_refuse(uct_iface_h iface, uct_source_t *source);
+
+/* mm_block.c. Gets the room for a cold endpoint's next messages into this processor's cache. */
+void uct_mm_iface_warm_block(uct_mm_iface_t *iface);
 
 /* mm_event.c */
 ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p);

@@ -373,6 +373,8 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
     }
     if (ucs_unlikely(uct_iface_has_pending(&iface->super))) {
         count += uct_iface_dispatch_pending(&iface->super);
+    } else if (ucs_unlikely(!ucs_list_is_empty(&iface->cold_eps)) && (count == 0)) {
+        uct_mm_iface_warm_block(iface);
     }
     iface->in_progress = false;
     return count;

@@ -18,9 +18,6 @@
 /* A record of up to so many lines always goes into the ring. */
 #define UCT_MM_SHORT_LINES 8
 
-/* A longer message is probably a piece, and the next piece would have to wait for the warming. */
-#define UCT_MM_WARM_MAX (20 * 1024)
-
 /* Two moves that may overlap cover any length from @a unit to twice that. */
 static UCS_F_ALWAYS_INLINE void uct_mm_copy_ends(char *to, const char *from, size_t length,
                                                  size_t unit)
@@ -191,6 +188,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_reserve(uct_mm_ep_t *ep, size_
     if (ucs_unlikely(status == UCS_ERR_NO_RESOURCE)) {
         ep->wanted_lines = lines;
         ep->wanted_bytes = footprint;
+        ucs_list_del_init(&ep->cold_link); /* A stream has no time to spare. */
         uct_iface_count(&uct_mm_ep_iface(ep)->super, UCT_STAT_QUEUE_FULL, 1);
         uct_mm_ep_check_closed(ep);
     }
@@ -233,13 +231,14 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
     uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);
 }
 
-/* A sender that polls between messages is in a dialogue, and is about to have time to spare. */
+/* Programs repeat themselves, so the next poll that finds nothing makes ready for as much again. */
 static void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
 {
-    if ((length <= UCT_MM_WARM_MAX) && (ep->block_poll != uct_mm_ep_iface(ep)->polls)) {
-        ep->block_poll = uct_mm_ep_iface(ep)->polls;
-        uct_mm_ep_warm_block(ep, length);
+    if (ucs_list_is_empty(&ep->cold_link)) {
+        ucs_list_add_tail(&uct_mm_ep_iface(ep)->cold_eps, &ep->cold_link);
+        ep->expected = 0;
     }
+    ep->expected += length + UCT_MM_LINE;
 }
 
 static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, size_t iovcnt)
