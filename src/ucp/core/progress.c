@@ -6,35 +6,53 @@
 #include <ucs/debug/log.h>
 
 #include <sched.h>
+#include <sys/resource.h>
 
 /*
- * A worker that has polled in vain for a while yields, and learns from how long that took. If it
- * came back at once, the CPU is its own. If it was gone briefly, it shares the CPU with others that
- * poll, probably its peers, and from then on it yields early. If it was gone for a time slice, its
- * neighbour computes, and would take a slice for every message if it were offered one.
+ * A worker that has polled in vain for a while yields, and learns from what happened. If nobody
+ * else ran, the CPU is its own, and it waits longer next time. If it was gone briefly, it shares
+ * the CPU with others that poll, probably its peers, and from then on it yields early. If it was
+ * gone for a time slice, its neighbour computes, and would take a slice for every message if
+ * offered one.
  */
-#define UCP_YIELD_ALONE_NS    1500
-#define UCP_YIELD_SLICE_NS    900000
-#define UCP_YIELD_PATIENCE_NS 20000
-#define UCP_YIELD_MIN_POLLS   32U
-#define UCP_YIELD_MAX_POLLS   512U /* between looks at the clock */
+#define UCP_YIELD_SWITCH_NS       1500 /* less is too short for another thread to have run */
+#define UCP_YIELD_SLICE_NS        900000
+#define UCP_YIELD_MIN_PATIENCE_NS 20000UL
+#define UCP_YIELD_MAX_PATIENCE_NS 640000UL
+#define UCP_YIELD_MIN_POLLS       32U
+#define UCP_YIELD_MAX_POLLS       512U /* between looks at the clock */
 
 void ucp_progress_init(ucp_worker_t *worker)
 {
-    worker->send_credit = UCP_SEND_CREDIT;
-    worker->yield_polls = UCP_YIELD_MAX_POLLS;
+    worker->send_credit    = UCP_SEND_CREDIT;
+    worker->yield_polls    = UCP_YIELD_MAX_POLLS;
+    worker->yield_patience = UCP_YIELD_MIN_PATIENCE_NS;
     ucs_list_head_init(&worker->scheduled);
+}
+
+/* Whether this thread has lost its CPU since the last call. A slow system call is no proof. */
+static bool ucp_progress_was_switched(ucp_worker_t *worker)
+{
+    long before = worker->num_switches;
+    struct rusage usage;
+
+    if (getrusage(RUSAGE_THREAD, &usage) != 0) {
+        return true;
+    }
+    worker->num_switches = usage.ru_nivcsw;
+    return worker->num_switches != before;
 }
 
 static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
 {
     ucs_time_t start = ucs_get_time();
+    bool is_patient  = worker->yield_polls == UCP_YIELD_MAX_POLLS;
 
     if (worker->idle_polls == worker->yield_polls) {
         worker->idle_since = start;
     }
-    if (!worker->context->config.yield || ((worker->yield_polls == UCP_YIELD_MAX_POLLS) &&
-                                           (start - worker->idle_since < UCP_YIELD_PATIENCE_NS))) {
+    if (!worker->context->config.yield ||
+        (is_patient && (start - worker->idle_since < worker->yield_patience))) {
         return;
     }
 
@@ -44,11 +62,14 @@ static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
     ucp_worker_lock(worker);
 
     worker->idle_polls = 0;
-    if (away < UCP_YIELD_ALONE_NS) {
-        worker->yield_polls = ucs_min(worker->yield_polls * 2, UCP_YIELD_MAX_POLLS);
-    } else {
+    if ((away >= UCP_YIELD_SWITCH_NS) && ucp_progress_was_switched(worker)) {
         worker->yield_polls =
             (away < UCP_YIELD_SLICE_NS) ? UCP_YIELD_MIN_POLLS : UCP_YIELD_MAX_POLLS;
+        worker->yield_patience = UCP_YIELD_MIN_PATIENCE_NS;
+    } else if (is_patient) {
+        worker->yield_patience = ucs_min(worker->yield_patience * 2, UCP_YIELD_MAX_PATIENCE_NS);
+    } else {
+        worker->yield_polls *= 2;
     }
 }
 

@@ -92,6 +92,8 @@ struct ucp_worker {
     unsigned idle_polls;
     unsigned yield_polls; /* idle polls between thoughts of yielding; a power of two */
     ucs_time_t idle_since;
+    ucs_time_t yield_patience;
+    long num_switches; /* the kernel's count for the thread that yielded last */
     unsigned num_scheduled;
     unsigned service_delay;    /* progress calls for which all of them can wait */
     ucs_list_link_t scheduled; /* endpoints that want service */
