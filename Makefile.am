@@ -17,7 +17,7 @@ public_headers  =
 TESTS           =
 CLEANFILES      =
 EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian test/fuzz test/mpi \
-                  docs
+                  $(srcdir)/docs/*.md $(srcdir)/docs/*.svg
 
 # Libraries
 
