@@ -17,6 +17,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdexcept>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -361,7 +362,8 @@ struct syscall_saboteur::state {
             }
 
             seccomp_notif_resp answer = {call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-            if (calls_left-- == 0) {
+            bool allocates = call.data.nr != SYS_epoll_ctl || call.data.args[1] == EPOLL_CTL_ADD;
+            if (allocates && calls_left-- == 0) {
                 victim = call.data.nr;
                 answer = {call.id, 0, -ENOMEM, 0};
             }
