@@ -289,7 +289,9 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
 {
     /* A hundred processes of a hundred clients each, or a tenth as many over a network. */
     const int processes = 100, each = on(ON_CMA) ? 100 : 10;
-    configure("UD_TIMEOUT", "5s"); /* A peer is remembered for four times as long. */
+    if (contains(GetParam(), "ud")) {
+        configure("UD_TIMEOUT", "5s"); /* A peer is remembered for four times as long. */
+    }
     child launcher([&](side_channel &server) {
         bytes address = server.recv_away();
         for (int i = 0; i < processes; ++i) {
