@@ -118,8 +118,8 @@ TEST_P(scale, a_worker_and_an_idle_endpoint_are_small)
 
 TEST_P(scale, an_all_to_all_of_64_processes_completes)
 {
-    /* An emulated machine cannot make a queue pair for each pair of 64 in time. */
-    const int count = contains(GetParam(), "rc") ? 20 : 64;
+    /* Verbs run in an emulated machine, where 64 starve each other past any deadline. */
+    const int count = contains(GetParam(), "_v") ? 20 : 64;
     std::deque<child> ranks;
     for (int rank = 0; rank < count; ++rank) {
         ranks.emplace_back([&](side_channel &launcher) {
