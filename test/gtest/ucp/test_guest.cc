@@ -177,7 +177,8 @@ void two_sides(const std::function<void(side_channel &other, int side)> &body)
 }
 
 /* Start up, connect and send, with no allocation of the test's own. Undoes whatever worked. */
-ucs_status_t try_session(const bytes &address, const std::function<void()> &before_closing = [] {})
+ucs_status_t try_session(
+    const bytes &address, const std::function<void()> &before_closing = [] {})
 {
     node::options options;
     ucp_context_h context;
@@ -510,8 +511,10 @@ TEST_P(shortage, that_fails_each_system_call_in_turn_is_explained_and_leaks_noth
             failures += (status != UCS_OK);
             bool is_explained = !take_log().empty();
             EXPECT_LE(live_blocks.load() - blocks, 0) << "turn " << turn << ", call " << *victim;
-            EXPECT_EQ(descriptors, open_descriptor_count()) << "turn " << turn << ", call " << *victim;
-            EXPECT_TRUE(status == UCS_OK || is_explained) << "turn " << turn << ", call " << *victim;
+            EXPECT_EQ(descriptors, open_descriptor_count())
+                << "turn " << turn << ", call " << *victim;
+            EXPECT_TRUE(status == UCS_OK || is_explained)
+                << "turn " << turn << ", call " << *victim;
         }
         EXPECT_GT(failures, 5u);
     });

@@ -334,7 +334,8 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     }
     launcher.join();
     EXPECT_TRUE(progress_until([&] { return open_descriptor_count() <= descriptors; }));
-    EXPECT_TRUE(progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline));
+    EXPECT_TRUE(
+        progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline));
     EXPECT_TRUE(sanitized() || resident_bytes() <= resident + MiB);
 }
 

@@ -138,7 +138,8 @@ TEST_P(sockaddr_test, sends_before_the_connection_arrive_both_ways_on_the_best_t
         ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS};
         attr.transports    = {&entry, 1, sizeof(entry)};
         REQUIRE_OK(ucp_ep_query(ep, &attr));
-        EXPECT_EQ(0u, std::string(entry.transport_name).find(GetParam().substr(0, GetParam().find(','))));
+        EXPECT_EQ(
+            0u, std::string(entry.transport_name).find(GetParam().substr(0, GetParam().find(','))));
     }
 }
 
