@@ -355,7 +355,12 @@ struct syscall_saboteur::state {
 
     void answer_calls()
     {
-        for (int fd = listener.get_future().get(); fd >= 0;) {
+        int fd = listener.get_future().get();
+        if (fd < 0) {
+            return;
+        }
+
+        for (;;) {
             seccomp_notif call = {};
             if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) {
                 continue;
