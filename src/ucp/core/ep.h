@@ -66,6 +66,7 @@ struct ucp_ep {
     bool is_throttled;  /* the peer wants no more eager payloads */
     bool offers_memory; /* the peer is on this host, and may be able to read our buffers */
     bool peer_cannot_write;
+    bool peer_is_prompt;  /* it asked for the last offered payload at once */
     uint8_t advice_given; /* see choice.c */
     uint8_t advice_taken;
 
@@ -74,6 +75,7 @@ struct ucp_ep {
     ucs_list_link_t pushes;  /* payloads that the peer has asked for; these keep no order */
     ucs_list_link_t waiting; /* requests that wait for a reply */
     ucp_request_t *arriving; /* takes the next UCP_MSG_MORE */
+    uint64_t prompt_id;      /* the transfer that takes the last tagged offer's head start, or 0 */
     unsigned num_reads;      /* offers being read by RDMA */
 
     /* Reads and writes the peer's memory inside the call; NULL if there is no way. */

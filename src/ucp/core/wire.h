@@ -157,10 +157,11 @@ typedef struct UCS_S_PACKED {
     uint64_t send_id;
     uint64_t recv_id;
     uint64_t offset;
+    uint8_t is_prompt; /* the offer was matched as it came, so its head start, if any, counts */
 } ucp_push_hdr_t;
 
 typedef struct UCS_S_PACKED {
-    uint64_t recv_id;
+    uint64_t recv_id; /* 0 in a head start, which directly follows its UCP_MSG_TAG_OFFER */
     uint64_t offset;
 } ucp_data_hdr_t;
 

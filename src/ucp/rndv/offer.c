@@ -68,6 +68,18 @@ ucs_status_t ucp_offer_push_step(ucp_request_t *req)
     return ucp_send_piece(req, UCP_MSG_DATA, &hdr, sizeof(hdr));
 }
 
+void ucp_offer_send_head_start(ucp_request_t *req)
+{
+    ucp_ep_t *ep = req->ep;
+
+    if (ep->peer_is_prompt && ep->iface->can_revoke && ucs_list_is_empty(&ep->pushes) &&
+        (req->cursor.kind == UCP_DT_CONTIG) && (req->cursor.length > ep->iface->piece)) {
+        req->remote.id = 0;
+        ucp_offer_push_step(req); /* if the lane is full, the push simply begins at 0 */
+    }
+    ep->peer_is_prompt = false;
+}
+
 void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     const ucp_push_hdr_t *hdr = data;
@@ -83,8 +95,11 @@ void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned f
         return;
     }
 
+    ep->peer_is_prompt = hdr->is_prompt;
     req->remote.id     = hdr->recv_id;
-    req->cursor.offset = hdr->offset;
+    if (!hdr->is_prompt) {
+        req->cursor.offset = hdr->offset;
+    }
     if (ucs_list_is_empty(&req->link)) {
         ucp_request_ref(req);
         ucp_send_push(req->ep, req, ucp_offer_push_step);

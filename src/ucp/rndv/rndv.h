@@ -25,12 +25,22 @@ ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p);
 void ucp_offer_finish(uct_completion_t *comp);
 ucp_msg_handler_t ucp_offer_on_push, ucp_offer_on_write, ucp_offer_on_done;
 
+/*
+ * Directly after a tagged offer on one host: sends the first piece unasked, if the last offer was
+ * asked for at once. That hides the round trip. A receiver that is not ready for it drops it.
+ */
+void ucp_offer_send_head_start(ucp_request_t *req);
+
 /* A step that sends the rest of the cursor as UCP_MSG_DATA for the peer's request remote.id. */
 ucs_status_t ucp_offer_push_step(ucp_request_t *req);
 
 /* transfer.c, the receiver's side. Drops a reference at the end. ep is NULL if it is gone. */
 void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
                          size_t size);
+
+/* The same inside the handler of a tagged offer, which a head start may follow. */
+void ucp_transfer_accept_promptly(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
+                                  size_t size);
 
 /* Makes a request wait for bytes, which the caller will ask the peer to push. */
 ucs_status_t ucp_transfer_init(ucp_request_t *req, ucp_origin_t origin);

@@ -23,7 +23,7 @@ ucs_status_t ucp_transfer_init(ucp_request_t *req, ucp_origin_t origin)
     return ucp_request_wait(req, UCP_WAIT_TRANSFER);
 }
 
-void ucp_transfer_ask(ucp_request_t *req)
+static void ucp_transfer_ask_for_push(ucp_request_t *req, bool is_prompt)
 {
     ucp_ep_t *ep = req->ep;
 
@@ -40,12 +40,20 @@ void ucp_transfer_ask(ucp_request_t *req)
         return;
     }
 
-    ucp_push_hdr_t hdr = {req->remote.id, req->id, req->cursor.offset};
+    ucp_push_hdr_t hdr = {req->remote.id, req->id, req->cursor.offset, is_prompt};
+    if (is_prompt) {
+        ep->prompt_id = req->id;
+    }
     ucp_send_control(ep, UCP_MSG_PUSH, &hdr, sizeof(hdr), NULL);
     if ((req->remote.address != 0) && (ep->copy_lane != NULL)) {
         ucs_list_add_tail(&ep->copies, &req->link);
         ucp_ep_schedule(ep);
     }
+}
+
+void ucp_transfer_ask(ucp_request_t *req)
+{
+    ucp_transfer_ask_for_push(req, false);
 }
 
 static ucp_proto_t ucp_transfer_choose(ucp_request_t *req)
@@ -70,7 +78,7 @@ static ucp_proto_t ucp_transfer_choose(ucp_request_t *req)
     return ucp_choice_begin(req->ep, req) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_COPY;
 }
 
-static void ucp_transfer_run(ucp_request_t *req)
+static void ucp_transfer_run(ucp_request_t *req, bool is_prompt)
 {
     ucp_proto_t proto = ucp_transfer_choose(req);
 
@@ -78,7 +86,7 @@ static void ucp_transfer_run(ucp_request_t *req)
     req->transfer.is_running = true;
     req->worker->protocols[proto]++;
     if (proto == UCP_PROTO_RNDV_COPY) {
-        ucp_transfer_ask(req);
+        ucp_transfer_ask_for_push(req, is_prompt);
     } else if (proto == UCP_PROTO_RNDV_SPLIT) {
         ucp_direct_split(req);
     } else {
@@ -87,7 +95,7 @@ static void ucp_transfer_run(ucp_request_t *req)
 }
 
 static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t *offer,
-                                       size_t size)
+                                       size_t size, bool is_prompt)
 {
     req->remote.id      = offer->send_id;
     req->remote.address = offer->address;
@@ -109,13 +117,13 @@ static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t
     if ((req->ep->copy_lane != NULL) && (req->ep->num_running >= UCP_TRANSFER_MAX_RUNNING)) {
         ucs_list_add_tail(&req->ep->backlog, &req->link);
     } else {
-        ucp_transfer_run(req);
+        ucp_transfer_run(req, is_prompt);
     }
     return UCS_OK;
 }
 
-void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
-                         size_t size)
+static void ucp_transfer_take(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
+                              size_t size, bool is_prompt)
 {
     ucs_status_t status = (ep != NULL) ? ep->status : UCS_ERR_CONNECTION_RESET;
 
@@ -123,9 +131,21 @@ void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t
     ucp_request_expect(req, offer->length);
     if (status == UCS_OK) {
         ucp_ep_peer_is_polling(ep);
-        status = ucp_transfer_start(req, offer, size);
+        status = ucp_transfer_start(req, offer, size, is_prompt);
     }
     ucp_request_unref(req, status);
+}
+
+void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
+                         size_t size)
+{
+    ucp_transfer_take(req, ep, offer, size, false);
+}
+
+void ucp_transfer_accept_promptly(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
+                                  size_t size)
+{
+    ucp_transfer_take(req, ep, offer, size, true);
 }
 
 void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
@@ -143,7 +163,7 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
     ucp_ep_t *ep = req->ep;
     ep->num_running -= req->transfer.is_running;
     if (!ucs_list_is_empty(&ep->backlog) && req->transfer.is_running) {
-        ucp_transfer_run(ucp_request_first(&ep->backlog));
+        ucp_transfer_run(ucp_request_first(&ep->backlog), false);
     }
     ucp_request_end_wait(req, status);
 }
@@ -152,7 +172,7 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
 static ucp_request_t *ucp_transfer_lookup(const ucp_ep_t *ep, const ucp_data_hdr_t *hdr,
                                           size_t length)
 {
-    ucp_request_t *req = ucp_request_lookup(ep, hdr->recv_id);
+    ucp_request_t *req = ucp_request_lookup(ep, (hdr->recv_id != 0) ? hdr->recv_id : ep->prompt_id);
 
     if ((req == NULL) || (req->wait != UCP_WAIT_TRANSFER) ||
         (req->transfer.proto == UCP_PROTO_RNDV_SPLIT) ||
@@ -169,7 +189,7 @@ void ucp_transfer_on_data(ucp_ep_t *ep, const void *data, size_t length, unsigne
     ucp_request_t *req        = ucp_transfer_lookup(ep, hdr, size);
 
     if (req == NULL) {
-        return; /* the receiver read these bytes itself, and has finished */
+        return; /* an unwanted head start, or the receiver has read these bytes itself */
     }
     if (hdr->offset > req->cursor.offset) {
         ucp_ep_protocol_error(ep, "bytes out of order");

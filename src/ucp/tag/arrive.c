@@ -147,10 +147,12 @@ static void ucp_tag_take_offer(ucp_ep_t *ep, const void *data, size_t length,
 
     memcpy(&tag, data, sizeof(tag));
 
+    ep->prompt_id = 0;
+
     ucp_request_t *req = ucp_tag_match(&ep->worker->tags, tag);
     if (req != NULL) {
         ep->budget.had_match = true;
-        ucp_transfer_accept(req, ep, offer, size);
+        ucp_transfer_accept_promptly(req, ep, offer, size);
         return;
     }
 

@@ -18,7 +18,12 @@ static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
 
 static ucs_status_t ucp_tag_send_rndv(ucp_request_t *req)
 {
-    return ucp_tag_send_offer(req, UCP_MSG_TAG_OFFER);
+    ucs_status_t status = ucp_tag_send_offer(req, UCP_MSG_TAG_OFFER);
+
+    if (status == UCS_OK) {
+        ucp_offer_send_head_start(req);
+    }
+    return status;
 }
 
 static ucs_status_t ucp_tag_send_held(ucp_request_t *req)

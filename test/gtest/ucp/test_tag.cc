@@ -349,3 +349,47 @@ TEST_P(tag, a_send_ends_with_no_more_progress_by_a_receiver_that_has_the_data)
         receiver->away = false;
     }
 }
+
+TEST_P(tag, a_prompt_receiver_gets_the_first_piece_with_the_offer)
+{
+    if (!on(ON_POSIX)) {
+        GTEST_SKIP() << "needs shared memory, and no CMA by which the bytes could come instead";
+    }
+    transfer(ep, *receiver, 8);
+    for (bool was_prompt : {false, true}) {
+        op send, recv;
+        recv.recv(*receiver, 100000, 1);
+        send.send(ep, noise(100000), 1);
+        sender->away = true;
+        settle();
+        EXPECT_EQ(was_prompt, recv.data.substr(0, 1000) == noise(1000));
+        sender->away = false;
+        EXPECT_BYTES(send.data, recv.received());
+        EXPECT_OK(send.wait());
+    }
+}
+
+TEST_P(tag, a_first_piece_that_comes_unasked_may_be_unwanted)
+{
+    const size_t size = 100000;
+    for (size_t room : {size_t(100), size}) {
+        for (bool unexpected : {false, true}) {
+            op first, send, recv;
+            first.recv(*receiver, size, 1);
+            EXPECT_OK(op().send(ep, noise(size, 1), 1).wait());
+            if (!unexpected) {
+                recv.recv(*receiver, room, 2);
+            }
+            send.send(ep, noise(size, 2), 2);
+            if (unexpected) {
+                receiver->await_message(2);
+                settle();
+                recv.recv(*receiver, room, 2);
+            }
+            EXPECT_EQ(room < size ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK, recv.wait());
+            EXPECT_TRUE(room < size || send.data == recv.data);
+            EXPECT_OK(send.wait());
+            EXPECT_BYTES(noise(size, 1), first.received());
+        }
+    }
+}
