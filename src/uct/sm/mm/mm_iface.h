@@ -38,6 +38,7 @@ typedef struct uct_mm_source {
     uint64_t last_poll;  /**< The last that found a record. */
     _Atomic uint64_t *owner;
     uct_mm_source_state_t state;
+    unsigned expected; /**< Bytes past the first line to fetch while polling. */
 } uct_mm_source_t;
 
 typedef struct uct_mm_iface {

@@ -11,6 +11,10 @@
 /* Of a lone message. In a stream, prefetching made things worse. */
 #define UCT_MM_PREFETCH_BYTES 4096
 
+/* Polling also fetches the rest of a record like the last, which then comes with its header and not
+ * after it. Beyond this length, that takes lines away from a sender that is still writing them. */
+#define UCT_MM_EXPECT_MAX (4 * UCT_MM_LINE)
+
 /* A polled ring that is silent for this many calls starts to leave. As many again are its grace
  * period, and take tens of microseconds at the least. */
 #define UCT_MM_QUIET_POLLS 16384
@@ -190,6 +194,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
     unsigned count = 0;
 
     source->last_poll = iface->polls;
+    source->expected  = 0;
     while (ucs_likely(!(record & UCT_MM_RECORD_FLAGS))) {
         size_t length = uct_mm_record_length(record);
 
@@ -198,7 +203,10 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
                 break;
             }
             if (limit == 1) {
-                uct_mm_prefetch(source->line + 1, length - UCT_MM_LINE_DATA);
+                size_t rest = length - UCT_MM_LINE_DATA;
+
+                uct_mm_prefetch(source->line + 1, rest);
+                source->expected = (rest <= UCT_MM_EXPECT_MAX) ? rest : 0;
             }
         }
         uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
@@ -365,10 +373,13 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
         count = uct_mm_iface_do_chores(iface);
     }
     for (unsigned i = 0; i < iface->num_polled; ++i) {
+        uct_mm_source_t *source = iface->polled[i];
         uint64_t record;
 
-        if (uct_mm_source_peek(iface->polled[i], &record)) {
-            count += uct_mm_source_poll(iface, iface->polled[i], record);
+        if (uct_mm_source_peek(source, &record)) {
+            count += uct_mm_source_poll(iface, source, record);
+        } else if (ucs_unlikely(source->expected > 0)) {
+            uct_mm_prefetch(source->line + 1, source->expected);
         }
     }
     if (ucs_unlikely(uct_iface_has_pending(&iface->super))) {
