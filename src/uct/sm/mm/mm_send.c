@@ -54,6 +54,21 @@ static UCS_F_ALWAYS_INLINE void uct_mm_copy(char *to, const char *from, size_t l
     }
 }
 
+/* The receiver may be polling these lines, so each is finished before the next is begun. */
+static UCS_F_ALWAYS_INLINE void uct_mm_copy_lines(char *to, const char *from, size_t length)
+{
+    if (length > UCT_MM_SHORT_LINES * UCT_MM_LINE) {
+        ucs_copy(to, from, length);
+        return;
+    }
+
+    for (; length > UCT_MM_LINE; length -= UCT_MM_LINE, to += UCT_MM_LINE, from += UCT_MM_LINE) {
+        memcpy(to, from, UCT_MM_LINE);
+        atomic_signal_fence(memory_order_seq_cst); /* or the compiler makes one call of the loop */
+    }
+    uct_mm_copy_small(to, from, length);
+}
+
 static UCS_F_ALWAYS_INLINE uct_mm_line_t *uct_mm_ep_line(uct_mm_ep_t *ep, uint64_t position)
 {
     return uct_mm_ring_line(&ep->inbox, ep->ring, position);
@@ -338,7 +353,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_lines(uct_mm_ep_t *ep, ui
     size_t first        = UCT_MM_LINE_DATA - header_length;
     uct_mm_line_t *line = uct_mm_ep_begin_record(ep, lines);
 
-    uct_mm_copy((char *)(line + 1), payload + first, length - first);
+    uct_mm_copy_lines((char *)(line + 1), payload + first, length - first);
     uct_mm_copy_small(line->data, header, header_length);
     uct_mm_copy_small(line->data + header_length, payload, first);
     uct_mm_ep_account(ep, id, line->data, header_length + length);
