@@ -6,9 +6,10 @@
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#define UCP_DESC_MIN_CAPACITY 64UL
+#define UCP_DESC_MIN_CAPACITY 16UL
 #define UCP_DESC_MAX_CACHED   (UCP_DESC_MIN_CAPACITY << (UCP_DESC_CLASSES - 1))
 #define UCP_DESC_CACHE_BYTES  (2 * UCS_MBYTE)
 
@@ -45,7 +46,9 @@ ucp_recv_desc_t *ucp_desc_get(ucp_desc_cache_t *cache, size_t capacity)
         return NULL;
     }
 
-    *desc = (ucp_recv_desc_t){.data = desc->storage, .capacity = capacity};
+    memset(desc, 0, offsetof(ucp_recv_desc_t, first_entry));
+    desc->data     = desc->storage;
+    desc->capacity = capacity;
     return desc;
 }
 

@@ -4,9 +4,9 @@
 #ifndef UCP_DESC_H
 #define UCP_DESC_H
 
-#include <ucp/core/types.h>
+#include <ucp/tag/index.h>
 
-#define UCP_DESC_CLASSES 11 /* room for 64 bytes, 128, and so on; larger ones are not cached */
+#define UCP_DESC_CLASSES 13 /* room for 16 bytes, 32, and so on; larger ones are not cached */
 
 typedef enum {
     UCP_DESC_WHOLE,    /* the payload is here */
@@ -21,16 +21,17 @@ struct ucp_recv_desc {
     size_t length; /* of the payload */
     char *data;    /* within the storage, or a block of its own from malloc */
     uint64_t ep_id;
-    uint64_t sync_id;              /* wants to hear of the match, unless 0 */
-    struct ucp_tag_entry *entries; /* its places in the indexes of the unexpected queue */
-    ucp_request_t *receiver;       /* waits for the rest to arrive */
-    size_t capacity;               /* of the storage */
-    uint16_t offer_size;           /* with its key */
-    uint8_t state;                 /* ucp_desc_state_t */
-    ucs_status_t status;           /* why the payload will never be whole */
+    uint64_t sync_id;         /* wants to hear of the match, unless 0 */
+    ucp_tag_entry_t *entries; /* its places in the indexes of the unexpected queue */
+    ucp_request_t *receiver;  /* waits for the rest to arrive */
+    size_t capacity;          /* of the storage */
+    uint16_t offer_size;      /* with its key */
+    uint8_t state;            /* ucp_desc_state_t */
+    ucs_status_t status;      /* why the payload will never be whole */
     bool owns_data;
-    bool is_lent;     /* to an active message handler that has not returned */
-    bool is_released; /* by that handler */
+    bool is_lent;                /* to an active message handler that has not returned */
+    bool is_released;            /* by that handler */
+    ucp_tag_entry_t first_entry; /* saves an allocation, and a cache miss in a deep queue */
     _Alignas(16) char storage[];
 };
 

@@ -24,6 +24,14 @@ typedef struct {
     ucs_list_link_t *last_seen; /* for the unexpected queue, which is indexed on demand */
 } ucp_tag_index_t;
 
+/* An unexpected message's place in one index. */
+typedef struct ucp_tag_entry {
+    ucp_tag_node_t node;
+    ucp_tag_index_t *index;
+    ucp_recv_desc_t *desc;
+    struct ucp_tag_entry *next;
+} ucp_tag_entry_t;
+
 /* Makes an index and appends it to a list. Returns NULL without memory. */
 ucp_tag_index_t *ucp_tag_index_create(ucs_list_link_t *indexes, ucp_tag_t mask);
 void ucp_tag_index_destroy(ucp_tag_index_t *index);

@@ -8,14 +8,6 @@
 #define UCP_TAG_SHORT_SEARCH 8 /* entries that are cheaper to look at than to index */
 #define UCP_TAG_MAX_INDEXES  8 /* kept while empty; for unexpected messages, kept at all */
 
-/* A message's place in one index. */
-typedef struct ucp_tag_entry {
-    ucp_tag_node_t node;
-    ucp_tag_index_t *index;
-    ucp_recv_desc_t *desc;
-    struct ucp_tag_entry *next;
-} ucp_tag_entry_t;
-
 /* Returns how many indexes are left. */
 static unsigned ucp_tag_prune_indexes(ucs_list_link_t *indexes, unsigned keep)
 {
@@ -128,8 +120,9 @@ static ucp_tag_index_t *ucp_tag_unexpected_index(ucp_tag_match_t *tags, ucp_tag_
     }
 
     while (index->last_seen->next != &tags->unexpected) {
-        ucp_recv_desc_t *desc  = ucs_container_of(index->last_seen->next, ucp_recv_desc_t, link);
-        ucp_tag_entry_t *entry = malloc(sizeof(*entry));
+        ucp_recv_desc_t *desc = ucs_container_of(index->last_seen->next, ucp_recv_desc_t, link);
+        ucp_tag_entry_t *entry =
+            (desc->entries == NULL) ? &desc->first_entry : malloc(sizeof(*entry));
 
         if (entry == NULL) {
             return NULL;
@@ -172,7 +165,9 @@ void ucp_tag_unexpected_remove(ucp_tag_match_t *tags, ucp_recv_desc_t *desc)
         }
         ucp_tag_index_remove(entry->index, &entry->node);
         desc->entries = entry->next;
-        free(entry);
+        if (entry != &desc->first_entry) {
+            free(entry);
+        }
     }
     ucs_list_del(&desc->link);
 }
