@@ -11,7 +11,9 @@
 #define UCP_TUNER_MAX_SAMPLES 16
 #define UCP_TUNER_PHASE_BYTES UCS_MBYTE
 
-#define UCP_TUNER_COLD_BYTES (3 * UCS_MBYTE) /* copied first, while shared pages are new */
+/* Copied before each trial: shared pages that are new, or have left the caches, are slow. */
+#define UCP_TUNER_COLD_BYTES (3 * UCS_MBYTE)
+
 #define UCP_TUNER_RUN_BYTES  (8 * UCS_MBYTE)
 #define UCP_TUNER_MIN_RUN    32
 #define UCP_TUNER_MAX_STREAK 2
@@ -20,18 +22,24 @@
  */
 #define UCP_TUNER_SPLIT_HANDICAP 1.08F
 
+static unsigned ucp_tuner_cold_count(unsigned class_index)
+{
+    return (UCP_TUNER_COLD_BYTES / UCP_TUNER_MIN_LENGTH) >> class_index;
+}
+
 void ucp_tuner_init(ucp_tuner_t *tuner)
 {
     for (unsigned i = 0; i < UCP_TUNER_CLASSES; i++) {
-        tuner->classes[i].run_left = (UCP_TUNER_COLD_BYTES / UCP_TUNER_MIN_LENGTH) >> i;
+        tuner->classes[i].run_left = ucp_tuner_cold_count(i);
     }
 }
 
 ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)
 {
-    ucp_tuner_class_t *class = &tuner->classes[ucp_tuner_class(length)];
+    unsigned index           = ucp_tuner_class(length);
+    ucp_tuner_class_t *class = &tuner->classes[index];
 
-    if ((class->run_left > 0) && (--class->run_left == 0)) {
+    if ((class->run_left > 0) && (--class->run_left <= ucp_tuner_cold_count(index))) {
         class->splits = false;
     }
     return (class->run_left == 0) ? ucs_get_time() : 0;
@@ -52,6 +60,7 @@ static void ucp_tuner_decide(ucp_tuner_class_t *class, float split_cost, size_t 
     if (class->streak > 0) {
         class->run_left *= (unsigned)ucs_min(dearer, 8.0F);
     }
+    class->run_left += ucp_tuner_cold_count(ucp_tuner_class(length));
 }
 
 void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, bool was_split, bool is_pure,
