@@ -13,7 +13,7 @@
 
 /* Polling also fetches the rest of a record like the last, which then comes with its header and not
  * after it. Beyond this length, that takes lines away from a sender that is still writing them. */
-#define UCT_MM_EXPECT_MAX (4 * UCT_MM_LINE)
+#define UCT_MM_EXPECT_MAX (7 * UCT_MM_LINE)
 
 /* A polled ring that is silent for this many calls starts to leave. As many again are its grace
  * period, and take tens of microseconds at the least. */
