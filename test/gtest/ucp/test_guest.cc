@@ -135,17 +135,17 @@ bool possible(const std::function<void()> &attempt)
 
 /* One of two processes that move large data both ways, twice. */
 void converse(
-    side_channel &other, const std::function<void()> &half_way = [] {})
+    side_channel &other, const std::function<void()> &half_way = [] {}, size_t large = 3 * MiB)
 {
     node self;
-    region heap(self, 3 * MiB, region::HEAP), allocated(self, 3 * MiB, region::ALLOCATED);
+    region heap(self, large, region::HEAP), allocated(self, large, region::ALLOCATED);
     for (const bytes &card : {self.address(), heap.describe(), allocated.describe()}) {
         other.send(card);
     }
     ucp_ep_h ep = self.connect(other.recv());
     window far_heap(ep, other.recv()), far_allocated(ep, other.recv());
     for (int half = 0; half < 2; ++half) {
-        for (size_t size : {size_t(8), 3 * MiB, 200 * KiB, 3 * MiB}) {
+        for (size_t size : {size_t(8), large, 200 * KiB, large}) {
             op send, recv;
             send.send(ep, noise(size, half), 1);
             EXPECT_BYTES(send.data, recv.recv(self, size, 1).received());
@@ -340,13 +340,16 @@ TEST_P(guest, installs_no_signal_handler_and_its_descriptors_close_on_exec)
 
 TEST_P(guest, works_under_a_storm_of_signals)
 {
-    two_sides([](side_channel &other, int) {
+    /* Verbs are tested on an emulated CPU, which the signals keep busy. */
+    size_t large = contains(GetParam(), "_v") ? 512 * KiB : 3 * MiB;
+    two_sides([large](side_channel &other, int) {
         struct sigaction action = {};
         action.sa_handler       = [](int) {};
         sigaction(SIGALRM, &action, nullptr);
         itimerval often = {{0, 200}, {0, 200}};
         setitimer(ITIMER_REAL, &often, nullptr);
-        converse(other);
+        converse(
+            other, [] {}, large);
     });
 }
 
