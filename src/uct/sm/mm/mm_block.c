@@ -65,7 +65,7 @@ static void uct_mm_ep_try_streaming(uct_mm_ep_t *ep)
 
     char *block = uct_mm_ep_borrow_block(ep);
     if (block != NULL) {
-        bool faster = uct_mm_stream_is_faster(block);
+        bool faster = uct_mm_stream_is_faster(block, ep->streams);
 
         uct_mm_ep_return_block(ep);
         ep->streams         = ep->streams_doubted ? faster : ep->streams;

@@ -13,8 +13,10 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-/* Streaming also makes the reader fetch from memory, so it has to win by a margin. */
-#define UCT_MM_STREAM_MARGIN 2
+/* Streaming also makes the reader fetch from memory, so it has to win by a margin. Trials scatter
+ * by a quarter, so a smaller lead keeps it. */
+#define UCT_MM_STREAM_LEAD_TO_START 1.6F
+#define UCT_MM_STREAM_LEAD_TO_GO_ON 1.15F
 
 static void uct_mm_stream_lines(char *to, const char *from, size_t length)
 {
@@ -64,7 +66,7 @@ static ucs_time_t uct_mm_time_when_stored(void)
     return ucs_get_time();
 }
 
-bool uct_mm_stream_is_faster(void *room)
+bool uct_mm_stream_is_faster(void *room, bool is_streaming)
 {
     char zeros[UCT_MM_STREAM_TRIAL / 2] = {0};
 
@@ -72,7 +74,9 @@ bool uct_mm_stream_is_faster(void *room)
     ucs_copy(room, zeros, sizeof(zeros));
     ucs_time_t middle = uct_mm_time_when_stored();
     uct_mm_stream_lines((char *)room + sizeof(zeros), zeros, sizeof(zeros));
-    return middle - start > UCT_MM_STREAM_MARGIN * (uct_mm_time_when_stored() - middle);
+
+    float lead = (float)(middle - start) / (float)(uct_mm_time_when_stored() - middle + 1);
+    return lead > (is_streaming ? UCT_MM_STREAM_LEAD_TO_GO_ON : UCT_MM_STREAM_LEAD_TO_START);
 }
 
 #else
@@ -82,7 +86,7 @@ void uct_mm_stream_gather(void *to, const uct_iov_t *iov, size_t iovcnt)
     uct_iov_gather(to, iov, iovcnt);
 }
 
-bool uct_mm_stream_is_faster(void *room)
+bool uct_mm_stream_is_faster(void *room, bool is_streaming)
 {
     return false;
 }

@@ -25,6 +25,6 @@
 void uct_mm_stream_gather(void *to, const uct_iov_t *iov, size_t iovcnt);
 
 /** Times both kinds of store on @a room, which starts a line and which the peer has lately read. */
-bool uct_mm_stream_is_faster(void *room);
+bool uct_mm_stream_is_faster(void *room, bool is_streaming);
 
 #endif
