@@ -6,12 +6,17 @@
  * the context knows that it is not running elsewhere.
  *
  * Descriptors are watched one-shot and armed again after their handler has run: an event that waits
- * for a context costs nothing meanwhile.
+ * for a context costs nothing meanwhile. Timers are treated alike: one is out of the heap of
+ * deadlines from when it falls due until its callback has returned.
+ *
+ * The thread's alarm, a timerfd, rings no later than the soonest deadline. It may ring earlier,
+ * since moving it costs a system call.
  */
 #include <ucs/async/async_int.h>
 
+#include <ucs/async/deadlines.h>
 #include <ucs/datastruct/hash.h>
-#include <ucs/debug/log.h>
+#include <ucs/debug/assert.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/sys.h>
 #include <ucs/time/time.h>
@@ -21,11 +26,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #define UCS_ASYNC_FIRST_TIMER_ID (1 << 30) /* above any descriptor */
 #define UCS_ASYNC_MAX_EVENTS     32
+#define UCS_ASYNC_AT_ONCE        1 /* a time long past; 0 would stop a timerfd */
 
 typedef struct {
     int id;
@@ -34,9 +40,10 @@ typedef struct {
     ucs_async_event_cb_t cb;
     void *arg;
     ucs_async_context_t *async;
-    ucs_time_t interval; /* 0 for a descriptor */
-    ucs_time_t due;
-    ucs_list_link_t link;   /* in the timers or the polled, or alone */
+    bool is_timer;
+    ucs_time_t interval;    /* 0 unless it is a timer that repeats */
+    ucs_deadline_t due;     /* 0 for a descriptor; UCS_TIME_INFINITY for a timer that is stopped */
+    ucs_list_link_t link;   /* among the polled handlers, or alone */
     ucs_list_link_t missed; /* waiting for its context, or alone */
     pthread_t runner;       /* 0 unless the callback is running */
     uint64_t last_poll;
@@ -44,19 +51,27 @@ typedef struct {
     bool removed;
 } ucs_async_handler_t;
 
+/* Its owner has a reference besides the table's, so it stays valid in a forked child. */
+struct ucs_async_timer {
+    ucs_async_handler_t handler; /* first, since the last reference frees this address */
+    ucs_async_timer_cb_t cb;
+    void *arg;
+};
+
 typedef struct {
     pthread_t id;
     int epoll_fd;
-    int wake_fd;
-    bool busy; /* dispatching; since others see it, inside a callback */
+    int alarm_fd;
+    ucs_time_t alarm; /* when alarm_fd rings; 0 once the thread has heard it */
+    bool busy;        /* dispatching, which another thread can see only during a callback */
     bool detached;
 } ucs_async_thread_t;
 
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t call_ended;
-    ucs_hash_t handlers;    /* by id */
-    ucs_list_link_t timers; /* the thread's, soonest first */
+    ucs_hash_t handlers;       /* by id */
+    ucs_deadlines_t deadlines; /* of the timers that the thread waits for */
     ucs_list_link_t polled;
     ucs_async_thread_t *thread; /* a thread that is not this one exits */
     unsigned thread_users;
@@ -65,7 +80,6 @@ static struct {
 } ucs_async = {
     .lock       = PTHREAD_MUTEX_INITIALIZER,
     .call_ended = PTHREAD_COND_INITIALIZER,
-    .timers     = {&ucs_async.timers, &ucs_async.timers},
     .polled     = {&ucs_async.polled, &ucs_async.polled},
 };
 
@@ -93,26 +107,34 @@ static int ucs_async_watch(ucs_async_handler_t *handler, int op)
     return epoll_ctl(ucs_async.thread->epoll_fd, op, handler->id, &event);
 }
 
-static void ucs_async_rearm(ucs_async_handler_t *handler)
+/* Also silences an alarm that is ringing. */
+static void ucs_async_set_alarm(ucs_async_thread_t *thread, ucs_time_t when)
 {
-    if (!handler->removed && !handler->polled && (handler->interval == 0) &&
-        (handler->events != 0)) {
-        ucs_async_watch(handler, EPOLL_CTL_MOD);
+    struct itimerspec spec = {0};
+
+    if (when != UCS_TIME_INFINITY) {
+        spec.it_value = (struct timespec){when / 1000000000, when % 1000000000};
     }
+    thread->alarm = when;
+    timerfd_settime(thread->alarm_fd, TFD_TIMER_ABSTIME, &spec, NULL);
 }
 
-static void ucs_async_set_due(ucs_async_handler_t *timer, ucs_time_t due)
+/* Has the thread wait for the handler's next event. */
+static void ucs_async_rearm(ucs_async_handler_t *handler)
 {
-    timer->due = due;
-    if (!timer->polled) {
-        ucs_list_del(&timer->link);
+    if (handler->removed || handler->polled) {
+        return;
+    }
 
-        ucs_list_link_t *before = ucs_async.timers.prev;
-        while ((before != &ucs_async.timers) &&
-               (ucs_container_of(before, ucs_async_handler_t, link)->due > due)) {
-            before = before->prev;
+    if (!handler->is_timer) {
+        if (handler->events != 0) {
+            ucs_async_watch(handler, EPOLL_CTL_MOD);
         }
-        ucs_list_add_head(before, &timer->link);
+    } else if ((handler->due.when != UCS_TIME_INFINITY) && (handler->runner == 0)) {
+        ucs_deadlines_add(&ucs_async.deadlines, &handler->due);
+        if (handler->due.when < ucs_async.thread->alarm) {
+            ucs_async_set_alarm(ucs_async.thread, handler->due.when);
+        }
     }
 }
 
@@ -134,7 +156,12 @@ static void ucs_async_call(ucs_async_handler_t *handler)
     ucs_event_set_types_t events = ucs_async_ready_events(handler);
 
     ++handler->refs;
-    if ((events != 0) || (handler->interval != 0)) {
+    if (handler->is_timer) {
+        ucs_assert(handler->due.position == 0);
+        handler->due.when =
+            (handler->interval == 0) ? UCS_TIME_INFINITY : (ucs_get_time() + handler->interval);
+    }
+    if ((events != 0) || handler->is_timer) {
         handler->runner = pthread_self();
         pthread_mutex_unlock(&ucs_async.lock);
         handler->cb(handler->id, events, handler->arg);
@@ -175,12 +202,6 @@ static void ucs_async_serve(ucs_async_context_t *async)
     /* What came meanwhile is made to fire again, so that a flood cannot keep the caller here. */
     while ((handler = ucs_async_pull_missed(&async->missed)) != NULL) {
         ucs_async_rearm(handler);
-        if (handler->interval != 0) {
-            ucs_async_set_due(handler, 0);
-            if (!handler->polled) {
-                eventfd_write(ucs_async.thread->wake_fd, 1);
-            }
-        }
     }
 
     ucs_async_context_release(async);
@@ -233,8 +254,7 @@ void ucs_async_poll(ucs_async_context_t *async)
         handler->last_poll = this_poll;
         ucs_list_del(&handler->link);
         ucs_list_add_tail(&ucs_async.polled, &handler->link);
-        if (((async == NULL) || (handler->async == async)) && (handler->due <= now)) {
-            handler->due = (handler->interval == 0) ? 0 : (now + handler->interval);
+        if (((async == NULL) || (handler->async == async)) && (handler->due.when <= now)) {
             ucs_async_dispatch(handler);
         }
     }
@@ -243,29 +263,24 @@ void ucs_async_poll(ucs_async_context_t *async)
 
 /* The thread */
 
-/* Fires the timers that are due, and returns the milliseconds to the next one, or -1. */
-static int ucs_async_run_timers(ucs_async_thread_t *thread)
+/* Fires the timers that are due, and sets the alarm for the next one. */
+static void ucs_async_run_timers(ucs_async_thread_t *thread)
 {
-    ucs_time_t start = ucs_get_time();
+    ucs_deadlines_t *deadlines = &ucs_async.deadlines;
+    ucs_time_t start           = ucs_get_time();
 
-    while ((ucs_async.thread == thread) && !ucs_list_is_empty(&ucs_async.timers)) {
-        ucs_async_handler_t *timer = ucs_list_head(&ucs_async.timers, ucs_async_handler_t, link);
-        ucs_time_t now             = ucs_get_time();
+    while ((ucs_async.thread == thread) && (ucs_deadlines_soonest(deadlines) <= start)) {
+        ucs_deadline_t *due = ucs_deadlines_first(deadlines);
 
-        if (timer->due > start) {
-            return (timer->due <= now)
-                       ? 0
-                       : ucs_min(ucs_div_round_up(timer->due - now, 1000000), INT_MAX);
-        }
-        ucs_async_set_due(timer, now + timer->interval);
-        ucs_async_dispatch(timer);
+        ucs_deadlines_remove(deadlines, due);
+        ucs_async_dispatch(ucs_container_of(due, ucs_async_handler_t, due));
     }
-    return -1;
+    ucs_async_set_alarm(thread, ucs_deadlines_soonest(deadlines));
 }
 
 static void ucs_async_thread_free(ucs_async_thread_t *thread)
 {
-    close(thread->wake_fd);
+    close(thread->alarm_fd);
     close(thread->epoll_fd);
     free(thread);
 }
@@ -274,8 +289,7 @@ static void *ucs_async_thread_main(void *arg)
 {
     struct epoll_event events[UCS_ASYNC_MAX_EVENTS];
     ucs_async_thread_t *thread = arg;
-    eventfd_t wakeups;
-    int count = 0;
+    int count                  = 0;
 
     pthread_setname_np(pthread_self(), "weft-async");
     pthread_mutex_lock(&ucs_async.lock);
@@ -284,20 +298,22 @@ static void *ucs_async_thread_main(void *arg)
         for (int i = 0; (i < count) && (ucs_async.thread == thread); ++i) {
             ucs_async_handler_t *handler = ucs_hash_get(&ucs_async.handlers, events[i].data.fd);
 
-            if (events[i].data.fd == thread->wake_fd) {
-                eventfd_read(thread->wake_fd, &wakeups);
+            if (events[i].data.fd == thread->alarm_fd) {
+                thread->alarm = 0;
             } else if (handler != NULL) {
                 ucs_async_dispatch(handler);
             }
         }
 
-        int timeout  = ucs_async_run_timers(thread);
+        if (thread->alarm == 0) {
+            ucs_async_run_timers(thread);
+        }
         thread->busy = false;
         if (ucs_async.thread != thread) {
             break;
         }
         pthread_mutex_unlock(&ucs_async.lock);
-        count = epoll_wait(thread->epoll_fd, events, UCS_ASYNC_MAX_EVENTS, timeout);
+        count = epoll_wait(thread->epoll_fd, events, UCS_ASYNC_MAX_EVENTS, -1);
         pthread_mutex_lock(&ucs_async.lock);
     }
     pthread_mutex_unlock(&ucs_async.lock);
@@ -335,24 +351,25 @@ static ucs_status_t ucs_async_thread_start(void)
         goto err_free;
     }
 
-    thread->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (thread->wake_fd < 0) {
+    thread->alarm    = UCS_TIME_INFINITY;
+    thread->alarm_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (thread->alarm_fd < 0) {
         err = errno;
         goto err_close_epoll;
     }
 
-    struct epoll_event wake = {EPOLLIN, {.fd = thread->wake_fd}};
-    err = (epoll_ctl(thread->epoll_fd, EPOLL_CTL_ADD, thread->wake_fd, &wake) != 0)
+    struct epoll_event ring = {EPOLLIN, {.fd = thread->alarm_fd}};
+    err = (epoll_ctl(thread->epoll_fd, EPOLL_CTL_ADD, thread->alarm_fd, &ring) != 0)
               ? errno
               : ucs_async_thread_spawn(thread);
     if (err != 0) {
-        goto err_close_wake;
+        goto err_close_alarm;
     }
     ucs_async.thread = thread;
     return UCS_OK;
 
-err_close_wake:
-    close(thread->wake_fd);
+err_close_alarm:
+    close(thread->alarm_fd);
 err_close_epoll:
     close(thread->epoll_fd);
 err_free:
@@ -372,10 +389,11 @@ static void ucs_async_unlock_and_reap(void)
 
     if (ucs_async.handlers.count == 0) {
         ucs_hash_cleanup(&ucs_async.handlers);
+        ucs_deadlines_cleanup(&ucs_async.deadlines);
     }
     if ((thread != NULL) && (ucs_async.thread_users == 0)) {
         ucs_async.thread = NULL;
-        eventfd_write(thread->wake_fd, 1);
+        ucs_async_set_alarm(thread, UCS_ASYNC_AT_ONCE);
 
         /* A thread in a callback may be this one, or be waiting for it. */
         thread->detached = thread->busy;
@@ -397,6 +415,7 @@ static void ucs_async_unlock_and_reap(void)
 static void ucs_async_unlink(ucs_async_handler_t *handler)
 {
     ucs_hash_del(&ucs_async.handlers, handler->id);
+    ucs_deadlines_remove(&ucs_async.deadlines, &handler->due);
     ucs_list_del(&handler->link);
     ucs_list_del_init(&handler->missed);
     ucs_async.thread_users -= !handler->polled;
@@ -412,6 +431,9 @@ static ucs_status_t ucs_async_link(ucs_async_handler_t *handler)
 
     ucs_status_t status =
         (handler->polled || (ucs_async.thread != NULL)) ? UCS_OK : ucs_async_thread_start();
+    if ((status == UCS_OK) && handler->is_timer) {
+        status = ucs_deadlines_reserve(&ucs_async.deadlines, ucs_async.handlers.count + 1);
+    }
     if (status == UCS_OK) {
         status = ucs_hash_put(&ucs_async.handlers, handler->id, handler);
     }
@@ -422,9 +444,8 @@ static ucs_status_t ucs_async_link(ucs_async_handler_t *handler)
     ucs_async.thread_users += !handler->polled;
     if (handler->polled) {
         ucs_list_add_head(&ucs_async.polled, &handler->link);
-    } else if (handler->interval != 0) {
-        ucs_async_set_due(handler, handler->due);
-        eventfd_write(ucs_async.thread->wake_fd, 1);
+    } else if (handler->is_timer) {
+        ucs_async_rearm(handler);
     } else if (ucs_async_watch(handler, EPOLL_CTL_ADD) != 0) {
         status = ucs_errno_status(errno);
         ucs_error("cannot watch descriptor %d: %m%s", handler->id,
@@ -435,23 +456,17 @@ static ucs_status_t ucs_async_link(ucs_async_handler_t *handler)
     return status;
 }
 
-/* A timer's id is stored before its first call can start. */
-static ucs_status_t ucs_async_add(ucs_async_mode_t mode, ucs_async_handler_t model, int *timer_id_p)
+/* Takes over @a handler, from malloc(). A timer's id is stored before its first call can start. */
+static ucs_status_t ucs_async_adopt(ucs_async_mode_t mode, ucs_async_handler_t *handler,
+                                    int *timer_id_p)
 {
-    ucs_async_handler_t *handler = malloc(sizeof(*handler));
-
-    if (handler == NULL) {
-        ucs_error("out of memory for an async handler");
-        return UCS_ERR_NO_MEMORY;
-    }
-    *handler        = model;
     handler->polled = (mode == UCS_ASYNC_MODE_POLL);
-    handler->refs   = 1;
+    ++handler->refs;
     ucs_list_head_init(&handler->link);
     ucs_list_head_init(&handler->missed);
 
     pthread_mutex_lock(&ucs_async.lock);
-    if (handler->interval != 0) {
+    if (handler->is_timer) {
         do {
             handler->id =
                 UCS_ASYNC_FIRST_TIMER_ID + ucs_async.timers_added++ % UCS_ASYNC_FIRST_TIMER_ID;
@@ -468,6 +483,18 @@ static ucs_status_t ucs_async_add(ucs_async_mode_t mode, ucs_async_handler_t mod
     return status;
 }
 
+static ucs_status_t ucs_async_add(ucs_async_mode_t mode, ucs_async_handler_t model, int *timer_id_p)
+{
+    ucs_async_handler_t *handler = malloc(sizeof(*handler));
+
+    if (handler == NULL) {
+        ucs_error("out of memory for an async handler");
+        return UCS_ERR_NO_MEMORY;
+    }
+    *handler = model;
+    return ucs_async_adopt(mode, handler, timer_id_p);
+}
+
 ucs_status_t ucs_async_set_event_handler(ucs_async_mode_t mode, int fd,
                                          ucs_event_set_types_t events, ucs_async_event_cb_t cb,
                                          void *arg, ucs_async_context_t *async)
@@ -481,12 +508,12 @@ ucs_status_t ucs_async_add_timer(ucs_async_mode_t mode, ucs_time_t interval,
                                  ucs_async_event_cb_t cb, void *arg, ucs_async_context_t *async,
                                  int *timer_id_p)
 {
-    ucs_async_handler_t model = {.cb = cb, .arg = arg, .async = async};
+    ucs_async_handler_t model = {.cb = cb, .arg = arg, .async = async, .is_timer = true};
 
     /* Never so short that the thread spins, nor so long that a sum wraps. */
     model.interval = ucs_max(interval, ucs_time_from_usec(100));
     model.interval = ucs_min(model.interval, UCS_TIME_INFINITY / 2);
-    model.due      = ucs_get_time() + model.interval;
+    model.due.when = ucs_get_time() + model.interval;
     return ucs_async_add(mode, model, timer_id_p);
 }
 
@@ -494,12 +521,23 @@ ucs_status_t ucs_async_modify_handler(int fd, ucs_event_set_types_t events)
 {
     pthread_mutex_lock(&ucs_async.lock);
     ucs_async_handler_t *handler = ucs_hash_get(&ucs_async.handlers, fd);
-    if (handler != NULL) {
+    if ((handler != NULL) && !handler->is_timer) {
         handler->events = events;
         ucs_async_rearm(handler);
     }
     pthread_mutex_unlock(&ucs_async.lock);
     return (handler != NULL) ? UCS_OK : UCS_ERR_NO_ELEM;
+}
+
+static void ucs_async_remove(ucs_async_handler_t *handler, bool sync)
+{
+    if (!handler->polled && !handler->is_timer) {
+        ucs_async_watch(handler, EPOLL_CTL_DEL);
+    }
+    ucs_async_unlink(handler);
+    while (sync && (handler->runner != 0) && (handler->runner != pthread_self())) {
+        pthread_cond_wait(&ucs_async.call_ended, &ucs_async.lock);
+    }
 }
 
 ucs_status_t ucs_async_remove_handler(int id, int sync)
@@ -511,16 +549,89 @@ ucs_status_t ucs_async_remove_handler(int id, int sync)
         return UCS_ERR_NO_ELEM;
     }
 
-    if (!handler->polled && (handler->interval == 0)) {
-        ucs_async_watch(handler, EPOLL_CTL_DEL);
-    }
-    ucs_async_unlink(handler);
-    while (sync && (handler->runner != 0) && (handler->runner != pthread_self())) {
-        pthread_cond_wait(&ucs_async.call_ended, &ucs_async.lock);
-    }
+    ucs_async_remove(handler, sync);
     ucs_async_handler_put(handler);
     ucs_async_unlock_and_reap();
     return UCS_OK;
+}
+
+/* Timers that fire once */
+
+static void ucs_async_timer_fire(int id, ucs_event_set_types_t events, void *arg)
+{
+    ucs_async_timer_t *timer = arg;
+
+    timer->cb(timer->arg);
+}
+
+ucs_status_t ucs_async_timer_create(ucs_async_context_t *async, ucs_async_timer_cb_t cb, void *arg,
+                                    ucs_async_timer_t **timer_p)
+{
+    ucs_async_timer_t *timer = malloc(sizeof(*timer));
+
+    if (timer == NULL) {
+        ucs_error("out of memory for a timer");
+        return UCS_ERR_NO_MEMORY;
+    }
+    timer->cb      = cb;
+    timer->arg     = arg;
+    timer->handler = (ucs_async_handler_t){.cb       = ucs_async_timer_fire,
+                                           .arg      = timer,
+                                           .async    = async,
+                                           .is_timer = true,
+                                           .due.when = UCS_TIME_INFINITY,
+                                           .refs     = 1};
+
+    ucs_status_t status = ucs_async_adopt((async != NULL) ? async->mode : UCS_ASYNC_MODE_THREAD,
+                                          &timer->handler, NULL);
+    if (status == UCS_OK) {
+        *timer_p = timer;
+    }
+    return status;
+}
+
+void ucs_async_timer_destroy(ucs_async_timer_t *timer)
+{
+    pthread_mutex_lock(&ucs_async.lock);
+    if (!timer->handler.removed) {
+        ucs_async_remove(&timer->handler, true);
+        --timer->handler.refs; /* the table's reference, which is not the last */
+    }
+    ucs_async_handler_put(&timer->handler);
+    ucs_async_unlock_and_reap();
+}
+
+/*
+ * Moves an alarm that would ring for nothing, once it is less than half way to the soonest
+ * deadline. A watchdog that is fed often then costs two system calls in its period, and never wakes
+ * the thread.
+ */
+static void ucs_async_postpone_alarm(ucs_async_thread_t *thread, ucs_time_t now)
+{
+    ucs_time_t soonest = ucs_deadlines_soonest(&ucs_async.deadlines);
+
+    if ((now < thread->alarm) && (thread->alarm < soonest) && (soonest != UCS_TIME_INFINITY) &&
+        (thread->alarm - now <= soonest - thread->alarm)) {
+        ucs_async_set_alarm(thread, soonest);
+    }
+}
+
+void ucs_async_timer_set(ucs_async_timer_t *timer, ucs_time_t when)
+{
+    ucs_async_handler_t *handler = &timer->handler;
+    ucs_time_t now               = ucs_get_time();
+
+    pthread_mutex_lock(&ucs_async.lock);
+    ucs_deadlines_remove(&ucs_async.deadlines, &handler->due);
+    ucs_list_del_init(&handler->missed);
+
+    /* Not in the past, or a timer that keeps setting itself could stay ahead of all others. */
+    handler->due.when = ucs_max(when, now);
+    ucs_async_rearm(handler);
+    if (handler->due.position != 0) {
+        ucs_async_postpone_alarm(ucs_async.thread, now);
+    }
+    pthread_mutex_unlock(&ucs_async.lock);
 }
 
 /* Forking */

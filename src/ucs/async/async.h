@@ -13,6 +13,7 @@
 
 #include <ucs/async/async_fwd.h>
 #include <ucs/datastruct/list.h>
+#include <ucs/time/time.h>
 
 #include <pthread.h>
 
@@ -62,7 +63,7 @@ ucs_status_t ucs_async_set_event_handler(ucs_async_mode_t mode, int fd,
 /** Watch for other @a events; 0 pauses the handler. UCS_ERR_NO_ELEM if @a fd has none. */
 ucs_status_t ucs_async_modify_handler(int fd, ucs_event_set_types_t events);
 
-/** Call @a cb every @a interval, to the millisecond. Its id is positive and is no descriptor. */
+/** Call @a cb every @a interval, of 100 us at least. Its id is positive and is no descriptor. */
 ucs_status_t ucs_async_add_timer(ucs_async_mode_t mode, ucs_time_t interval,
                                  ucs_async_event_cb_t cb, void *arg, ucs_async_context_t *async,
                                  int *timer_id_p);
@@ -74,6 +75,40 @@ ucs_status_t ucs_async_add_timer(ucs_async_mode_t mode, ucs_time_t interval,
  * @return UCS_OK, or UCS_ERR_NO_ELEM (silently).
  */
 ucs_status_t ucs_async_remove_handler(int id, int sync);
+
+/** A timer that fires once each time that it is set. */
+typedef struct ucs_async_timer ucs_async_timer_t;
+
+/** May set, stop or destroy its timer. */
+typedef void (*ucs_async_timer_cb_t)(void *arg);
+
+/**
+ * Make a timer that is stopped. @a cb runs like any handler of @a async, which may be NULL. In a
+ * forked child the timer never fires, but can still be set and destroyed.
+ *
+ * @return UCS_OK, or an error (logged) if there is no memory or the thread cannot start.
+ */
+ucs_status_t ucs_async_timer_create(ucs_async_context_t *async, ucs_async_timer_cb_t cb, void *arg,
+                                    ucs_async_timer_t **timer_p);
+
+/** Waits for a call that is running in another thread, as a synchronous removal does. */
+void ucs_async_timer_destroy(ucs_async_timer_t *timer);
+
+/**
+ * Fire at @a when, on the clock of ucs_get_time(), in place of any earlier setting. A time in the
+ * past means as soon as possible, but never inside this call. From any thread; it cannot fail.
+ *
+ * If the caller holds the timer's context, the earlier setting will not fire, even if it is
+ * overdue. Otherwise its call may have started. This takes a mutex, and as a rule makes a system
+ * call only if @a when becomes the soonest deadline in the process.
+ */
+void ucs_async_timer_set(ucs_async_timer_t *timer, ucs_time_t when);
+
+/** Makes no system call. */
+static inline void ucs_async_timer_stop(ucs_async_timer_t *timer)
+{
+    ucs_async_timer_set(timer, UCS_TIME_INFINITY);
+}
 
 /* The slow paths of block and unblock. */
 void ucs_async_block_contended(ucs_async_context_t *async);

@@ -7,7 +7,10 @@
 #include <ucs/time/time.h>
 #include <ucs/type/spinlock.h>
 
+#include <algorithm>
 #include <atomic>
+#include <deque>
+#include <random>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <thread>
@@ -73,6 +76,50 @@ struct bell {
     std::atomic<int> calls{0};
     std::function<void()> action;
 };
+
+/* A timer whose callback runs the action and counts. */
+struct alarm_clock {
+    explicit alarm_clock(
+        ucs_async_context_t *async, std::function<void()> action = [] {})
+        : action(action)
+    {
+        EXPECT_EQ(UCS_OK, ucs_async_timer_create(async, on_time, this, &timer));
+    }
+
+    ~alarm_clock()
+    {
+        if (timer != nullptr) {
+            ucs_async_timer_destroy(timer);
+        }
+    }
+
+    static void on_time(void *arg)
+    {
+        alarm_clock *self = static_cast<alarm_clock *>(arg);
+
+        self->action();
+        ++self->calls;
+    }
+
+    void set_in(double msec)
+    {
+        ucs_async_timer_set(timer, ucs_get_time() + ucs_time_from_msec(msec));
+    }
+
+    bool fire_and_wait(double msec = 0)
+    {
+        int before = calls;
+
+        set_in(msec);
+        return wait_until([&] { return calls > before; });
+    }
+
+    ucs_async_timer_t *timer = nullptr;
+    std::atomic<int> calls{0};
+    std::function<void()> action;
+};
+
+constexpr double an_hour = 3600e3;
 
 void tick(int, ucs_event_set_types_t, void *ticks)
 {
@@ -210,6 +257,126 @@ TEST(async_thread, timers_repeat_and_never_run_early)
     EXPECT_EQ(0, never);
 }
 
+TEST(async_thread, timer_fires_once_under_its_context_at_the_time_last_set)
+{
+    context async;
+    ucs_time_t fired_at = 0;
+    alarm_clock later(nullptr), moved(&async, [&] {
+        EXPECT_TRUE(ucs_async_is_blocked(&async));
+        fired_at = ucs_get_time();
+    });
+
+    moved.set_in(an_hour);
+    UCS_ASYNC_BLOCK(&async);
+    moved.set_in(1);
+    ucs_time_t when = ucs_get_time() + ucs_time_from_msec(20);
+    ucs_async_timer_set(moved.timer, when);
+    UCS_ASYNC_UNBLOCK(&async);
+
+    ASSERT_TRUE(wait_until([&] { return moved.calls != 0; }));
+    EXPECT_GE(fired_at, when);
+    ASSERT_TRUE(later.fire_and_wait(30));
+    EXPECT_EQ(1, moved.calls);
+}
+
+TEST(async_thread, overdue_timer_stopped_or_moved_under_its_context_does_not_fire)
+{
+    context async;
+    alarm_clock stopped(&async), moved(&async), kept(&async), later(nullptr);
+
+    UCS_ASYNC_BLOCK(&async);
+    for (alarm_clock *clock : {&stopped, &moved, &kept}) {
+        clock->set_in(0);
+    }
+    EXPECT_TRUE(later.fire_and_wait(1));
+    ucs_async_timer_stop(stopped.timer);
+    moved.set_in(an_hour);
+    UCS_ASYNC_UNBLOCK(&async);
+
+    EXPECT_TRUE(wait_until([&] { return kept.calls == 1; }));
+    EXPECT_TRUE(later.fire_and_wait(1));
+    EXPECT_EQ(0, stopped.calls + moved.calls);
+}
+
+TEST(async_thread, timer_that_falls_due_during_its_own_call_fires_again)
+{
+    context async;
+    alarm_clock later(nullptr), again(&async, [&] {
+        if (again.calls == 0) {
+            again.set_in(0);
+            EXPECT_TRUE(later.fire_and_wait(1));
+        }
+    });
+
+    /* The first call is left to this thread, so the async thread is free during it. */
+    UCS_ASYNC_BLOCK(&async);
+    again.set_in(0);
+    EXPECT_TRUE(wait_until([&] { return has_missed(async); }));
+    UCS_ASYNC_UNBLOCK(&async);
+    EXPECT_TRUE(wait_until([&] { return again.calls == 2; }));
+}
+
+TEST(async_thread, timer_that_is_always_due_starves_nothing)
+{
+    alarm_clock other(nullptr), eager(nullptr, [&] { ucs_async_timer_set(eager.timer, 0); });
+    bell descriptor(nullptr);
+
+    ASSERT_TRUE(eager.fire_and_wait());
+    EXPECT_TRUE(other.fire_and_wait(1));
+    EXPECT_TRUE(descriptor.ring_and_wait());
+}
+
+TEST(async_thread, last_timer_may_destroy_itself)
+{
+    size_t descriptors = open_descriptor_count();
+    alarm_clock last(nullptr, [&] {
+        ucs_async_timer_destroy(last.timer);
+        last.timer = nullptr;
+    });
+
+    EXPECT_TRUE(last.fire_and_wait());
+    EXPECT_TRUE(wait_until([&] { return open_descriptor_count() <= descriptors; }));
+}
+
+TEST(async_thread, many_timers_fire_in_the_order_of_their_deadlines)
+{
+    constexpr size_t count = 500;
+    std::mt19937 random(1);
+    std::vector<ucs_time_t> deadlines(count), fired;
+    std::atomic<bool> entered{false}, all_set{false};
+    std::deque<alarm_clock> clocks;
+    alarm_clock last(nullptr), hold_up(nullptr, [&] {
+        entered = true;
+        EXPECT_TRUE(wait_until([&] { return all_set.load(); }));
+    });
+
+    hold_up.set_in(0);
+    ASSERT_TRUE(wait_until([&] { return entered.load(); }));
+    for (size_t i = 0; i < count; ++i) {
+        clocks.emplace_back(nullptr, [&, i] { fired.push_back(deadlines[i]); });
+    }
+
+    /* A time that has passed when it is set counts as now, so start again if this was too slow. */
+    ucs_time_t start;
+    for (ucs_time_t lead = ucs_time_from_msec(20); !all_set; lead *= 2) {
+        start = ucs_get_time() + lead;
+        for (size_t step = 0; step < 4 * count; ++step) {
+            size_t i = step % count;
+
+            deadlines[i] = (random() % 4 == 0) ? UCS_TIME_INFINITY : (start + random() % 1000000);
+            ucs_async_timer_set(clocks[i].timer, deadlines[i]);
+        }
+        all_set = ucs_get_time() < start;
+    }
+    ucs_async_timer_set(last.timer, start + 1000000);
+    ASSERT_TRUE(wait_until([&] { return last.calls == 1; }));
+
+    std::sort(deadlines.begin(), deadlines.end());
+    deadlines.erase(std::find(deadlines.begin(), deadlines.end(), UCS_TIME_INFINITY),
+                    deadlines.end());
+    EXPECT_EQ(deadlines, fired);
+}
+
 TEST(async_thread, handlers_and_contending_threads_exclude_each_other)
 {
     context async;
@@ -239,12 +406,18 @@ TEST(async_thread, handlers_and_contending_threads_exclude_each_other)
 TEST(async, forked_child_starts_afresh_and_leaves_the_parent_working)
 {
     bell parents(nullptr);
+    alarm_clock inherited(nullptr);
 
+    inherited.set_in(an_hour);
     ASSERT_TRUE(parents.ring_and_wait());
     child_process child([&](channel &) {
         EXPECT_EQ(UCS_ERR_NO_ELEM, ucs_async_remove_handler(parents.fd, 1));
         bell own(nullptr);
         EXPECT_TRUE(own.ring_and_wait());
+        inherited.set_in(0);
+        EXPECT_TRUE(alarm_clock(nullptr).fire_and_wait(1));
+        EXPECT_EQ(0, inherited.calls);
+        ucs_async_timer_destroy(inherited.timer);
     });
     EXPECT_TRUE(child.wait());
     EXPECT_TRUE(parents.ring_and_wait());
@@ -262,6 +435,20 @@ TEST(async, poll_mode_runs_handlers_only_from_their_own_contexts_poll)
     EXPECT_EQ(0, silent.calls + elsewhere.calls);
     ucs_async_poll(nullptr);
     EXPECT_EQ(1, elsewhere.calls);
+}
+
+TEST(async, poll_mode_fires_a_timer_once_from_a_poll)
+{
+    context async(UCS_ASYNC_MODE_POLL);
+    alarm_clock due(&async), distant(&async), never_set(&async);
+
+    due.set_in(0);
+    distant.set_in(an_hour);
+    EXPECT_EQ(0, due.calls);
+    ucs_async_poll(&async);
+    ucs_async_poll(&async);
+    EXPECT_EQ(1, due.calls);
+    EXPECT_EQ(0, distant.calls + never_set.calls);
 }
 
 TEST(async, running_out_of_descriptors_names_the_limit_and_leaks_none)
