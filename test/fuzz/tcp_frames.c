@@ -14,6 +14,7 @@ static uct_worker_h worker;
 static uct_iface_h iface;
 static unsigned locate_answers;
 static void *place;
+static bool place_in_use;
 
 static void require(bool holds)
 {
@@ -25,6 +26,7 @@ static void require(bool holds)
 static ucs_status_t on_message(void *arg, void *data, size_t length, unsigned flags)
 {
     uct_ext_iface(iface)->source->owner = 1;
+    require(!place_in_use);
     require((length <= UCT_TCP_MAX_ZCOPY) && ((uintptr_t)data % UCT_TCP_ALIGN == 0));
     if (!(flags & UCT_CB_PARAM_FLAG_PLACED) && (length != 0)) {
         (void)((volatile char *)data)[length - 1];
@@ -38,6 +40,7 @@ static void *locate(void *arg, uct_source_t *source, uint8_t id, const void *hea
 {
     static size_t place_length;
 
+    require(!place_in_use);
     if (locate_answers == 0) {
         return NULL;
     }
@@ -47,7 +50,14 @@ static void *locate(void *arg, uct_source_t *source, uint8_t id, const void *hea
         place_length = length;
     }
     --locate_answers;
+    place_in_use = true;
     return place;
+}
+
+static void located(void *arg)
+{
+    require(place_in_use);
+    place_in_use = false;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -71,7 +81,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     for (unsigned id = 0; id < UCT_AM_ID_MAX; ++id) {
         uct_iface_set_am_handler(iface, id, on_message, NULL, 0);
     }
-    uct_ext_iface(iface)->hooks.locate = locate;
+    uct_ext_iface(iface)->hooks.locate  = locate;
+    uct_ext_iface(iface)->hooks.located = located;
     return 0;
 }
 
@@ -115,6 +126,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     uct_tcp_socket_close(fds[1]);
     drain();
-    require(tcp->num_conns == 0);
+    require((tcp->num_conns == 0) && !place_in_use);
     return 0;
 }

@@ -8,6 +8,7 @@
  *    next. Neither connecting nor flushing needs a progress call from the peer.
  *  - Handlers, pending requests and completions run only inside progress (for the exceptions, see
  *    UCT_EXT_FLAG_DEFER and UCT_CB_FLAG_ASYNC). They may send, and may create endpoints.
+ *  - Any thread may call an interface and its endpoints, one thread at a time.
  *  - A lost peer is reported once per endpoint, to the error handler, and only after everything
  *    that has arrived from that peer was delivered. Until then a send succeeds or returns
  *    UCS_ERR_NO_RESOURCE; afterwards it returns the error. The transport logs nothing above the
@@ -39,7 +40,7 @@ typedef void (*uct_source_closed_cb_t)(void *arg, uct_source_t *source);
 
 /**
  * Says where the payload (@a length bytes) of an am_zcopy message belongs, so that a transport can
- * receive it in place. It has no side effect, and is asked again before every write to the buffer.
+ * receive it in place. It is asked again before every write to the buffer.
  * If the first answer is NULL, the message is delivered whole as usual. Otherwise the handler gets
  * the header alone, with UCT_CB_PARAM_FLAG_PLACED and a length that counts the payload too. After
  * a later NULL the rest is discarded, and the handler runs likewise, so it must see by itself that
@@ -47,6 +48,12 @@ typedef void (*uct_source_closed_cb_t)(void *arg, uct_source_t *source);
  */
 typedef void *(*uct_am_locate_cb_t)(void *arg, uct_source_t *source, uint8_t id, const void *header,
                                     size_t header_length, size_t length);
+
+/**
+ * The transport has stopped writing through the pointer that uct_am_locate_cb_t last gave. Runs
+ * once for each answer but NULL, before any handler, any completion or the next such question.
+ */
+typedef void (*uct_am_located_cb_t)(void *arg);
 
 /** Sees a message that the peer has not begun. Returns true to withdraw it, false to stop. */
 typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size_t length);
@@ -62,7 +69,14 @@ enum {
 
 enum {
     /** A transport that could deliver inside the send call (self) waits for progress instead. */
-    UCT_EXT_FLAG_DEFER = UCS_BIT(0)
+    UCT_EXT_FLAG_DEFER = UCS_BIT(0),
+    /**
+     * A put_zcopy or get_zcopy that the kernel copies (cma), and that meets memory which it cannot
+     * touch on either side, ends with UCS_ERR_INVALID_ADDR. Any part may have been copied. Nothing
+     * is logged above the debug level, and the endpoint stays usable. A transfer that returned
+     * UCS_INPROGRESS gives that status to its completion, or if it has none, to the next flush.
+     */
+    UCT_EXT_FLAG_SOFT_FAULT = UCS_BIT(1)
 };
 
 /** The user sets these once, between uct_iface_open() and the first send or progress call. */
@@ -71,12 +85,16 @@ typedef struct uct_ext_hooks {
     uint32_t revocable_ids; /**< Bit map of the ids that uct_ep_am_revoke() may withdraw. */
     uct_source_closed_cb_t source_closed;
     uct_am_locate_cb_t locate;
-    void *arg;
+    void *arg;                   /**< For each of the callbacks. */
+    uct_am_located_cb_t located; /**< May be NULL, even if locate is not. */
 } uct_ext_hooks_t;
 
 /** Each may be NULL. See the calls of the same names below. */
 typedef struct uct_ext_ops {
     ucs_status_t (*ep_am_revoke)(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
+    void (*ep_nudge)(uct_ep_h ep);
+    bool (*ep_peer_has_left)(uct_ep_h ep);
+    void (*iface_nudge_drain)(uct_iface_h iface);
     bool (*source_is_closing)(uct_source_t *source);
     void (*source_refuse)(uct_iface_h iface, uct_source_t *source);
     const char *(*iface_why_unreachable)(uct_iface_h iface, const uct_device_addr_t *dev_addr,
@@ -91,6 +109,7 @@ typedef struct uct_ext_iface {
     uct_ext_hooks_t hooks;
     /** put_zcopy and get_zcopy up to this size end inside the call, if none is in progress. */
     size_t max_sync_zcopy;
+    int nudge_fd; /**< Readable after a peer's uct_ep_nudge(); -1 if the transport has none. */
 } uct_ext_iface_t;
 
 static inline uct_ext_iface_t *uct_ext_iface(uct_iface_h iface)
@@ -113,6 +132,40 @@ static inline ucs_status_t uct_ep_am_revoke(uct_ep_h ep, uct_am_revoke_cb_t cb, 
     const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
 
     return (ops->ep_am_revoke != NULL) ? ops->ep_am_revoke(ep, cb, arg) : UCS_ERR_UNSUPPORTED;
+}
+
+/**
+ * Make the nudge_fd of the peer's interface readable, and do nothing else: its event descriptor
+ * stays as it is, armed or not. Never blocks. Pending requests make no difference.
+ */
+static inline void uct_ep_nudge(uct_ep_h ep)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
+
+    if (ops->ep_nudge != NULL) {
+        ops->ep_nudge(ep);
+    }
+}
+
+/** Forget the nudges so far. Any thread may call this, even while another uses @a iface. */
+static inline void uct_iface_nudge_drain(uct_iface_h iface)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    if (ops->iface_nudge_drain != NULL) {
+        ops->iface_nudge_drain(iface);
+    }
+}
+
+/**
+ * Whether the peer's interface is closed or its process is dead, even if progress has not reported
+ * it yet. False if the transport cannot tell. It changes nothing, and may cost a system call.
+ */
+static inline bool uct_ep_peer_has_left(uct_ep_h ep)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
+
+    return (ops->ep_peer_has_left != NULL) && ops->ep_peer_has_left(ep);
 }
 
 /**

@@ -153,12 +153,13 @@ void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *op
                          const uct_iface_config_t *config)
 {
     *iface = (uct_base_iface_t){
-        .super.ext_ops = &ops->ext,
-        .ops           = ops,
-        .md            = md,
-        .worker        = worker,
-        .async         = uct_worker_async(worker),
-        .progress_id   = UCS_CALLBACKQ_ID_NULL,
+        .super.ext_ops  = &ops->ext,
+        .super.nudge_fd = -1,
+        .ops            = ops,
+        .md             = md,
+        .worker         = worker,
+        .async          = uct_worker_async(worker),
+        .progress_id    = UCS_CALLBACKQ_ID_NULL,
 
         .rx_headroom  = UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_RX_HEADROOM, rx_headroom, 0),
         .am_alignment = UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1),

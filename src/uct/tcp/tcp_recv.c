@@ -129,6 +129,16 @@ static char *uct_tcp_recv_locate(uct_tcp_conn_t *conn)
                          frame->length - frame->header_length);
 }
 
+/* Ends the use of a place that uct_tcp_recv_locate() returned. */
+static void uct_tcp_recv_located(const uct_tcp_conn_t *conn)
+{
+    const uct_ext_hooks_t *hooks = &conn->iface->super.super.hooks;
+
+    if (hooks->located != NULL) {
+        hooks->located(hooks->arg);
+    }
+}
+
 static ucs_status_t uct_tcp_recv_keep(uct_tcp_input_t *in, const void *data, size_t length,
                                       size_t capacity)
 {
@@ -167,6 +177,7 @@ static ucs_status_t uct_tcp_recv_begin_large(uct_tcp_conn_t *conn, const uct_tcp
 
     memcpy(place, data + frame->header_length,
            ucs_min(length, (size_t)frame->length) - frame->header_length);
+    uct_tcp_recv_located(conn);
     in->state    = UCT_TCP_INPUT_PLACE;
     in->received = length;
     return UCS_OK;
@@ -274,6 +285,9 @@ static ssize_t uct_tcp_recv_large(uct_tcp_conn_t *conn, bool *more_p)
     }
 
     ssize_t length = uct_tcp_recv_result(recvmsg(conn->watch.fd, &message, 0));
+    if (in->state == UCT_TCP_INPUT_PLACE) {
+        uct_tcp_recv_located(conn);
+    }
     if (length <= 0) {
         return length;
     }

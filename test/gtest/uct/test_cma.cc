@@ -193,6 +193,47 @@ TEST_P(uct_cma, partial_copy_resumes_at_the_bad_address_and_logs_both_lists)
     munmap(edge - page, 2 * page);
 }
 
+TEST_P(uct_cma, soft_fault_ends_one_transfer_and_spares_the_endpoint)
+{
+    size_t size = 16 * getpagesize();
+    char *edge  = (char *)mmap(nullptr, 2 * size, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) +
+                 size;
+    uct_iov_t good = {source.data(), 300, nullptr, 0, 1};
+    completion faulty, behind;
+    log_capture log;
+
+    ASSERT_EQ(0, mprotect(edge, size, PROT_NONE));
+    uct_ext_iface(sender->iface)->hooks.flags |= UCT_EXT_FLAG_SOFT_FAULT;
+    ucs_global_opts.log_level = UCS_LOG_LEVEL_INFO;
+    for (auto copy : {uct_ep_put_zcopy, uct_ep_get_zcopy}) {
+        for (char *start : {edge, edge - 100}) {
+            uct_iov_t bad = {start, 300, nullptr, 0, 1};
+
+            EXPECT_STATUS(UCS_ERR_INVALID_ADDR, copy(ep, &good, 1, uintptr_t(start), 0, nullptr));
+            EXPECT_STATUS(UCS_ERR_INVALID_ADDR,
+                          copy(ep, &bad, 1, uintptr_t(target.data()), 0, nullptr));
+        }
+    }
+    EXPECT_STATUS(UCS_OK, uct_ep_flush(ep, 0, nullptr));
+
+    good.length = 4 * segment;
+    ASSERT_STATUS(UCS_INPROGRESS,
+                  uct_ep_put_zcopy(ep, &good, 1, uintptr_t(edge - 2 * segment), 0, &faulty));
+    ASSERT_STATUS(UCS_INPROGRESS, put(ep, 1, &behind));
+    EXPECT_STATUS(UCS_OK, sender->flush(ep));
+    EXPECT_STATUS(UCS_ERR_INVALID_ADDR, faulty.status);
+    EXPECT_STATUS(UCS_OK, behind.status);
+
+    ASSERT_STATUS(UCS_INPROGRESS, uct_ep_put_zcopy(ep, &good, 1, uintptr_t(edge), 0, nullptr));
+    EXPECT_STATUS(UCS_ERR_INVALID_ADDR, sender->flush(ep)) << "a lost put went unnoticed";
+    EXPECT_STATUS(UCS_OK, put(ep, 1));
+    settle();
+    EXPECT_TRUE(sender->errors.empty());
+    EXPECT_EQ("", log.text());
+    munmap(edge - size, 2 * size);
+}
+
 TEST_P(uct_cma, destroyed_endpoint_is_not_reported)
 {
     uct_iov_t iov = {target.data(), 1, nullptr, 0, 1};

@@ -245,6 +245,52 @@ TEST_P(mm_peers, a_blocked_sender_learns_at_once_that_the_interface_closed)
     sender.close();
 }
 
+TEST_P(mm_peers, a_peer_that_has_left_is_known_without_progress)
+{
+    child_process child([&](channel &parent) { greet_and_wait(GetParam(), parent); });
+    mm_node node(GetParam()), neighbour(GetParam());
+    uct_ep_h to_child = meet(node, child), to_neighbour = node.connect(neighbour.address());
+
+    child.kill(SIGSTOP);
+    EXPECT_FALSE(uct_ep_peer_has_left(to_child));
+    child.kill();
+    EXPECT_TRUE(uct_ep_peer_has_left(to_child));
+
+    EXPECT_FALSE(uct_ep_peer_has_left(to_neighbour));
+    neighbour.close();
+    EXPECT_TRUE(uct_ep_peer_has_left(to_neighbour));
+    EXPECT_TRUE(node.errors.empty());
+}
+
+TEST_P(mm_peers, nudges_and_events_do_not_disturb_each_other)
+{
+    mm_node sender(GetParam()), receiver(GetParam());
+    uct_ep_h ep = sender.connect(receiver.address());
+    auto nudged = [&] {
+        pollfd event = {uct_ext_iface(receiver.iface)->nudge_fd, POLLIN};
+        return poll(&event, 1, 0) == 1;
+    };
+
+    ASSERT_EQ(UCS_OK, receiver.arm());
+    for (int i = 0; i < 1000; ++i) { /* More than a socket queues. */
+        uct_ep_nudge(ep);
+    }
+    EXPECT_FALSE(receiver.is_signalled());
+    ASSERT_EQ(UCS_OK, receiver.arm());
+    EXPECT_TRUE(nudged());
+    uct_iface_nudge_drain(receiver.iface);
+    EXPECT_FALSE(nudged());
+
+    uct_ep_nudge(ep);
+    uct_iface_nudge_drain(receiver.iface);
+    ASSERT_EQ(UCS_OK, mm_node::send(ep, 0));
+    EXPECT_TRUE(receiver.is_signalled()) << "a nudge disarmed the receiver";
+    EXPECT_FALSE(nudged());
+
+    receiver.close();
+    uct_ep_nudge(ep);
+}
+
 TEST_P(mm_peers, containers_share_memory_exactly_when_the_manual_says)
 {
     constexpr int pod = CLONE_NEWPID | CLONE_NEWNS;

@@ -14,6 +14,7 @@
 #include <poll.h>
 #include <random>
 #include <set>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 namespace
@@ -422,6 +423,36 @@ TEST_F(tcp, large_payload_lands_in_place_and_nowhere_else)
         EXPECT_EQ((std::vector<string>{"placed " + std::to_string(size + 3), "after"}), b.received);
         EXPECT_TRUE("gggggggg" + payload + "gggggggg" == place);
     }
+}
+
+TEST_F(tcp, place_is_written_only_between_locate_and_located)
+{
+    static std::function<void()> located;
+    uct_ep_h ep    = connected();
+    string payload = text(large + 3, 1);
+    unsigned taken = 0, returned = 0;
+    auto place =
+        (char *)mmap(nullptr, payload.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    b.locate = [&] {
+        EXPECT_EQ(taken++, returned);
+        mprotect(place, payload.size(), PROT_READ | PROT_WRITE);
+        return place;
+    };
+    located = [&] {
+        EXPECT_EQ(taken, ++returned);
+        EXPECT_TRUE(b.received.empty()) << "the handler ran first";
+        mprotect(place, payload.size(), PROT_READ);
+    };
+    uct_ext_iface(b.iface)->hooks.located = [](void *) { located(); };
+
+    b.received.clear();
+    ASSERT_EQ(UCS_INPROGRESS, try_zcopy(ep, payload, nullptr));
+    ASSERT_TRUE(until([&] { return (taken != returned) || !b.received.empty(); }));
+    EXPECT_GT(taken, 1u);
+    EXPECT_EQ(taken, returned);
+    EXPECT_TRUE(pattern_check(place, payload.size(), 1));
+    munmap(place, payload.size());
 }
 
 TEST_F(tcp, payload_whose_place_is_withdrawn_is_dropped_but_its_handler_runs)

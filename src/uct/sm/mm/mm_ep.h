@@ -103,6 +103,10 @@ size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix);
 /* mm_event.c */
 ucs_status_t uct_mm_ep_check(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
 
+void uct_mm_ep_nudge(uct_ep_h ep);
+
+bool uct_mm_ep_peer_has_left(uct_ep_h ep);
+
 /** Has progress report the peer as lost if it has said that it will read no more. */
 void uct_mm_ep_check_closed(uct_mm_ep_t *ep);
 

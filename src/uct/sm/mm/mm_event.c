@@ -57,6 +57,14 @@ static bool uct_mm_ep_peer_is_gone(const uct_mm_ep_t *ep)
            uct_mm_iface_finds_gone(uct_mm_ep_iface(ep), uct_mm_ep_peer(ep));
 }
 
+bool uct_mm_ep_peer_has_left(uct_ep_h tl_ep)
+{
+    const uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+
+    return atomic_load(&ep->inbox.header->closed) ||
+           uct_mm_iface_finds_gone(uct_mm_ep_iface(ep), uct_mm_ep_peer(ep));
+}
+
 void uct_mm_ep_check_closed(uct_mm_ep_t *ep)
 {
     if (uct_mm_ep_is_unheard(ep)) {
@@ -225,4 +233,14 @@ ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p)
 {
     *fd_p = uct_mm_iface(iface)->signal_fd;
     return UCS_OK;
+}
+
+void uct_mm_ep_nudge(uct_ep_h ep)
+{
+    uct_mm_signal_send(uct_ext_iface(ep->iface)->nudge_fd, uct_mm_ep(ep)->inbox.header->nudge);
+}
+
+void uct_mm_iface_nudge_drain(uct_iface_h iface)
+{
+    uct_mm_signal_drain(uct_ext_iface(iface)->nudge_fd);
 }

@@ -151,6 +151,7 @@ static void uct_mm_iface_close(uct_iface_h tl_iface)
 
     uct_base_iface_cleanup(&iface->super);
     uct_mm_seg_destroy(iface->inbox.seg);
+    close(iface->super.super.nudge_fd);
     close(iface->signal_fd);
     close(iface->probe_fd);
     pthread_mutex_destroy(&iface->probe_lock);
@@ -182,6 +183,9 @@ static const uct_base_iface_ops_t uct_mm_iface_ops = {
     .ext =
         {
             .ep_am_revoke          = uct_mm_ep_am_revoke,
+            .ep_nudge              = uct_mm_ep_nudge,
+            .ep_peer_has_left      = uct_mm_ep_peer_has_left,
+            .iface_nudge_drain     = uct_mm_iface_nudge_drain,
             .source_is_closing     = uct_mm_source_is_closing,
             .source_refuse         = uct_mm_source_refuse,
             .iface_why_unreachable = uct_mm_iface_why_unreachable,
@@ -241,7 +245,7 @@ static uct_mm_geometry_t uct_mm_iface_choose_geometry(const uct_base_iface_t *if
 
 static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
                                               const uct_mm_iface_config_t *config,
-                                              uct_mm_signal_t signal)
+                                              uct_mm_signal_t signal, uct_mm_signal_t nudge)
 {
     const uct_mm_md_t *md      = (uct_mm_md_t *)iface->super.md;
     uct_mm_geometry_t geometry = uct_mm_iface_choose_geometry(&iface->super, config);
@@ -265,6 +269,7 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
     uct_mm_header_t *header = seg->base;
     header->geometry        = geometry;
     header->signal          = signal;
+    header->nudge           = nudge;
     uct_mm_inbox_open(&iface->inbox, seg);
 
     iface->credit_batch =
@@ -298,7 +303,7 @@ ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface
 {
     const uct_mm_iface_config_t *config = (const uct_mm_iface_config_t *)tl_config;
     ucs_status_t status                 = UCS_ERR_NO_MEMORY;
-    uct_mm_signal_t signal;
+    uct_mm_signal_t signal, nudge;
 
     if (!uct_mm_config_is_valid(config)) {
         return UCS_ERR_INVALID_PARAM;
@@ -323,9 +328,13 @@ ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface
     if (status != UCS_OK) {
         goto err_close_probe_fd;
     }
-    status = uct_mm_iface_create_inbox(iface, config, signal);
+    status = uct_mm_signal_open(&nudge, &iface->super.super.nudge_fd);
     if (status != UCS_OK) {
         goto err_close_signal_fd;
+    }
+    status = uct_mm_iface_create_inbox(iface, config, signal, nudge);
+    if (status != UCS_OK) {
+        goto err_close_nudge_fd;
     }
     status = uct_mm_iface_watch_peers(iface);
     if (status != UCS_OK) {
@@ -337,6 +346,8 @@ ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface
 
 err_destroy_inbox:
     uct_mm_seg_destroy(iface->inbox.seg);
+err_close_nudge_fd:
+    close(iface->super.super.nudge_fd);
 err_close_signal_fd:
     close(iface->signal_fd);
 err_close_probe_fd:

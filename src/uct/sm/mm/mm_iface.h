@@ -114,6 +114,8 @@ ucs_status_t uct_mm_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 
 ucs_status_t uct_mm_iface_event_arm(uct_iface_h iface, unsigned events);
 
+void uct_mm_iface_nudge_drain(uct_iface_h iface);
+
 bool uct_mm_iface_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process);
 
 /** Starts the timer that looks for dead peers. */

@@ -30,7 +30,7 @@
 
 #include <stdatomic.h>
 
-#define UCT_MM_VERSION    1
+#define UCT_MM_VERSION    2
 #define UCT_MM_LINE       64
 #define UCT_MM_MAX_RINGS  4096
 #define UCT_MM_GRACE_USEC 50
@@ -64,7 +64,8 @@ typedef struct uct_mm_ring_set {
 
 typedef struct uct_mm_header {
     uct_mm_geometry_t geometry;
-    uct_mm_signal_t signal;
+    uct_mm_signal_t signal;              /**< Makes the receiver's event descriptor readable. */
+    uct_mm_signal_t nudge;               /**< Makes its nudge_fd readable. */
     _Atomic uint32_t closed;             /**< The interface is gone, though its process may live. */
     _Atomic uint32_t senders_sleep;      /**< Set for good: fence after giving credit. */
     _Atomic uint32_t rings_used;         /**< No ring from here on has ever had an owner. */

@@ -57,6 +57,12 @@ static __attribute__((cold)) ucs_status_t uct_cma_copy_failed(uct_cma_ep_t *ep, 
         return UCS_ERR_UNSUPPORTED;
     }
 
+    if ((err == EFAULT) && (iface->super.super.super.hooks.flags & UCT_EXT_FLAG_SOFT_FAULT)) {
+        ucs_debug("%s() on process %u cannot touch local %p or remote %p", call, ep->peer.pid,
+                  local->iov_base, remote->iov_base);
+        return UCS_ERR_INVALID_ADDR;
+    }
+
     char list[UCT_SCOPY_MAX_IOV * 48] = "";
     for (size_t i = 0; i < local_count; ++i) {
         ucs_string_appendf(list, sizeof(list), "%s{%p, %zu}", (i == 0) ? "" : " ",

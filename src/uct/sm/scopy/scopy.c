@@ -43,10 +43,14 @@ static inline uct_scopy_iface_t *uct_scopy_ep_iface(const uct_scopy_ep_t *ep)
     return (uct_scopy_iface_t *)ep->super.super.iface;
 }
 
+static bool uct_scopy_ep_is_alive(const uct_scopy_ep_t *ep)
+{
+    return (ep->error == UCS_OK) || (ep->error == UCS_ERR_UNSUPPORTED);
+}
+
 static void uct_scopy_ep_report_if_drained(uct_scopy_ep_t *ep)
 {
-    if ((ep->error != UCS_OK) && (ep->error != UCS_ERR_UNSUPPORTED) &&
-        ucs_arbiter_group_is_empty(&ep->transfers)) {
+    if (!uct_scopy_ep_is_alive(ep) && ucs_arbiter_group_is_empty(&ep->transfers)) {
         uct_base_ep_fail_later(&ep->super, ep->error);
     }
 }
@@ -70,8 +74,10 @@ static inline ucs_status_t uct_scopy_copy(uct_scopy_ep_t *ep, uct_scopy_op_t op,
 
         ssize_t copied = uct_scopy_ep_iface(ep)->copy(ep, op, local, count, &remote);
         if (ucs_unlikely(copied < 0)) {
-            ep->error = (ucs_status_t)copied;
-            return ep->error;
+            if (copied != UCS_ERR_INVALID_ADDR) {
+                ep->error = (ucs_status_t)copied;
+            }
+            return (ucs_status_t)copied;
         }
         offset += copied;
     }
@@ -146,13 +152,13 @@ static ucs_status_t uct_scopy_get_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_
     return uct_scopy_start(ep, UCT_SCOPY_GET, iov, iovcnt, remote_addr, comp);
 }
 
-/* A refusal that every transfer's own caller has heard of is no news to a flush. */
+/* On a live endpoint, a flush returns only an error that no transfer's own caller was given. */
 static ucs_status_t uct_scopy_flush_status(uct_scopy_ep_t *ep)
 {
-    bool unreported = ep->unreported;
+    ucs_status_t unreported = ep->unreported;
 
-    ep->unreported = false;
-    return ((ep->error == UCS_ERR_UNSUPPORTED) && !unreported) ? UCS_OK : ep->error;
+    ep->unreported = UCS_OK;
+    return uct_scopy_ep_is_alive(ep) ? unreported : ep->error;
 }
 
 static ucs_arbiter_cb_result_t uct_scopy_take_turn(ucs_arbiter_t *arbiter,
@@ -184,7 +190,9 @@ static ucs_arbiter_cb_result_t uct_scopy_take_turn(ucs_arbiter_t *arbiter,
         }
     }
 
-    ep->unreported |= (turn->status != UCS_OK) && (transfer->comp == NULL);
+    if ((turn->status != UCS_OK) && (transfer->comp == NULL)) {
+        ep->unreported = turn->status;
+    }
     turn->ended = transfer;
     return UCS_ARBITER_CB_RESULT_REMOVE_ELEM;
 }
@@ -285,7 +293,7 @@ void uct_scopy_ep_init(uct_scopy_ep_t *ep, uct_scopy_iface_t *iface)
     uct_base_ep_init(&ep->super, &iface->super);
     ucs_arbiter_group_init(&ep->transfers);
     ep->error      = UCS_OK;
-    ep->unreported = false;
+    ep->unreported = UCS_OK;
 }
 
 void uct_scopy_ep_cleanup(uct_scopy_ep_t *ep)

@@ -31,14 +31,16 @@ typedef struct uct_scopy_ep {
     ucs_arbiter_group_t transfers;
     /** What every transfer now ends with, since the kernel has refused or the peer is lost. */
     ucs_status_t error;
-    bool unreported; /**< A transfer that had no completion failed; the next flush says so. */
+    /** How a transfer that had no completion failed, until a flush has returned it. */
+    ucs_status_t unreported;
 } uct_scopy_ep_t;
 
 /**
  * Copy between @a local and @a remote, whose total lengths are equal and not 0.
  *
- * @return How many bytes were copied, at least one. UCS_ERR_UNSUPPORTED if the kernel does not
- *         allow it, which leaves the endpoint alive; any other error fails the endpoint.
+ * @return How many bytes were copied, at least one. UCS_ERR_INVALID_ADDR ends this transfer alone.
+ *         UCS_ERR_UNSUPPORTED, if the kernel allows no copy, ends all later transfers too, but
+ *         leaves the endpoint alive. Any other error fails the endpoint.
  */
 typedef ssize_t (*uct_scopy_copy_func_t)(uct_scopy_ep_t *ep, uct_scopy_op_t op,
                                          const struct iovec *local, size_t local_count,
