@@ -35,6 +35,16 @@ void *ucs_class_malloc(ucs_class_t *cls)
     return memset(obj, 0, cls->size);
 }
 
+void *ucs_class_malloc_compact(ucs_class_t *cls, size_t tail_size)
+{
+    void *obj = calloc(1, cls->size + tail_size);
+
+    if (obj == NULL) {
+        ucs_error("out of memory for %s (%zu bytes)", cls->name, cls->size + tail_size);
+    }
+    return obj;
+}
+
 void ucs_class_free(void *obj)
 {
     free(obj);

@@ -71,10 +71,10 @@ extern ucs_class_t void_class;
         ucs_built_;                                                                    \
     })
 
-/** Allocates a zeroed, cache-aligned object and constructs it. *obj_p is NULL on failure. */
-#define UCS_CLASS_NEW(type, obj_p, ...)                                               \
+/** Constructs an object in @a memory, which may be NULL, and frees the memory on failure. */
+#define UCS_CLASS_NEW_IN(type, memory, obj_p, ...)                                    \
     ({                                                                                \
-        void *ucs_new_         = ucs_class_malloc(&type##_class);                     \
+        void *ucs_new_         = (memory);                                            \
         ucs_status_t ucs_made_ = (ucs_new_ == NULL)                                   \
                                      ? UCS_ERR_NO_MEMORY                              \
                                      : UCS_CLASS_INIT(type, ucs_new_, ##__VA_ARGS__); \
@@ -85,6 +85,17 @@ extern ucs_class_t void_class;
         *(obj_p) = (__typeof__(*(obj_p)))ucs_new_;                                    \
         ucs_made_;                                                                    \
     })
+
+/** Allocates a zeroed, cache-aligned object and constructs it. *obj_p is NULL on failure. */
+#define UCS_CLASS_NEW(type, obj_p, ...) \
+    UCS_CLASS_NEW_IN(type, ucs_class_malloc(&type##_class), obj_p, ##__VA_ARGS__)
+
+/**
+ * UCS_CLASS_NEW() for objects that come in thousands: aligned only as by malloc(), which wastes no
+ * room, and followed by @a tail_size zeroed bytes for a flexible array.
+ */
+#define UCS_CLASS_NEW_COMPACT(type, tail_size, obj_p, ...) \
+    UCS_CLASS_NEW_IN(type, ucs_class_malloc_compact(&type##_class, tail_size), obj_p, ##__VA_ARGS__)
 
 #define UCS_CLASS_CLEANUP(type, obj) ucs_class_call_cleanup_chain(&type##_class, obj, -1)
 
@@ -98,7 +109,9 @@ extern ucs_class_t void_class;
 /** Run the destructors of the @a limit levels nearest the root (void is one); all if negative. */
 void ucs_class_call_cleanup_chain(ucs_class_t *cls, void *obj, int limit);
 
+/* Both allocators log a failure, and return NULL. */
 void *ucs_class_malloc(ucs_class_t *cls);
+void *ucs_class_malloc_compact(ucs_class_t *cls, size_t tail_size);
 void ucs_class_free(void *obj);
 
 /** For UCC: checks that there is an object exactly if @a status is UCS_OK. */

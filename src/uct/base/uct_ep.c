@@ -1,7 +1,7 @@
 /*
  * uct_ep.c - the pending queue and the failure of an endpoint, and the calls of uct.h on one.
  *
- * A pending request's callback may destroy its endpoint. The cleanup then clears the interface's
+ * A pending request's callback may destroy its endpoint. The destructor then clears the interface's
  * "dispatching", which is how the dispatcher knows not to touch the endpoint again.
  */
 #include <uct/base/uct_ep.h>
@@ -23,30 +23,43 @@ static inline uct_pending_req_t *uct_pending_req(ucs_arbiter_elem_t *elem)
     return (uct_pending_req_t *)((char *)elem - offsetof(uct_pending_req_t, priv));
 }
 
-void uct_base_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface)
+UCS_CLASS_INIT_FUNC(uct_base_ep_t, uct_base_iface_t *iface)
 {
-    ep->super.iface = &iface->super.super;
-    ep->gate        = UCS_OK;
-    ep->report_id   = UCS_CALLBACKQ_ID_NULL;
-    ucs_arbiter_group_init(&ep->pending);
+    self->super.iface = &iface->super.super;
+    self->gate        = UCS_OK;
+    self->report_id   = UCS_CALLBACKQ_ID_NULL;
+    ucs_arbiter_group_init(&self->pending);
+    return UCS_OK;
 }
 
-void uct_base_ep_cleanup(uct_base_ep_t *ep)
+static UCS_CLASS_CLEANUP_FUNC(uct_base_ep_t)
 {
-    uct_base_iface_t *iface = uct_base_ep_iface(ep);
+    uct_base_iface_t *iface = uct_base_ep_iface(self);
 
-    if (!ucs_arbiter_group_is_empty(&ep->pending)) {
+    if (!ucs_arbiter_group_is_empty(&self->pending)) {
         ucs_warn("an endpoint of %s is destroyed with pending requests, which will never run; call "
                  "uct_ep_pending_purge() first",
                  iface->name);
     }
-    if (iface->dispatching == ep) {
+    if (iface->dispatching == self) {
         iface->dispatching = NULL;
     }
-    if (ep->report_id != UCS_CALLBACKQ_ID_NULL) {
-        ucs_callbackq_remove(&iface->worker->progress_q, ep->report_id);
+    if (self->report_id != UCS_CALLBACKQ_ID_NULL) {
+        ucs_callbackq_remove(&iface->worker->progress_q, self->report_id);
     }
-    ucs_arbiter_group_cleanup(&ep->pending);
+    ucs_arbiter_group_cleanup(&self->pending);
+}
+
+UCS_CLASS_DEFINE(uct_base_ep_t, void);
+
+void uct_base_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface)
+{
+    UCS_CLASS_INIT(uct_base_ep_t, ep, iface);
+}
+
+void uct_base_ep_cleanup(uct_base_ep_t *ep)
+{
+    UCS_CLASS_CLEANUP(uct_base_ep_t, ep);
 }
 
 static unsigned uct_base_ep_report(void *arg)

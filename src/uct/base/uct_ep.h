@@ -29,9 +29,14 @@ static inline bool uct_base_ep_is_failed(const uct_base_ep_t *ep)
     return (ep->gate != UCS_OK) && (ep->gate != UCS_ERR_NO_RESOURCE);
 }
 
-void uct_base_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface);
+/**
+ * The constructor cannot fail. The destructor warns of requests that the user did not purge, and
+ * drops a failure that is not reported yet.
+ */
+UCS_CLASS_DECLARE(uct_base_ep_t, uct_base_iface_t *iface);
 
-/** Warns of requests that the user did not purge, and drops a failure that is not reported yet. */
+/* For a transport whose endpoint is not a class. */
+void uct_base_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface);
 void uct_base_ep_cleanup(uct_base_ep_t *ep);
 
 /**

@@ -148,11 +148,11 @@ static void uct_base_iface_init_alloc(uct_base_iface_t *iface, const uct_iface_c
     }
 }
 
-void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *ops, uct_md_h md,
-                         uct_worker_h worker, const uct_iface_params_t *params,
-                         const uct_iface_config_t *config)
+UCS_CLASS_INIT_FUNC(uct_base_iface_t, const uct_base_iface_ops_t *ops, uct_md_h md,
+                    uct_worker_h worker, const uct_iface_params_t *params,
+                    const uct_iface_config_t *config)
 {
-    *iface = (uct_base_iface_t){
+    *self = (uct_base_iface_t){
         .super.ext_ops  = &ops->ext,
         .super.nudge_fd = -1,
         .ops            = ops,
@@ -171,21 +171,36 @@ void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *op
             UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG, err_handler_arg, NULL),
     };
 
-    snprintf(iface->name, sizeof(iface->name), "%s/%s", params->mode.device.tl_name,
+    snprintf(self->name, sizeof(self->name), "%s/%s", params->mode.device.tl_name,
              params->mode.device.dev_name);
-    uct_base_iface_init_ops(&iface->super.super.ops, ops);
-    uct_base_iface_init_alloc(iface, config);
-    ucs_arbiter_init(&iface->pending);
-    UCS_STATS_NODE_ALLOC(&iface->stats, uct_stat_names, "interface %s", iface->name);
+    uct_base_iface_init_ops(&self->super.super.ops, ops);
+    uct_base_iface_init_alloc(self, config);
+    ucs_arbiter_init(&self->pending);
+    UCS_STATS_NODE_ALLOC(&self->stats, uct_stat_names, "interface %s", self->name);
     for (uintptr_t id = 0; id < UCT_AM_ID_MAX; ++id) {
-        iface->am[id] = (uct_am_handler_t){uct_iface_drop_am, (void *)id};
+        self->am[id] = (uct_am_handler_t){uct_iface_drop_am, (void *)id};
     }
+    return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_base_iface_t)
+{
+    uct_base_iface_progress_disable(&self->super.super, UINT_MAX);
+    UCS_STATS_NODE_FREE(self->stats);
+}
+
+UCS_CLASS_DEFINE(uct_base_iface_t, void);
+
+void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *ops, uct_md_h md,
+                         uct_worker_h worker, const uct_iface_params_t *params,
+                         const uct_iface_config_t *config)
+{
+    UCS_CLASS_INIT(uct_base_iface_t, iface, ops, md, worker, params, config);
 }
 
 void uct_base_iface_cleanup(uct_base_iface_t *iface)
 {
-    uct_base_iface_progress_disable(&iface->super.super, UINT_MAX);
-    UCS_STATS_NODE_FREE(iface->stats);
+    UCS_CLASS_CLEANUP(uct_base_iface_t, iface);
 }
 
 static uct_tl_t *uct_md_get_tl(uct_md_h md, const char *tl_name)

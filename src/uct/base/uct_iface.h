@@ -1,8 +1,8 @@
 /*
  * uct_iface.h - the base of every interface: handlers, progress and counters.
  *
- * A transport embeds uct_base_iface_t as its first member. An interface is in its worker's progress
- * queue only while the user has enabled it and the transport has not declared it idle.
+ * A transport derives its interface class from uct_base_iface_t. An interface is in its worker's
+ * progress queue only while the user has enabled it and the transport has not declared it idle.
  */
 #ifndef UCT_IFACE_H
 #define UCT_IFACE_H
@@ -10,6 +10,7 @@
 #include <ucs/datastruct/arbiter.h>
 #include <ucs/debug/log.h>
 #include <ucs/stats/stats.h>
+#include <ucs/type/class.h>
 #include <uct/base/uct_md.h>
 #include <uct/base/uct_worker.h>
 
@@ -102,7 +103,12 @@ static inline uct_base_iface_t *uct_base_iface(uct_iface_h iface)
     return (uct_base_iface_t *)iface;
 }
 
-/** Sets every member. @a ops must outlive the interface; the rest is what iface_open got. */
+/** @a ops must outlive the interface; the other arguments are those of iface_open. Cannot fail. */
+UCS_CLASS_DECLARE(uct_base_iface_t, const uct_base_iface_ops_t *ops, uct_md_h md,
+                  uct_worker_h worker, const uct_iface_params_t *params,
+                  const uct_iface_config_t *config);
+
+/* For a transport whose interface is not a class. */
 void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *ops, uct_md_h md,
                          uct_worker_h worker, const uct_iface_params_t *params,
                          const uct_iface_config_t *config);
