@@ -7,15 +7,17 @@
  *    was accepted arrives with no further call by the sender, even if the endpoint is destroyed
  *    next. Neither connecting nor flushing needs a progress call from the peer.
  *  - Handlers, pending requests and completions run only inside progress (for the exceptions, see
- *    UCT_EXT_FLAG_DEFER and UCT_CB_FLAG_ASYNC). They may send, and may create endpoints.
+ *    UCT_EXT_FLAG_DEFER, UCT_CB_FLAG_ASYNC and cancelling). They may send and create endpoints.
  *  - Any thread may call an interface and its endpoints, one thread at a time.
  *  - A lost peer is reported once per endpoint, to the error handler, and only after everything
  *    that has arrived from that peer was delivered. Until then a send succeeds or returns
  *    UCS_ERR_NO_RESOURCE; afterwards it returns the error. The transport logs nothing above the
  *    diag level for it, since only the caller knows whether the peer had a right to leave.
- *  - After uct_ep_flush() with UCT_FLUSH_FLAG_CANCEL, or uct_ep_destroy(), the endpoint touches no
- *    buffer and no completion of the caller's. The former runs outstanding completions with
- *    UCS_ERR_CANCELED before it returns UCS_OK; only uct_ep_destroy() may follow it.
+ *  - uct_ep_flush() with UCT_FLUSH_FLAG_CANCEL runs the endpoint's outstanding completions, oldest
+ *    first, with UCS_ERR_CANCELED, and then returns UCS_OK. Only uct_ep_destroy() may follow it.
+ *    uct_ep_destroy() cancels in the same way whatever is still outstanding, before it returns.
+ *    A completion that either call runs must not use or destroy that endpoint. After either call
+ *    the endpoint touches no buffer and no completion of the caller's.
  */
 #ifndef UCT_EXT_H
 #define UCT_EXT_H

@@ -8,7 +8,7 @@
 #define UCT_IFACE_H
 
 #include <ucs/datastruct/arbiter.h>
-#include <ucs/debug/log.h>
+#include <ucs/debug/assert.h>
 #include <ucs/stats/stats.h>
 #include <ucs/type/class.h>
 #include <uct/base/uct_md.h>

@@ -213,7 +213,7 @@ void uct_tcp_source_refuse(uct_iface_h iface, uct_source_t *source);
 unsigned uct_tcp_eps_complete(uct_tcp_conn_t *conn, ucs_status_t error);
 /** Fails the endpoint that the peer has refused, if it is still there. */
 void uct_tcp_eps_on_refusal(uct_tcp_conn_t *conn, uint32_t serial);
-/** Ends its channel, and drops its completions. */
+/** Ends the channel of @a ep, whose completions must all have run. */
 void uct_tcp_ep_detach(uct_tcp_ep_t *ep);
 ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
 void uct_tcp_ep_destroy(uct_ep_h ep);

@@ -214,8 +214,10 @@ unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error)
     }
 
     /* A callback may destroy any endpoint, but can add none to a broken connection. */
-    uct_tcp_eps_complete(conn, error);
     for (uint32_t i = 0; i < conn->eps.capacity; ++i) {
+        /* Each time, since one endpoint's error handler may have started to flush another. */
+        uct_tcp_eps_complete(conn, error);
+
         uct_tcp_ep_t *ep = conn->eps.slots[i];
         if (ep != NULL) {
             uct_tcp_ep_detach(ep);

@@ -168,10 +168,8 @@ void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
         return;
     }
 
+    ucs_assert(ep->num_waiters == 0);
     uct_tcp_ep_release_payload(ep);
-    while (ep->num_waiters != 0) {
-        uct_tcp_ep_take_completion(ep);
-    }
 
     uct_tcp_lock(conn->iface);
     ep->conn = NULL;
@@ -184,9 +182,21 @@ void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
     uct_tcp_unlock(conn->iface);
 }
 
+static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
+{
+    ep->super.gate = uct_base_ep_is_failed(&ep->super) ? ep->super.gate : UCS_ERR_CANCELED;
+    if (ep->conn != NULL) {
+        uct_tcp_ep_release_payload(ep);
+    }
+    while (ep->num_waiters != 0) {
+        uct_invoke_completion(uct_tcp_ep_take_completion(ep), UCS_ERR_CANCELED);
+    }
+    uct_tcp_ep_detach(ep);
+}
+
 void uct_tcp_ep_destroy(uct_ep_h ep)
 {
-    uct_tcp_ep_detach(uct_tcp_ep(ep));
+    uct_tcp_ep_cancel(uct_tcp_ep(ep));
     uct_base_ep_cleanup(uct_base_ep(ep));
     free(ep);
 }
@@ -421,18 +431,6 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     conn->iface->last_activity = ucs_get_time();
     uct_tcp_unlock(conn->iface);
     return status;
-}
-
-static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
-{
-    ep->super.gate = uct_base_ep_is_failed(&ep->super) ? ep->super.gate : UCS_ERR_CANCELED;
-    if (ep->conn != NULL) {
-        uct_tcp_ep_release_payload(ep);
-    }
-    while (ep->num_waiters != 0) {
-        uct_invoke_completion(uct_tcp_ep_take_completion(ep), UCS_ERR_CANCELED);
-    }
-    uct_tcp_ep_detach(ep);
 }
 
 static uct_tcp_ep_t *uct_tcp_eps_find(const uct_tcp_conn_t *conn, uint32_t serial)

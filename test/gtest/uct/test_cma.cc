@@ -137,20 +137,21 @@ TEST_P(uct_cma, too_many_buffers_are_refused)
 TEST_P(uct_cma, cancel_and_destroy_stop_a_transfer_midway)
 {
     uct_ep_h second = sender->connect(*receiver);
-    completion cancelled, flush, dropped;
+    completion cancelled, flush, destroyed;
 
     ASSERT_STATUS(UCS_INPROGRESS, put(ep, 4 * segment, &cancelled));
     ASSERT_STATUS(UCS_INPROGRESS, uct_ep_flush(ep, 0, &flush));
-    ASSERT_STATUS(UCS_INPROGRESS, put(second, 4 * segment, &dropped));
+    ASSERT_STATUS(UCS_INPROGRESS, put(second, 4 * segment, &destroyed));
     sender->progress();
     ASSERT_STATUS(UCS_OK, uct_ep_flush(ep, UCT_FLUSH_FLAG_CANCEL, nullptr));
     EXPECT_STATUS(UCS_ERR_CANCELED, cancelled.status);
     EXPECT_STATUS(UCS_ERR_CANCELED, flush.status);
     sender->destroy(second);
+    EXPECT_STATUS(UCS_ERR_CANCELED, destroyed.status);
 
     settle();
     EXPECT_EQ(segment, bytes_written());
-    EXPECT_EQ(2u, cancelled.calls + flush.calls + dropped.calls);
+    EXPECT_EQ(3u, cancelled.calls + flush.calls + destroyed.calls);
     EXPECT_TRUE(sender->errors.empty());
 }
 
@@ -165,7 +166,8 @@ TEST_P(uct_cma, completion_may_destroy_its_endpoint)
     ASSERT_STATUS(UCS_INPROGRESS, put(ep, 8 * segment, &second));
     ASSERT_TRUE(progress_until([&] { return progress_queue_is_empty(); }));
     EXPECT_EQ(0, first.count);
-    EXPECT_EQ(0u, second.calls);
+    EXPECT_EQ(1u, second.calls);
+    EXPECT_STATUS(UCS_ERR_CANCELED, second.status);
 }
 
 TEST_P(uct_cma, partial_copy_resumes_at_the_bad_address_and_logs_both_lists)

@@ -469,6 +469,23 @@ TEST_F(tcp, payload_whose_place_is_withdrawn_is_dropped_but_its_handler_runs)
     EXPECT_EQ(string(large / 2, 'g'), place.substr(place.size() - large / 2));
 }
 
+TEST_F(tcp, destroy_cancels_what_is_outstanding_before_it_returns)
+{
+    uct_ep_h ep    = connected();
+    string payload = text(large, 1);
+    completion sent, flushed;
+
+    ASSERT_EQ(UCS_INPROGRESS, try_zcopy(ep, payload, &sent));
+    ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(ep, 0, &flushed));
+    a.destroy(ep);
+    for (const completion &comp : {sent, flushed}) {
+        EXPECT_EQ(0, comp.count);
+        EXPECT_EQ(UCS_ERR_CANCELED, comp.status);
+    }
+    EXPECT_TRUE(until([&] { return b.closed == 1; }));
+    EXPECT_TRUE(a.errors.empty());
+}
+
 TEST_F(tcp, cancel_in_mid_frame_frees_the_buffer_and_spares_other_channels)
 {
     uct_ep_h ep = connected(), other = connected(), third = connected();

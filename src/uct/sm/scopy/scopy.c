@@ -217,23 +217,22 @@ static unsigned uct_scopy_progress(uct_iface_h tl_iface)
     return turn.ep != NULL;
 }
 
-static ucs_arbiter_cb_result_t uct_scopy_drop(ucs_arbiter_t *arbiter, ucs_arbiter_group_t *group,
-                                              ucs_arbiter_elem_t *elem, void *arg)
+static ucs_arbiter_cb_result_t uct_scopy_cancel_transfer(ucs_arbiter_t *arbiter,
+                                                         ucs_arbiter_group_t *group,
+                                                         ucs_arbiter_elem_t *elem, void *arg)
 {
     uct_scopy_transfer_t *transfer = ucs_container_of(elem, uct_scopy_transfer_t, elem);
-    const bool *complete           = arg;
 
-    if (*complete) {
-        uct_invoke_completion(transfer->comp, UCS_ERR_CANCELED);
-    }
+    uct_invoke_completion(transfer->comp, UCS_ERR_CANCELED);
     free(transfer);
     return UCS_ARBITER_CB_RESULT_REMOVE_ELEM;
 }
 
-static void uct_scopy_ep_drop_all(uct_scopy_ep_t *ep, bool complete)
+static void uct_scopy_ep_cancel(uct_scopy_ep_t *ep)
 {
-    ucs_arbiter_group_purge(&uct_scopy_ep_iface(ep)->transfers, &ep->transfers, uct_scopy_drop,
-                            &complete);
+    ep->error = UCS_ERR_CANCELED;
+    ucs_arbiter_group_purge(&uct_scopy_ep_iface(ep)->transfers, &ep->transfers,
+                            uct_scopy_cancel_transfer, NULL);
 }
 
 static ucs_status_t uct_scopy_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
@@ -241,8 +240,7 @@ static ucs_status_t uct_scopy_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_compl
     uct_scopy_ep_t *ep = (uct_scopy_ep_t *)tl_ep;
 
     if (flags & UCT_FLUSH_FLAG_CANCEL) {
-        ep->error = UCS_ERR_CANCELED;
-        uct_scopy_ep_drop_all(ep, true);
+        uct_scopy_ep_cancel(ep);
         return UCS_OK;
     }
     if (ucs_arbiter_group_is_empty(&ep->transfers)) {
@@ -298,7 +296,7 @@ void uct_scopy_ep_init(uct_scopy_ep_t *ep, uct_scopy_iface_t *iface)
 
 void uct_scopy_ep_cleanup(uct_scopy_ep_t *ep)
 {
-    uct_scopy_ep_drop_all(ep, false);
+    uct_scopy_ep_cancel(ep);
     ucs_arbiter_group_cleanup(&ep->transfers);
     uct_base_ep_cleanup(&ep->super);
 }
