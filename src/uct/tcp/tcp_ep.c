@@ -39,35 +39,6 @@ static uct_tcp_iface_t *uct_tcp_ep_iface(const uct_tcp_ep_t *ep)
     return uct_tcp_iface(ep->super.super.iface);
 }
 
-ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
-{
-    const uint64_t needed  = UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
-    uct_tcp_iface_t *iface = uct_tcp_iface(params->iface);
-    struct in6_addr ips[UCT_TCP_MAX_IPS];
-
-    if ((params->field_mask & needed) != needed) {
-        ucs_error("tcp: an endpoint needs the peer's device address and interface address");
-        return UCS_ERR_INVALID_PARAM;
-    }
-
-    unsigned num_ips = uct_tcp_address_candidates(&iface->host, params->dev_addr, ips);
-    if (num_ips == 0) {
-        return UCS_ERR_UNREACHABLE;
-    }
-
-    uct_tcp_ep_t *ep = calloc(1, sizeof(*ep) + (num_ips * sizeof(ips[0])));
-    if (ep == NULL) {
-        return uct_tcp_fail("allocate an endpoint");
-    }
-
-    uct_base_ep_init(&ep->super, &iface->super);
-    memcpy(&ep->peer, params->iface_addr, sizeof(ep->peer));
-    memcpy(ep->ips, ips, num_ips * sizeof(ips[0]));
-    ep->num_ips = num_ips;
-    *ep_p       = &ep->super.super;
-    return UCS_OK;
-}
-
 /* Gives the endpoint a channel, whose first frame leaves with the next write. Needs the lock. */
 static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
 {
@@ -194,11 +165,47 @@ static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
     uct_tcp_ep_detach(ep);
 }
 
+/* The object has room for @a num_ips addresses at its end. */
+static UCS_CLASS_INIT_FUNC(uct_tcp_ep_t, const uct_ep_params_t *params, const struct in6_addr *ips,
+                           unsigned num_ips)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, uct_base_iface(params->iface));
+
+    memcpy(&self->peer, params->iface_addr, sizeof(self->peer));
+    memcpy(self->ips, ips, num_ips * sizeof(ips[0]));
+    self->num_ips = num_ips;
+    return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_tcp_ep_t)
+{
+    uct_tcp_ep_cancel(self);
+}
+
+UCS_CLASS_DEFINE(uct_tcp_ep_t, uct_base_ep_t);
+
+ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    const uint64_t needed  = UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+    uct_tcp_iface_t *iface = uct_tcp_iface(params->iface);
+    struct in6_addr ips[UCT_TCP_MAX_IPS];
+
+    if ((params->field_mask & needed) != needed) {
+        ucs_error("tcp: an endpoint needs the peer's device address and interface address");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    unsigned num_ips = uct_tcp_address_candidates(&iface->host, params->dev_addr, ips);
+    if (num_ips == 0) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    return UCS_CLASS_NEW_COMPACT(uct_tcp_ep_t, num_ips * sizeof(ips[0]), ep_p, params, ips,
+                                 num_ips);
+}
+
 void uct_tcp_ep_destroy(uct_ep_h ep)
 {
-    uct_tcp_ep_cancel(uct_tcp_ep(ep));
-    uct_base_ep_cleanup(uct_base_ep(ep));
-    free(ep);
+    UCS_CLASS_DELETE(uct_tcp_ep_t, ep);
 }
 
 static bool uct_tcp_conn_has_room(uct_tcp_conn_t *conn)

@@ -276,25 +276,7 @@ static const char *uct_tcp_iface_why_unreachable(uct_iface_h iface,
            "addresses that the other has too (see UCX_NET_DEVICES)";
 }
 
-static void uct_tcp_iface_close(uct_iface_h tl_iface)
-{
-    uct_tcp_iface_t *iface = uct_tcp_iface(tl_iface);
-
-    uct_tcp_send_held(iface);
-    uct_tcp_lock(iface);
-    uct_tcp_conns_close(iface);
-    uct_tcp_door_close(&iface->door);
-    uct_tcp_watch_stop(&iface->patrol);
-    uct_tcp_unlock(iface);
-
-    uct_tcp_reactor_cleanup(&iface->reactor);
-    close(iface->news_fd);
-    close(iface->epoll_fd);
-    ucs_hash_cleanup(&iface->listed);
-    uct_tcp_host_cleanup(&iface->host);
-    uct_base_iface_cleanup(&iface->super);
-    free(iface);
-}
+static void uct_tcp_iface_close(uct_iface_h iface);
 
 static const uct_base_iface_ops_t uct_tcp_iface_ops = {
     .uct.ep_am_short              = uct_tcp_ep_am_short,
@@ -394,9 +376,14 @@ static ucs_status_t uct_tcp_iface_open_door(uct_tcp_iface_t *iface, ucs_range_sp
     return status;
 }
 
-static ucs_status_t uct_tcp_iface_open_descriptors(uct_tcp_iface_t *iface, ucs_range_spec_t ports)
+/* Stops at the first failure, and leaves what it has to uct_tcp_iface_release(). */
+static ucs_status_t uct_tcp_iface_acquire(uct_tcp_iface_t *iface, ucs_range_spec_t ports)
 {
-    ucs_status_t status;
+    /* Not cleared, so that it takes no memory until it is used. */
+    iface->read_buffer = malloc(UCT_TCP_BATCH_SIZE);
+    if (iface->read_buffer == NULL) {
+        return uct_tcp_fail("allocate a read buffer");
+    }
 
     iface->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (iface->epoll_fd < 0) {
@@ -405,82 +392,98 @@ static ucs_status_t uct_tcp_iface_open_descriptors(uct_tcp_iface_t *iface, ucs_r
 
     iface->news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (iface->news_fd < 0) {
-        status = uct_tcp_fail("create an event descriptor");
-        goto err_close_epoll;
+        return uct_tcp_fail("create an event descriptor");
     }
 
     if (epoll_ctl(iface->epoll_fd, EPOLL_CTL_ADD, iface->news_fd,
                   &(struct epoll_event){.events = EPOLLIN}) != 0) {
-        status = uct_tcp_fail("watch an event descriptor");
-        goto err_close_news;
+        return uct_tcp_fail("watch an event descriptor");
     }
 
-    status = uct_tcp_reactor_init(&iface->reactor, iface->super.async);
+    ucs_status_t status = uct_tcp_reactor_init(&iface->reactor, iface->super.async);
     if (status != UCS_OK) {
-        goto err_close_news;
+        return status;
     }
 
     status = uct_tcp_iface_open_door(iface, ports);
     if (status != UCS_OK) {
-        goto err_cleanup_reactor;
+        uct_tcp_reactor_cleanup(&iface->reactor);
     }
-    return UCS_OK;
-
-err_cleanup_reactor:
-    uct_tcp_reactor_cleanup(&iface->reactor);
-err_close_news:
-    close(iface->news_fd);
-err_close_epoll:
-    close(iface->epoll_fd);
     return status;
 }
 
-static ucs_status_t uct_tcp_iface_open(uct_md_h md, uct_worker_h worker,
-                                       const uct_iface_params_t *params,
-                                       const uct_iface_config_t *tl_config, uct_iface_h *iface_p)
+static void uct_tcp_iface_release(uct_tcp_iface_t *iface)
 {
-    const uct_tcp_iface_config_t *config = (const uct_tcp_iface_config_t *)tl_config;
-
-    /* The read buffer is not cleared, so it takes no memory until it is used. */
-    uct_tcp_iface_t *iface = malloc(sizeof(*iface) + UCT_TCP_BATCH_SIZE);
-    if (iface == NULL) {
-        return uct_tcp_fail("allocate an interface");
+    if (iface->news_fd >= 0) {
+        close(iface->news_fd);
     }
+    if (iface->epoll_fd >= 0) {
+        close(iface->epoll_fd);
+    }
+    free(iface->read_buffer);
+    ucs_hash_cleanup(&iface->listed);
+    uct_tcp_host_cleanup(&iface->host);
+}
 
-    *iface = (uct_tcp_iface_t){.turn        = 1,
-                               .read_buffer = (char *)(iface + 1),
-                               .keepalive   = uct_tcp_keepalive_configure(config, params),
-                               .sndbuf      = config->sndbuf,
-                               .rcvbuf      = config->rcvbuf,
-                               .linger      = config->linger};
-    uct_base_iface_init(&iface->super, &uct_tcp_iface_ops, md, worker, params, tl_config);
-    uct_base_iface_set_idle(&iface->super, true);
-    ucs_hash_init(&iface->listed);
-    ucs_list_head_init(&iface->held);
-    ucs_list_head_init(&iface->conns);
-    ucs_list_head_init(&iface->news);
-    uct_tcp_watch_init(&iface->patrol, &iface->reactor, -1, uct_tcp_conns_patrol);
+static UCS_CLASS_INIT_FUNC(uct_tcp_iface_t, uct_md_h md, uct_worker_h worker,
+                           const uct_iface_params_t *params, const uct_tcp_iface_config_t *config)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_iface_t, &uct_tcp_iface_ops, md, worker, params,
+                              &config->super);
 
-    ucs_status_t status = uct_tcp_host_init(&iface->host, params->mode.device.dev_name,
+    ucs_status_t status = uct_tcp_host_init(&self->host, params->mode.device.dev_name,
                                             config->families.list, config->families.count);
     if (status != UCS_OK) {
-        goto err_free;
+        return status;
     }
 
-    status = uct_tcp_iface_open_descriptors(iface, config->ports);
+    self->turn      = 1;
+    self->epoll_fd  = -1;
+    self->news_fd   = -1;
+    self->keepalive = uct_tcp_keepalive_configure(config, params);
+    self->sndbuf    = config->sndbuf;
+    self->rcvbuf    = config->rcvbuf;
+    self->linger    = config->linger;
+    uct_base_iface_set_idle(&self->super, true);
+    ucs_hash_init(&self->listed);
+    ucs_list_head_init(&self->held);
+    ucs_list_head_init(&self->conns);
+    ucs_list_head_init(&self->news);
+    uct_tcp_watch_init(&self->patrol, &self->reactor, -1, uct_tcp_conns_patrol);
+
+    status = uct_tcp_iface_acquire(self, config->ports);
     if (status != UCS_OK) {
-        goto err_cleanup_host;
+        uct_tcp_iface_release(self);
     }
-
-    *iface_p = &iface->super.super.super;
-    return UCS_OK;
-
-err_cleanup_host:
-    uct_tcp_host_cleanup(&iface->host);
-err_free:
-    uct_base_iface_cleanup(&iface->super);
-    free(iface);
     return status;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_tcp_iface_t)
+{
+    uct_tcp_send_held(self);
+    uct_tcp_lock(self);
+    uct_tcp_conns_close(self);
+    uct_tcp_door_close(&self->door);
+    uct_tcp_watch_stop(&self->patrol);
+    uct_tcp_unlock(self);
+
+    uct_tcp_reactor_cleanup(&self->reactor);
+    uct_tcp_iface_release(self);
+}
+
+UCS_CLASS_DEFINE(uct_tcp_iface_t, uct_base_iface_t);
+
+static ucs_status_t uct_tcp_iface_open(uct_md_h md, uct_worker_h worker,
+                                       const uct_iface_params_t *params,
+                                       const uct_iface_config_t *config, uct_iface_h *iface_p)
+{
+    return UCS_CLASS_NEW(uct_tcp_iface_t, iface_p, md, worker, params,
+                         (const uct_tcp_iface_config_t *)config);
+}
+
+static void uct_tcp_iface_close(uct_iface_h iface)
+{
+    UCS_CLASS_DELETE(uct_tcp_iface_t, iface);
 }
 
 static uct_tl_t uct_tcp_tl = {.name          = "tcp",

@@ -176,18 +176,6 @@ static inline ucs_status_t uct_sm_atomic_begin(uct_ep_h ep, unsigned opcode, uns
 UCT_SM_DEFINE_ATOMICS(32, uint32_t)
 UCT_SM_DEFINE_ATOMICS(64, uint64_t)
 
-static ucs_status_t uct_sm_iface_fence(uct_iface_h iface, unsigned flags)
-{
-    /* A full fence: a later get must not pass an earlier put. Its partner is the peer's own. */
-    atomic_thread_fence(memory_order_seq_cst);
-    return UCS_OK;
-}
-
-static ucs_status_t uct_sm_ep_fence(uct_ep_h ep, unsigned flags)
-{
-    return uct_sm_iface_fence(ep->iface, flags);
-}
-
 void uct_sm_rma_install(uct_base_iface_t *iface)
 {
     uct_iface_ops_t *ops = &iface->super.super.ops;
@@ -204,8 +192,6 @@ void uct_sm_rma_install(uct_base_iface_t *iface)
     ops->ep_atomic64_fetch = uct_sm_fetch64;
     ops->ep_atomic_cswap32 = uct_sm_cswap32;
     ops->ep_atomic_cswap64 = uct_sm_cswap64;
-    ops->ep_fence          = uct_sm_ep_fence;
-    ops->iface_fence       = uct_sm_iface_fence;
 
     iface->super.max_sync_zcopy = SIZE_MAX;
 }

@@ -11,7 +11,7 @@
 
 BEGIN_C_DECLS
 
-/** Gives an initialised interface all forms of put and get, the atomics and both fences. */
+/** Gives an initialised interface all forms of put and get, and the atomics. */
 void uct_sm_rma_install(uct_base_iface_t *iface);
 
 /** Adds what uct_sm_rma_install() provides to @a attr, flags included. */

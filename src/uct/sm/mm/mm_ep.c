@@ -6,7 +6,6 @@
  */
 #include "mm_ep.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface, uct_mm_seg_t *seg)
@@ -14,75 +13,51 @@ static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface
     pid_t pid = uct_mm_process_pid(seg->id.process);
 
     if (!uct_mm_inbox_open(&ep->inbox, seg)) {
-        ucs_diag("%s: process %d runs another version of Weft", iface->super.name, pid);
+        ucs_diag("%s: process %d runs another version of Weft", iface->base.name, pid);
         return UCS_ERR_UNREACHABLE;
     }
     if (atomic_load(&ep->inbox.header->closed) || uct_mm_iface_finds_gone(iface, seg->id.process)) {
-        ucs_diag("%s: process %d is gone, or in another network namespace", iface->super.name, pid);
+        ucs_diag("%s: process %d is gone, or in another network namespace", iface->base.name, pid);
         return UCS_ERR_UNREACHABLE;
     }
     if (uct_mm_block_footprint(&ep->inbox.geometry, iface->seg_size) >
         ep->inbox.geometry.block_size) {
         ucs_warn("%s: process %d cannot take messages of %zu bytes; give both the same "
                  "UCX_MM_SEG_SIZE",
-                 iface->super.name, pid, iface->seg_size);
+                 iface->base.name, pid, iface->seg_size);
         return UCS_ERR_UNREACHABLE;
     }
     return UCS_OK;
 }
 
-ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+static UCS_CLASS_INIT_FUNC(uct_mm_ep_t, const uct_ep_params_t *params)
 {
     uct_mm_iface_t *iface = uct_mm_iface(params->iface);
-    const void *dev_addr  = UCT_PARAM(params, UCT_EP_PARAM_FIELD_DEV_ADDR, dev_addr, NULL);
-    const void *addr      = UCT_PARAM(params, UCT_EP_PARAM_FIELD_IFACE_ADDR, iface_addr, NULL);
     uct_mm_seg_id_t id;
     uct_mm_seg_t *seg;
 
-    if ((dev_addr == NULL) || (addr == NULL)) {
-        ucs_error("%s: an endpoint needs a device address and an interface address",
-                  iface->super.name);
-        return UCS_ERR_INVALID_PARAM;
-    }
-    if (!uct_iface_is_reachable(params->iface, dev_addr, addr)) {
-        ucs_diag("%s: %s", iface->super.name,
-                 uct_iface_why_unreachable(params->iface, dev_addr, addr));
-        return UCS_ERR_UNREACHABLE;
-    }
+    UCS_CLASS_CALL_SUPER_INIT(uct_sm_ep_t, params);
 
-    uct_mm_ep_t *ep = calloc(1, sizeof(*ep));
-    if (ep == NULL) {
-        ucs_error("%s: cannot allocate an endpoint", iface->super.name);
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    memcpy(&id, addr, sizeof(id));
+    memcpy(&id, params->iface_addr, sizeof(id));
     ucs_status_t status = uct_mm_seg_attach(iface->inbox.seg->mapper, &id, &seg);
     if (status != UCS_OK) {
-        goto err_free;
+        return status;
     }
 
-    status = uct_mm_ep_check_inbox(ep, iface, seg);
+    status = uct_mm_ep_check_inbox(self, iface, seg);
     if (status != UCS_OK) {
-        goto err_detach;
+        uct_mm_seg_detach(seg);
+        return status;
     }
 
-    uct_base_ep_init(&ep->super, &iface->super);
-    ucs_list_head_init(&ep->cold_link);
-    ep->streams    = iface->nontemporal == UCS_YES;
-    ep->max_inline = ucs_min(ep->inbox.geometry.max_inline, iface->seg_size);
+    ucs_list_head_init(&self->cold_link);
+    self->streams    = iface->nontemporal == UCS_YES;
+    self->max_inline = ucs_min(self->inbox.geometry.max_inline, iface->seg_size);
 
     pthread_mutex_lock(&iface->lock);
-    ucs_list_add_tail(&iface->eps, &ep->list);
+    ucs_list_add_tail(&iface->eps, &self->list);
     pthread_mutex_unlock(&iface->lock);
-    *ep_p = &ep->super.super;
     return UCS_OK;
-
-err_detach:
-    uct_mm_seg_detach(seg);
-err_free:
-    free(ep);
-    return status;
 }
 
 static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
@@ -93,7 +68,7 @@ static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
     ep->ring = uct_mm_ring(&ep->inbox, index);
     pthread_mutex_unlock(&iface->lock);
     ep->ring_index    = index;
-    ep->revocable_ids = iface->super.super.hooks.revocable_ids;
+    ep->revocable_ids = iface->base.super.hooks.revocable_ids;
 
     /* The first touch is a write, for the reason given in uct_mm_inbox_open(). */
     atomic_store(&ep->ring->signal_name, iface->inbox.signal.name);
@@ -137,9 +112,9 @@ ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep)
 
     ucs_error("%s: cannot send to process %d: %d endpoints, the most that a worker can have over "
               "shared memory, send to it already",
-              uct_mm_ep_iface(ep)->super.name, uct_mm_process_pid(ep->inbox.seg->id.process),
+              uct_mm_ep_iface(ep)->base.name, uct_mm_process_pid(ep->inbox.seg->id.process),
               UCT_MM_MAX_RINGS);
-    uct_base_ep_fail_later(&ep->super, UCS_ERR_EXCEEDS_LIMIT);
+    uct_base_ep_fail_later(&ep->base, UCS_ERR_EXCEEDS_LIMIT);
     return UCS_ERR_EXCEEDS_LIMIT;
 }
 
@@ -165,14 +140,22 @@ static void uct_mm_ep_leave(uct_mm_ep_t *ep)
     ucs_list_del_init(&ep->cold_link);
 }
 
-void uct_mm_ep_destroy(uct_ep_h tl_ep)
+static UCS_CLASS_CLEANUP_FUNC(uct_mm_ep_t)
 {
-    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+    uct_mm_ep_leave(self);
+    uct_mm_seg_detach(self->inbox.seg);
+}
 
-    uct_mm_ep_leave(ep);
-    uct_base_ep_cleanup(&ep->super);
-    uct_mm_seg_detach(ep->inbox.seg);
-    free(ep);
+UCS_CLASS_DEFINE(uct_mm_ep_t, uct_sm_ep_t);
+
+ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    return UCS_CLASS_NEW_COMPACT(uct_mm_ep_t, 0, ep_p, params);
+}
+
+void uct_mm_ep_destroy(uct_ep_h ep)
+{
+    UCS_CLASS_DELETE(uct_mm_ep_t, ep);
 }
 
 ucs_status_t uct_mm_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
@@ -181,13 +164,13 @@ ucs_status_t uct_mm_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *c
 
     if (ucs_unlikely(flags & UCT_FLUSH_FLAG_CANCEL)) {
         uct_mm_ep_leave(ep);
-        ep->super.gate = UCS_ERR_CANCELED;
+        ep->base.gate = UCS_ERR_CANCELED;
         return UCS_OK;
     }
 
     /* Every operation has ended; what remains is for its stores to become visible. */
     uct_mm_fence();
-    return ep->super.gate;
+    return ep->base.gate;
 }
 
 /* Walks the records from @a position on. We hold the lock, so no revocable one is being handled. */
@@ -223,8 +206,8 @@ ucs_status_t uct_mm_ep_am_revoke(uct_ep_h tl_ep, uct_am_revoke_cb_t cb, void *ar
 {
     uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
 
-    if (uct_base_ep_is_failed(&ep->super)) {
-        return ep->super.gate;
+    if (uct_base_ep_is_failed(&ep->base)) {
+        return ep->base.gate;
     }
     if (ep->ring == NULL) {
         return UCS_OK;

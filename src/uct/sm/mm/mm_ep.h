@@ -11,7 +11,7 @@
 #define UCT_MM_BLOCK_QUOTA 8
 
 typedef struct uct_mm_ep {
-    uct_base_ep_t super;
+    UCT_SM_EP_SUPER(uct_sm_ep_t);
     uct_mm_ring_t *ring; /**< NULL until the first send. */
     uint64_t head;       /**< The position of the next record. */
     uint64_t limit;      /**< Lines from this position on are not known to be free. */
@@ -45,7 +45,7 @@ static inline uct_mm_ep_t *uct_mm_ep(uct_ep_h ep)
 
 static inline uct_mm_iface_t *uct_mm_ep_iface(const uct_mm_ep_t *ep)
 {
-    return uct_mm_iface(ep->super.super.iface);
+    return uct_mm_iface(ep->base.super.iface);
 }
 
 /** Learns how far the receiver has got, and returns that position. */

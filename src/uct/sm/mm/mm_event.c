@@ -76,8 +76,8 @@ ucs_status_t uct_mm_ep_check(uct_ep_h tl_ep, unsigned flags, uct_completion_t *c
 {
     uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
 
-    if (uct_base_ep_is_failed(&ep->super)) {
-        return ep->super.gate;
+    if (uct_base_ep_is_failed(&ep->base)) {
+        return ep->base.gate;
     }
     if (uct_mm_ep_peer_is_gone(ep)) {
         uct_mm_ep_lose(ep);
@@ -159,9 +159,9 @@ unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface)
 
     unsigned count = uct_mm_iface_drain(iface);
     while ((ep = uct_mm_iface_take_ep(iface, &lost)) != NULL) {
-        ucs_diag("%s: process %d has closed its worker or died", iface->super.name,
+        ucs_diag("%s: process %d has closed its worker or died", iface->base.name,
                  uct_mm_process_pid(uct_mm_ep_peer(ep)));
-        uct_base_ep_fail(&ep->super, UCS_ERR_CONNECTION_RESET);
+        uct_base_ep_fail(&ep->base, UCS_ERR_CONNECTION_RESET);
         ++count;
     }
     return count;
@@ -191,10 +191,10 @@ static bool uct_mm_iface_arm_send(uct_mm_iface_t *iface)
     bool armed = true;
     uct_mm_ep_t *ep;
 
-    if (uct_iface_has_pending(&iface->super)) {
+    if (uct_iface_has_pending(&iface->base)) {
         pthread_mutex_lock(&iface->lock);
         ucs_list_for_each (ep, &iface->eps, list) {
-            armed = armed && ((ep->super.gate != UCS_ERR_NO_RESOURCE) || uct_mm_ep_arm(ep));
+            armed = armed && ((ep->base.gate != UCS_ERR_NO_RESOURCE) || uct_mm_ep_arm(ep));
         }
         pthread_mutex_unlock(&iface->lock);
     }

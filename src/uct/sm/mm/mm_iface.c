@@ -131,34 +131,7 @@ static ucs_status_t uct_mm_iface_flush(uct_iface_h iface, unsigned flags, uct_co
     return UCS_OK;
 }
 
-static void uct_mm_iface_close(uct_iface_h tl_iface)
-{
-    uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
-
-    if (!uct_mm_seg_is_inherited(iface->inbox.seg)) {
-        ucs_async_remove_handler(iface->timer_id, 1);
-    }
-
-    /* Our rings close first, so that a peer has all our messages by the time it misses us. */
-    ucs_list_splice_tail(&iface->eps, &iface->lost_eps);
-    while (!ucs_list_is_empty(&iface->eps)) {
-        uct_mm_ep_destroy(&ucs_list_head(&iface->eps, uct_mm_ep_t, list)->super.super);
-    }
-    if (!uct_mm_seg_is_inherited(iface->inbox.seg)) {
-        atomic_store(&iface->inbox.header->closed, 1);
-        uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
-    }
-
-    uct_base_iface_cleanup(&iface->super);
-    uct_mm_seg_destroy(iface->inbox.seg);
-    close(iface->super.super.nudge_fd);
-    close(iface->signal_fd);
-    close(iface->probe_fd);
-    pthread_mutex_destroy(&iface->probe_lock);
-    pthread_mutex_destroy(&iface->lock);
-    free(iface->sources);
-    free(iface);
-}
+static void uct_mm_iface_close(uct_iface_h iface);
 
 static const uct_base_iface_ops_t uct_mm_iface_ops = {
     .uct =
@@ -247,14 +220,14 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
                                               const uct_mm_iface_config_t *config,
                                               uct_mm_signal_t signal, uct_mm_signal_t nudge)
 {
-    const uct_mm_md_t *md      = (uct_mm_md_t *)iface->super.md;
-    uct_mm_geometry_t geometry = uct_mm_iface_choose_geometry(&iface->super, config);
+    const uct_mm_md_t *md      = (uct_mm_md_t *)iface->base.md;
+    uct_mm_geometry_t geometry = uct_mm_iface_choose_geometry(&iface->base, config);
     uct_mm_seg_params_t params = {.size = uct_mm_inbox_size(&geometry), .hugetlb = md->hugetlb};
     uct_mm_seg_t *seg;
 
     if (params.size == 0) {
         ucs_error("%s: a headroom of %zu bytes, or an alignment of %zu, is too large",
-                  iface->super.name, iface->super.rx_headroom, iface->super.am_alignment);
+                  iface->base.name, iface->base.rx_headroom, iface->base.am_alignment);
         return UCS_ERR_INVALID_PARAM;
     }
 
@@ -279,7 +252,7 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
 
 static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_config_t *config)
 {
-    const char *kind = ((uct_mm_md_t *)iface->super.md)->mapper->namespace_kind;
+    const char *kind = ((uct_mm_md_t *)iface->base.md)->mapper->namespace_kind;
 
     iface->namespace_id = uct_sm_namespace_id("net");
     if (kind != NULL) {
@@ -289,73 +262,103 @@ static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_
     iface->seg_size        = config->seg_size;
     iface->nontemporal     = config->nontemporal;
     iface->polled_notify   = UCT_MM_NOTIFY_NONE;
+    iface->signal_fd       = -1;
+    iface->probe_fd        = -1;
     iface->release_desc.cb = uct_mm_iface_release_desc;
     iface->lock            = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     iface->probe_lock      = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     ucs_list_head_init(&iface->eps);
     ucs_list_head_init(&iface->cold_eps);
     ucs_list_head_init(&iface->lost_eps);
-    uct_sm_rma_install(&iface->super);
+    uct_sm_rma_install(&iface->base);
 }
 
-ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
-                               const uct_iface_config_t *tl_config, uct_iface_h *iface_p)
+/* Stops at the first failure, and leaves what it has to uct_mm_iface_release(). */
+static ucs_status_t uct_mm_iface_acquire(uct_mm_iface_t *iface, const uct_mm_iface_config_t *config)
 {
-    const uct_mm_iface_config_t *config = (const uct_mm_iface_config_t *)tl_config;
-    ucs_status_t status                 = UCS_ERR_NO_MEMORY;
     uct_mm_signal_t signal, nudge;
+
+    iface->sources = calloc(UCT_MM_MAX_RINGS, sizeof(*iface->sources));
+    if (iface->sources == NULL) {
+        ucs_error("cannot allocate a shared-memory interface");
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ucs_status_t status = uct_mm_socket_open(&iface->probe_fd);
+    if (status == UCS_OK) {
+        status = uct_mm_signal_open(&signal, &iface->signal_fd);
+    }
+    if (status == UCS_OK) {
+        status = uct_mm_signal_open(&nudge, &iface->base.super.nudge_fd);
+    }
+    if (status == UCS_OK) {
+        status = uct_mm_iface_create_inbox(iface, config, signal, nudge);
+    }
+    return (status == UCS_OK) ? uct_mm_iface_watch_peers(iface) : status;
+}
+
+static void uct_mm_iface_release(uct_mm_iface_t *iface)
+{
+    if (iface->inbox.seg != NULL) {
+        uct_mm_seg_destroy(iface->inbox.seg);
+    }
+    uct_mm_socket_close(&iface->base.super.nudge_fd);
+    uct_mm_socket_close(&iface->signal_fd);
+    uct_mm_socket_close(&iface->probe_fd);
+    pthread_mutex_destroy(&iface->probe_lock);
+    pthread_mutex_destroy(&iface->lock);
+    free(iface->sources);
+}
+
+static UCS_CLASS_INIT_FUNC(uct_mm_iface_t, uct_md_h md, uct_worker_h worker,
+                           const uct_iface_params_t *params, const uct_mm_iface_config_t *config)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_sm_iface_t, &uct_mm_iface_ops, md, worker, params,
+                              &config->super);
 
     if (!uct_mm_config_is_valid(config)) {
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_mm_iface_t *iface    = calloc(1, sizeof(*iface));
-    uct_mm_source_t *sources = calloc(UCT_MM_MAX_RINGS, sizeof(*sources));
-    if ((iface == NULL) || (sources == NULL)) {
-        ucs_error("cannot allocate a shared-memory interface");
-        goto err_free;
-    }
-
-    iface->sources = sources;
-    uct_base_iface_init(&iface->super, &uct_mm_iface_ops, md, worker, params, tl_config);
-    uct_mm_iface_init_members(iface, config);
-
-    status = uct_mm_socket_open(&iface->probe_fd);
+    uct_mm_iface_init_members(self, config);
+    ucs_status_t status = uct_mm_iface_acquire(self, config);
     if (status != UCS_OK) {
-        goto err_cleanup_base;
+        uct_mm_iface_release(self);
     }
-    status = uct_mm_signal_open(&signal, &iface->signal_fd);
-    if (status != UCS_OK) {
-        goto err_close_probe_fd;
-    }
-    status = uct_mm_signal_open(&nudge, &iface->super.super.nudge_fd);
-    if (status != UCS_OK) {
-        goto err_close_signal_fd;
-    }
-    status = uct_mm_iface_create_inbox(iface, config, signal, nudge);
-    if (status != UCS_OK) {
-        goto err_close_nudge_fd;
-    }
-    status = uct_mm_iface_watch_peers(iface);
-    if (status != UCS_OK) {
-        goto err_destroy_inbox;
-    }
-
-    *iface_p = &iface->super.super.super;
-    return UCS_OK;
-
-err_destroy_inbox:
-    uct_mm_seg_destroy(iface->inbox.seg);
-err_close_nudge_fd:
-    close(iface->super.super.nudge_fd);
-err_close_signal_fd:
-    close(iface->signal_fd);
-err_close_probe_fd:
-    close(iface->probe_fd);
-err_cleanup_base:
-    uct_base_iface_cleanup(&iface->super);
-err_free:
-    free(sources);
-    free(iface);
     return status;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_mm_iface_t)
+{
+    /* A forked child has no timer, and must not close the inbox that its parent still reads. */
+    bool inherited = uct_mm_seg_is_inherited(self->inbox.seg);
+
+    if (!inherited) {
+        ucs_async_remove_handler(self->timer_id, 1);
+    }
+
+    /* Our rings close first, so that a peer has all our messages by the time it misses us. */
+    ucs_list_splice_tail(&self->eps, &self->lost_eps);
+    while (!ucs_list_is_empty(&self->eps)) {
+        uct_mm_ep_destroy(&ucs_list_head(&self->eps, uct_mm_ep_t, list)->base.super);
+    }
+    if (!inherited) {
+        atomic_store(&self->inbox.header->closed, 1);
+        uct_mm_inbox_wake_senders(&self->inbox, self->signal_fd);
+    }
+    uct_mm_iface_release(self);
+}
+
+UCS_CLASS_DEFINE(uct_mm_iface_t, uct_sm_iface_t);
+
+ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
+                               const uct_iface_config_t *config, uct_iface_h *iface_p)
+{
+    return UCS_CLASS_NEW(uct_mm_iface_t, iface_p, md, worker, params,
+                         (const uct_mm_iface_config_t *)config);
+}
+
+static void uct_mm_iface_close(uct_iface_h iface)
+{
+    UCS_CLASS_DELETE(uct_mm_iface_t, iface);
 }

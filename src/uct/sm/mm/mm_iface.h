@@ -6,8 +6,7 @@
 
 #include "mm_inbox.h"
 
-#include <uct/base/uct_ep.h>
-#include <uct/sm/base/sm_host.h>
+#include <uct/sm/base/sm_iface.h>
 
 #include <pthread.h>
 
@@ -42,7 +41,7 @@ typedef struct uct_mm_source {
 } uct_mm_source_t;
 
 typedef struct uct_mm_iface {
-    uct_base_iface_t super;
+    UCT_SM_IFACE_SUPER(uct_sm_iface_t);
     uct_mm_inbox_t inbox;
     size_t seg_size;
     ucs_ternary_auto_value_t nontemporal;

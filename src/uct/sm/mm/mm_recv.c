@@ -78,10 +78,10 @@ static UCS_F_NOINLINE void uct_mm_source_drop(uct_mm_iface_t *iface, uct_mm_sour
 {
     static uct_mm_line_t empty;
 
-    ucs_error("%s: process %d wrote a damaged record; its connection is dropped", iface->super.name,
+    ucs_error("%s: process %d wrote a damaged record; its connection is dropped", iface->base.name,
               uct_mm_process_pid(atomic_load(source->owner) & ~UCT_MM_OWNER_CLOSED));
     source->line = &empty;
-    uct_mm_source_refuse(&iface->super.super.super, &source->super);
+    uct_mm_source_refuse(&iface->base.super.super, &source->super);
 }
 
 /* Never waits. A lock whose holder has died counts as free once the ring is closed. */
@@ -117,10 +117,10 @@ static void uct_mm_source_deliver_block(uct_mm_iface_t *iface, uct_mm_source_t *
 {
     bool may_keep = iface->pinned_blocks < iface->inbox.geometry.num_blocks / 4;
 
-    if ((uct_iface_invoke_am(&iface->super, &source->super, id, message->data, message->length,
+    if ((uct_iface_invoke_am(&iface->base, &source->super, id, message->data, message->length,
                              may_keep ? UCT_CB_PARAM_FLAG_DESC : 0) == UCS_INPROGRESS) &&
         may_keep) {
-        uct_iface_set_release(&iface->super, message->data, &iface->release_desc);
+        uct_iface_set_release(&iface->base, message->data, &iface->release_desc);
         iface->pinned_blocks += atomic_fetch_add(&iface->inbox.leases[message->block].pins, 1) == 0;
     }
 }
@@ -168,7 +168,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
         } else if (record & UCT_MM_RECORD_BLOCK) {
             uct_mm_source_deliver_block(iface, source, uct_mm_record_id(record), &message);
         } else {
-            uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
+            uct_iface_invoke_am(&iface->base, &source->super, uct_mm_record_id(record),
                                 message.data, message.length, 0);
         }
 
@@ -209,7 +209,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
                 source->expected = (rest <= UCT_MM_EXPECT_MAX) ? rest : 0;
             }
         }
-        uct_iface_invoke_am(&iface->super, &source->super, uct_mm_record_id(record),
+        uct_iface_invoke_am(&iface->base, &source->super, uct_mm_record_id(record),
                             source->line->data, length, 0);
         uct_mm_source_pass(iface, source, record);
         if (ucs_unlikely(source->position >= source->credit_due)) {
@@ -281,7 +281,7 @@ static unsigned uct_mm_iface_answer_doorbell(void *arg, unsigned index)
     if (owner & UCT_MM_OWNER_CLOSED) {
         unsigned count = uct_mm_source_receive(iface, source, iface->inbox.geometry.ring_lines);
 
-        uct_iface_source_closed(&iface->super, &source->super);
+        uct_iface_source_closed(&iface->base, &source->super);
         uct_mm_source_recycle(iface, source);
         return count + 1;
     }
@@ -382,8 +382,8 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
             uct_mm_prefetch(source->line + 1, source->expected);
         }
     }
-    if (ucs_unlikely(uct_iface_has_pending(&iface->super))) {
-        count += uct_iface_dispatch_pending(&iface->super);
+    if (ucs_unlikely(uct_iface_has_pending(&iface->base))) {
+        count += uct_iface_dispatch_pending(&iface->base);
     } else if (ucs_unlikely(!ucs_list_is_empty(&iface->cold_eps)) && (count == 0)) {
         uct_mm_iface_warm_block(iface);
     }

@@ -174,7 +174,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_publish(uct_mm_ep_t *ep, uct_m
 static UCS_F_ALWAYS_INLINE void uct_mm_ep_account(uct_mm_ep_t *ep, uint8_t id, const void *data,
                                                   size_t length)
 {
-    uct_base_iface_t *iface = &uct_mm_ep_iface(ep)->super;
+    uct_base_iface_t *iface = &uct_mm_ep_iface(ep)->base;
 
     uct_iface_trace_am(iface, UCT_AM_TRACE_TYPE_SEND, id, data, length);
     uct_iface_count_op(iface, UCT_STAT_AM, length);
@@ -204,7 +204,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_reserve(uct_mm_ep_t *ep, size_
         ep->wanted_lines = lines;
         ep->wanted_bytes = footprint;
         ucs_list_del_init(&ep->cold_link); /* A stream has no time to spare. */
-        uct_iface_count(&uct_mm_ep_iface(ep)->super, UCT_STAT_QUEUE_FULL, 1);
+        uct_iface_count(&uct_mm_ep_iface(ep)->base, UCT_STAT_QUEUE_FULL, 1);
         uct_mm_ep_check_closed(ep);
     }
     return status;
@@ -283,7 +283,7 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
 {
     size_t length = uct_iov_total_length(iov, iovcnt);
     ucs_status_t status =
-        uct_ep_check_am(&ep->super.super, id, length, uct_mm_ep_iface(ep)->seg_size);
+        uct_ep_check_am(&ep->base.super, id, length, uct_mm_ep_iface(ep)->seg_size);
     if (ucs_unlikely(status != UCS_OK)) {
         return status;
     }
@@ -320,7 +320,7 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
 
 static UCS_F_ALWAYS_INLINE bool uct_mm_ep_is_open(const uct_mm_ep_t *ep, uint8_t id)
 {
-    return (id < UCT_AM_ID_MAX) && (ep->super.gate == UCS_OK);
+    return (id < UCT_AM_ID_MAX) && (ep->base.gate == UCS_OK);
 }
 
 /* The commonest case by far: the message fits one line, and nothing stands in its way. */

@@ -58,6 +58,14 @@ ucs_status_t uct_mm_socket_open(int *fd_p)
     return (*fd_p >= 0) ? UCS_OK : uct_mm_sys_error("open a local socket for shared memory");
 }
 
+void uct_mm_socket_close(int *fd_p)
+{
+    if (*fd_p >= 0) {
+        close(*fd_p);
+        *fd_p = -1;
+    }
+}
+
 static ucs_status_t uct_mm_socket_listen(uint64_t name, int option, const void *value,
                                          socklen_t value_length, int *fd_p)
 {
@@ -73,7 +81,7 @@ static ucs_status_t uct_mm_socket_listen(uint64_t name, int option, const void *
     }
     if (bind(*fd_p, (struct sockaddr *)&addr.un, addr.length) != 0) {
         status = uct_mm_sys_error("name a local socket for shared memory");
-        close(*fd_p);
+        uct_mm_socket_close(fd_p);
     }
     return status;
 }

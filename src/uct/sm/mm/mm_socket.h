@@ -39,6 +39,9 @@ ucs_status_t uct_mm_sys_error(const char *what);
 /** Opens a socket with no name, for uct_mm_process_is_gone(). */
 ucs_status_t uct_mm_socket_open(int *fd_p);
 
+/** Closes the socket unless it is -1, which is what the calls here leave when they fail. */
+void uct_mm_socket_close(int *fd_p);
+
 ucs_status_t uct_mm_agent_open(uct_mm_process_t *process_p, int *fd_p);
 
 /** Answers the requests that have reached the agent @a fd, if they come from this user. */

@@ -4,14 +4,12 @@
  * An endpoint is little more than a pid, which means something only in its own namespace. The
  * peer's start time travels with it, so that a check can tell the peer from an heir to its pid.
  */
-#include <uct/sm/base/sm_host.h>
 #include <uct/sm/scopy/scopy.h>
 
 #include <ucs/sys/string.h>
 #include <ucs/sys/sys.h>
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -23,14 +21,14 @@ typedef struct uct_cma_address {
 } uct_cma_address_t;
 
 typedef struct uct_cma_iface {
-    uct_scopy_iface_t super;
+    UCT_SM_IFACE_SUPER(uct_scopy_iface_t);
     uint64_t host_id;
     uct_cma_address_t address;
     bool refusal_logged;
 } uct_cma_iface_t;
 
 typedef struct uct_cma_ep {
-    uct_scopy_ep_t super;
+    UCT_SM_EP_SUPER(uct_scopy_ep_t);
     uct_cma_address_t peer;
 } uct_cma_ep_t;
 
@@ -44,7 +42,7 @@ static __attribute__((cold)) ucs_status_t uct_cma_copy_failed(uct_cma_ep_t *ep, 
                                                               size_t local_count,
                                                               const struct iovec *remote, int err)
 {
-    uct_cma_iface_t *iface = uct_cma_iface(ep->super.super.super.iface);
+    uct_cma_iface_t *iface = uct_cma_iface(ep->base.super.iface);
     const char *call       = (op == UCT_SCOPY_PUT) ? "process_vm_writev" : "process_vm_readv";
 
     if ((err == EPERM) || (err == EACCES) || (err == ENOSYS)) {
@@ -57,7 +55,7 @@ static __attribute__((cold)) ucs_status_t uct_cma_copy_failed(uct_cma_ep_t *ep, 
         return UCS_ERR_UNSUPPORTED;
     }
 
-    if ((err == EFAULT) && (iface->super.super.super.hooks.flags & UCT_EXT_FLAG_SOFT_FAULT)) {
+    if ((err == EFAULT) && (iface->base.super.hooks.flags & UCT_EXT_FLAG_SOFT_FAULT)) {
         ucs_debug("%s() on process %u cannot touch local %p or remote %p", call, ep->peer.pid,
                   local->iov_base, remote->iov_base);
         return UCS_ERR_INVALID_ADDR;
@@ -93,8 +91,8 @@ static ucs_status_t uct_cma_ep_check(uct_ep_h tl_ep, unsigned flags, uct_complet
 {
     uct_cma_ep_t *ep = (uct_cma_ep_t *)tl_ep;
 
-    if (uct_base_ep_is_failed(&ep->super.super)) {
-        return ep->super.super.gate;
+    if (uct_base_ep_is_failed(&ep->base)) {
+        return ep->base.gate;
     }
     if (!uct_sm_process_is_alive(ep->peer.pid, ep->peer.start_time)) {
         uct_scopy_ep_fail(&ep->super, UCS_ERR_CONNECTION_RESET);
@@ -131,34 +129,28 @@ static int uct_cma_is_reachable(const uct_iface_h iface, const uct_device_addr_t
     return uct_cma_why_unreachable(iface, dev_addr, iface_addr) == NULL;
 }
 
+static UCS_CLASS_INIT_FUNC(uct_cma_ep_t, const uct_ep_params_t *params)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_scopy_ep_t, params);
+
+    memcpy(&self->peer, params->iface_addr, sizeof(self->peer));
+    return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_cma_ep_t)
+{
+}
+
+UCS_CLASS_DEFINE(uct_cma_ep_t, uct_scopy_ep_t);
+
 static ucs_status_t uct_cma_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
-    if (!(params->field_mask & UCT_EP_PARAM_FIELD_DEV_ADDR) ||
-        !(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR)) {
-        ucs_error("cannot create a cma endpoint without a device and an interface address");
-        return UCS_ERR_INVALID_PARAM;
-    }
-    /* The same pid elsewhere is a stranger, whose memory a put would overwrite. */
-    if (!uct_cma_is_reachable(params->iface, params->dev_addr, params->iface_addr)) {
-        return UCS_ERR_UNREACHABLE;
-    }
-
-    uct_cma_ep_t *ep = malloc(sizeof(*ep));
-    if (ep == NULL) {
-        ucs_error("cannot allocate a cma endpoint");
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    uct_scopy_ep_init(&ep->super, &uct_cma_iface(params->iface)->super);
-    memcpy(&ep->peer, params->iface_addr, sizeof(ep->peer));
-    *ep_p = &ep->super.super.super;
-    return UCS_OK;
+    return UCS_CLASS_NEW_COMPACT(uct_cma_ep_t, 0, ep_p, params);
 }
 
 static void uct_cma_ep_destroy(uct_ep_h ep)
 {
-    uct_scopy_ep_cleanup((uct_scopy_ep_t *)ep);
-    free(ep);
+    UCS_CLASS_DELETE(uct_cma_ep_t, ep);
 }
 
 static ucs_status_t uct_cma_get_device_address(uct_iface_h iface, uct_device_addr_t *addr)
@@ -186,11 +178,7 @@ static ucs_status_t uct_cma_query(uct_iface_h iface, uct_iface_attr_t *attr)
     return UCS_OK;
 }
 
-static void uct_cma_close(uct_iface_h iface)
-{
-    uct_base_iface_cleanup(uct_base_iface(iface));
-    free(iface);
-}
+static void uct_cma_close(uct_iface_h iface);
 
 static const uct_base_iface_ops_t uct_cma_ops = {
     .uct =
@@ -218,29 +206,35 @@ static void uct_cma_let_siblings_attach(void)
     }
 }
 
+static UCS_CLASS_INIT_FUNC(uct_cma_iface_t, uct_md_h md, uct_worker_h worker,
+                           const uct_iface_params_t *params, const uct_iface_config_t *config)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_scopy_iface_t, &uct_cma_ops, uct_cma_copy, md, worker, params,
+                              config);
+
+    self->host_id               = uct_sm_host_id();
+    self->address.pid           = getpid();
+    self->address.pid_namespace = uct_sm_namespace_id("pid");
+    self->address.start_time    = uct_sm_start_time();
+    uct_cma_let_siblings_attach();
+    return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_cma_iface_t)
+{
+}
+
+UCS_CLASS_DEFINE(uct_cma_iface_t, uct_scopy_iface_t);
+
 static ucs_status_t uct_cma_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
                                  const uct_iface_config_t *config, uct_iface_h *iface_p)
 {
-    uct_cma_iface_t *iface = calloc(1, sizeof(*iface));
-    if (iface == NULL) {
-        ucs_error("cannot allocate a cma interface");
-        return UCS_ERR_NO_MEMORY;
-    }
+    return UCS_CLASS_NEW(uct_cma_iface_t, iface_p, md, worker, params, config);
+}
 
-    ucs_status_t status =
-        uct_scopy_iface_init(&iface->super, &uct_cma_ops, uct_cma_copy, md, worker, params, config);
-    if (status != UCS_OK) {
-        free(iface);
-        return status;
-    }
-
-    iface->host_id               = uct_sm_host_id();
-    iface->address.pid           = getpid();
-    iface->address.pid_namespace = uct_sm_namespace_id("pid");
-    iface->address.start_time    = uct_sm_start_time();
-    uct_cma_let_siblings_attach();
-    *iface_p = &iface->super.super.super.super;
-    return UCS_OK;
+static void uct_cma_close(uct_iface_h iface)
+{
+    UCS_CLASS_DELETE(uct_cma_iface_t, iface);
 }
 
 static ucs_config_field_t uct_cma_config_table[] = {

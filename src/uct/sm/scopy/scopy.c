@@ -9,7 +9,6 @@
 #include <ucs/sys/math.h>
 #include <uct/base/uct_iov.h>
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct uct_scopy_transfer {
@@ -40,7 +39,7 @@ ucs_config_field_t uct_scopy_config_table[] = {
 
 static inline uct_scopy_iface_t *uct_scopy_ep_iface(const uct_scopy_ep_t *ep)
 {
-    return (uct_scopy_iface_t *)ep->super.super.iface;
+    return (uct_scopy_iface_t *)ep->base.super.iface;
 }
 
 static bool uct_scopy_ep_is_alive(const uct_scopy_ep_t *ep)
@@ -51,7 +50,7 @@ static bool uct_scopy_ep_is_alive(const uct_scopy_ep_t *ep)
 static void uct_scopy_ep_report_if_drained(uct_scopy_ep_t *ep)
 {
     if (!uct_scopy_ep_is_alive(ep) && ucs_arbiter_group_is_empty(&ep->transfers)) {
-        uct_base_ep_fail_later(&ep->super, ep->error);
+        uct_base_ep_fail_later(&ep->base, ep->error);
     }
 }
 
@@ -79,6 +78,7 @@ static inline ucs_status_t uct_scopy_copy(uct_scopy_ep_t *ep, uct_scopy_op_t op,
             }
             return (ucs_status_t)copied;
         }
+        ucs_assert((copied > 0) && ((size_t)copied <= end - offset));
         offset += copied;
     }
     return UCS_OK;
@@ -90,7 +90,7 @@ static ucs_status_t uct_scopy_enqueue(uct_scopy_ep_t *ep, uct_scopy_op_t op, con
     uct_scopy_iface_t *iface       = uct_scopy_ep_iface(ep);
     uct_scopy_transfer_t *transfer = malloc(sizeof(*transfer) + iovcnt * sizeof(*iov));
     if (transfer == NULL) {
-        ucs_error("cannot allocate a transfer on %s", iface->super.name);
+        ucs_error("cannot allocate a transfer on %s", iface->base.name);
         return UCS_ERR_NO_MEMORY;
     }
 
@@ -105,8 +105,8 @@ static ucs_status_t uct_scopy_enqueue(uct_scopy_ep_t *ep, uct_scopy_op_t op, con
 
     ucs_arbiter_group_push_elem(&ep->transfers, &transfer->elem);
     ucs_arbiter_group_schedule(&iface->transfers, &ep->transfers);
-    if (iface->super.idle) {
-        uct_base_iface_set_idle(&iface->super, false);
+    if (iface->base.idle) {
+        uct_base_iface_set_idle(&iface->base, false);
     }
     return UCS_INPROGRESS;
 }
@@ -167,7 +167,7 @@ static ucs_arbiter_cb_result_t uct_scopy_take_turn(ucs_arbiter_t *arbiter,
 {
     uct_scopy_transfer_t *transfer = ucs_container_of(elem, uct_scopy_transfer_t, elem);
     uct_scopy_ep_t *ep             = ucs_container_of(group, uct_scopy_ep_t, transfers);
-    size_t seg_size                = uct_scopy_ep_iface(ep)->super.super.max_sync_zcopy;
+    size_t seg_size                = uct_scopy_ep_iface(ep)->base.super.max_sync_zcopy;
     uct_scopy_turn_t *turn         = arg;
 
     if (turn->ep != NULL) {
@@ -203,8 +203,8 @@ static unsigned uct_scopy_progress(uct_iface_h tl_iface)
     uct_scopy_turn_t turn    = {0};
 
     ucs_arbiter_dispatch(&iface->transfers, 1, uct_scopy_take_turn, &turn);
-    if (ucs_arbiter_is_empty(&iface->transfers) && !iface->super.idle) {
-        uct_base_iface_set_idle(&iface->super, true);
+    if (ucs_arbiter_is_empty(&iface->transfers) && !iface->base.idle) {
+        uct_base_iface_set_idle(&iface->base, true);
     }
 
     if (turn.ended != NULL) {
@@ -262,18 +262,6 @@ static ucs_status_t uct_scopy_iface_flush(uct_iface_h iface, unsigned flags, uct
     return uct_scopy_iface_is_busy(iface) ? UCS_INPROGRESS : UCS_OK;
 }
 
-static ucs_status_t uct_scopy_iface_fence(uct_iface_h iface, unsigned flags)
-{
-    /* Transfers start in order, so only the processor could swap them. The peer fences likewise. */
-    atomic_thread_fence(memory_order_seq_cst);
-    return UCS_OK;
-}
-
-static ucs_status_t uct_scopy_ep_fence(uct_ep_h ep, unsigned flags)
-{
-    return uct_scopy_iface_fence(ep->iface, flags);
-}
-
 /* Nothing happens between progress calls, so there is nothing to wake a sleeper for. */
 static ucs_status_t uct_scopy_event_arm(uct_iface_h iface, unsigned events)
 {
@@ -286,20 +274,24 @@ static ucs_status_t uct_scopy_pending_add(uct_ep_h ep, uct_pending_req_t *req, u
     return UCS_ERR_BUSY;
 }
 
-void uct_scopy_ep_init(uct_scopy_ep_t *ep, uct_scopy_iface_t *iface)
+UCS_CLASS_INIT_FUNC(uct_scopy_ep_t, const uct_ep_params_t *params)
 {
-    uct_base_ep_init(&ep->super, &iface->super);
-    ucs_arbiter_group_init(&ep->transfers);
-    ep->error      = UCS_OK;
-    ep->unreported = UCS_OK;
+    UCS_CLASS_CALL_SUPER_INIT(uct_sm_ep_t, params);
+
+    ucs_arbiter_group_init(&self->transfers);
+    self->error      = UCS_OK;
+    self->unreported = UCS_OK;
+    return UCS_OK;
 }
 
-void uct_scopy_ep_cleanup(uct_scopy_ep_t *ep)
+static UCS_CLASS_CLEANUP_FUNC(uct_scopy_ep_t)
 {
-    uct_scopy_ep_cancel(ep);
-    ucs_arbiter_group_cleanup(&ep->transfers);
-    uct_base_ep_cleanup(&ep->super);
+    uct_scopy_ep_cancel(self);
+    ucs_assert(ucs_arbiter_group_is_empty(&self->transfers));
+    ucs_arbiter_group_cleanup(&self->transfers);
 }
+
+UCS_CLASS_DEFINE(uct_scopy_ep_t, uct_sm_ep_t);
 
 void uct_scopy_iface_query(uct_iface_attr_t *attr)
 {
@@ -312,32 +304,36 @@ void uct_scopy_iface_query(uct_iface_attr_t *attr)
     attr->cap.put.align_mtu = attr->cap.get.align_mtu = 1;
 }
 
-ucs_status_t uct_scopy_iface_init(uct_scopy_iface_t *iface, const uct_base_iface_ops_t *ops,
-                                  uct_scopy_copy_func_t copy, uct_md_h md, uct_worker_h worker,
-                                  const uct_iface_params_t *params,
-                                  const uct_iface_config_t *config)
+UCS_CLASS_INIT_FUNC(uct_scopy_iface_t, const uct_base_iface_ops_t *ops, uct_scopy_copy_func_t copy,
+                    uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
+                    const uct_iface_config_t *config)
 {
+    UCS_CLASS_CALL_SUPER_INIT(uct_sm_iface_t, ops, md, worker, params, config);
+
     size_t seg_size = ((const uct_scopy_config_t *)config)->seg_size;
     if (seg_size == 0) {
         ucs_error("UCX_SCOPY_SEG_SIZE must not be 0");
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_base_iface_init(&iface->super, ops, md, worker, params, config);
-    uct_base_iface_set_idle(&iface->super, true);
-    ucs_arbiter_init(&iface->transfers);
-    iface->copy                       = copy;
-    iface->super.super.max_sync_zcopy = seg_size;
+    uct_base_iface_set_idle(&self->base, true);
+    ucs_arbiter_init(&self->transfers);
+    self->copy                      = copy;
+    self->base.super.max_sync_zcopy = seg_size;
 
-    uct_iface_ops_t *table = &iface->super.super.super.ops;
+    uct_iface_ops_t *table = &self->base.super.super.ops;
     table->ep_put_zcopy    = uct_scopy_put_zcopy;
     table->ep_get_zcopy    = uct_scopy_get_zcopy;
     table->ep_pending_add  = uct_scopy_pending_add;
     table->ep_flush        = uct_scopy_ep_flush;
-    table->ep_fence        = uct_scopy_ep_fence;
     table->iface_flush     = uct_scopy_iface_flush;
-    table->iface_fence     = uct_scopy_iface_fence;
     table->iface_event_arm = uct_scopy_event_arm;
     table->iface_progress  = uct_scopy_progress;
     return UCS_OK;
 }
+
+static UCS_CLASS_CLEANUP_FUNC(uct_scopy_iface_t)
+{
+}
+
+UCS_CLASS_DEFINE(uct_scopy_iface_t, uct_sm_iface_t);

@@ -8,7 +8,7 @@
 #ifndef UCT_SCOPY_H
 #define UCT_SCOPY_H
 
-#include <uct/base/uct_ep.h>
+#include <uct/sm/base/sm_iface.h>
 
 #include <sys/uio.h>
 
@@ -27,7 +27,7 @@ typedef struct uct_scopy_config {
 extern ucs_config_field_t uct_scopy_config_table[];
 
 typedef struct uct_scopy_ep {
-    uct_base_ep_t super;
+    UCT_SM_EP_SUPER(uct_sm_ep_t);
     ucs_arbiter_group_t transfers;
     /** What every transfer now ends with, since the kernel has refused or the peer is lost. */
     ucs_status_t error;
@@ -47,23 +47,21 @@ typedef ssize_t (*uct_scopy_copy_func_t)(uct_scopy_ep_t *ep, uct_scopy_op_t op,
                                          const struct iovec *remote);
 
 typedef struct uct_scopy_iface {
-    uct_base_iface_t super;
+    UCT_SM_IFACE_SUPER(uct_sm_iface_t);
     uct_scopy_copy_func_t copy;
     ucs_arbiter_t transfers;
 } uct_scopy_iface_t;
 
-/** Adds put, get, flush, fence, arming and progress to @a ops. Undo with the base's cleanup. */
-ucs_status_t uct_scopy_iface_init(uct_scopy_iface_t *iface, const uct_base_iface_ops_t *ops,
-                                  uct_scopy_copy_func_t copy, uct_md_h md, uct_worker_h worker,
-                                  const uct_iface_params_t *params,
-                                  const uct_iface_config_t *config);
+/** Adds put, get, flush, arming and progress to @a ops. @a config is a uct_scopy_config_t. */
+UCS_CLASS_DECLARE(uct_scopy_iface_t, const uct_base_iface_ops_t *ops, uct_scopy_copy_func_t copy,
+                  uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
+                  const uct_iface_config_t *config);
+
+/** The destructor cancels the transfers that are waiting. */
+UCS_CLASS_DECLARE(uct_scopy_ep_t, const uct_ep_params_t *params);
 
 /** Fills in the capabilities that this class provides. */
 void uct_scopy_iface_query(uct_iface_attr_t *attr);
-
-void uct_scopy_ep_init(uct_scopy_ep_t *ep, uct_scopy_iface_t *iface);
-
-void uct_scopy_ep_cleanup(uct_scopy_ep_t *ep);
 
 /** End the waiting transfers with @a status, and then tell the error handler; both in progress. */
 void uct_scopy_ep_fail(uct_scopy_ep_t *ep, ucs_status_t status);

@@ -6,6 +6,7 @@
  * A destroyed endpoint stays allocated until its last message is delivered, since it is the source.
  */
 #include <uct/base/uct_iov.h>
+#include <uct/sm/base/sm_iface.h>
 #include <uct/sm/base/sm_rma.h>
 
 #include <ucs/sys/math.h>
@@ -28,6 +29,7 @@ typedef struct uct_self_config {
     size_t seg_size;
 } uct_self_config_t;
 
+/* Not a uct_sm_ep_t, since it needs no address. */
 typedef struct uct_self_ep {
     uct_base_ep_t super;
     uct_source_t source;
@@ -51,7 +53,7 @@ typedef struct uct_self_chunk {
 } uct_self_chunk_t;
 
 typedef struct uct_self_iface {
-    uct_base_iface_t super;
+    UCT_SM_IFACE_SUPER(uct_sm_iface_t);
     uint64_t id;
     size_t seg_size;
     size_t alignment; /* Of chunks and of messages. */
@@ -79,7 +81,7 @@ static inline uct_self_iface_t *uct_self_iface(uct_iface_h iface)
 
 static inline bool uct_self_defers(const uct_self_iface_t *iface)
 {
-    return iface->super.super.hooks.flags & UCT_EXT_FLAG_DEFER;
+    return iface->base.super.hooks.flags & UCT_EXT_FLAG_DEFER;
 }
 
 static inline bool uct_self_has_work(const uct_self_iface_t *iface)
@@ -147,8 +149,8 @@ static inline char *uct_self_write_pointer(const uct_self_iface_t *iface, uct_se
 
 static inline void uct_self_wake(uct_self_iface_t *iface)
 {
-    if (ucs_unlikely(iface->super.idle)) {
-        uct_base_iface_set_idle(&iface->super, false);
+    if (ucs_unlikely(iface->base.idle)) {
+        uct_base_iface_set_idle(&iface->base, false);
     }
     if (ucs_unlikely(iface->armed)) {
         iface->armed     = false;
@@ -162,10 +164,10 @@ static inline void uct_self_commit(uct_self_ep_t *ep, uct_self_chunk_t *chunk, u
     uct_self_iface_t *iface = uct_self_iface(ep->super.super.iface);
     char *data              = uct_self_write_pointer(iface, chunk);
 
-    uct_iface_trace_am(&iface->super, UCT_AM_TRACE_TYPE_SEND, id, data, length);
-    uct_iface_count_op(&iface->super, UCT_STAT_AM, length);
+    uct_iface_trace_am(&iface->base, UCT_AM_TRACE_TYPE_SEND, id, data, length);
+    uct_iface_count_op(&iface->base, UCT_STAT_AM, length);
     if (!uct_self_defers(iface)) {
-        uct_iface_invoke_am(&iface->super, &ep->source, id, data, length, 0);
+        uct_iface_invoke_am(&iface->base, &ep->source, id, data, length, 0);
         uct_self_chunk_put(iface, chunk);
         return;
     }
@@ -244,6 +246,7 @@ static ssize_t uct_self_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pa
 
 static inline void uct_self_deliver_next(uct_self_iface_t *iface)
 {
+    ucs_assert(iface->num_delivered < iface->num_deferred);
     while (iface->head->read == iface->head->write) {
         uct_self_chunk_t *spent = iface->head;
         iface->head             = spent->next;
@@ -254,7 +257,7 @@ static inline void uct_self_deliver_next(uct_self_iface_t *iface)
     uct_self_message_t *message = (uct_self_message_t *)((char *)chunk + chunk->read);
 
     chunk->read += uct_self_align(iface, iface->data_offset + message->length);
-    uct_iface_invoke_am(&iface->super, &message->ep->source, message->id,
+    uct_iface_invoke_am(&iface->base, &message->ep->source, message->id,
                         (char *)message + iface->data_offset, message->length, 0);
     if (++iface->num_delivered == iface->num_deferred) {
         uct_self_chunk_reset(iface, chunk); /* Start again in the lines that are warm. */
@@ -272,8 +275,8 @@ static unsigned uct_self_close_sources(uct_self_iface_t *iface)
         }
 
         ucs_queue_pull(&iface->destroyed);
-        uct_iface_source_closed(&iface->super, &ep->source);
-        free(ep);
+        uct_iface_source_closed(&iface->base, &ep->source);
+        ucs_class_free(ep);
     }
     return count;
 }
@@ -284,8 +287,8 @@ static unsigned uct_self_progress(uct_iface_h tl_iface)
 
     if (!uct_self_has_work(iface) || iface->in_progress) {
         if ((++iface->idle_calls >= UCT_SELF_IDLE_CALLS) && !iface->in_progress &&
-            !iface->super.idle) {
-            uct_base_iface_set_idle(&iface->super, true);
+            !iface->base.idle) {
+            uct_base_iface_set_idle(&iface->base, true);
         }
         return 0;
     }
@@ -316,22 +319,27 @@ static const char *uct_self_why_unreachable(uct_iface_h iface, const uct_device_
     return "the peer is another worker";
 }
 
-static ucs_status_t uct_self_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+static UCS_CLASS_INIT_FUNC(uct_self_ep_t, const uct_ep_params_t *params)
 {
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, uct_base_iface(params->iface));
+
     if ((params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) &&
         !uct_self_is_reachable(params->iface, NULL, params->iface_addr)) {
         return UCS_ERR_UNREACHABLE;
     }
-
-    uct_self_ep_t *ep = calloc(1, sizeof(*ep));
-    if (ep == NULL) {
-        ucs_error("cannot allocate an endpoint to self");
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    uct_base_ep_init(&ep->super, uct_base_iface(params->iface));
-    *ep_p = &ep->super.super;
     return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_self_ep_t)
+{
+    self->closing = true;
+}
+
+UCS_CLASS_DEFINE(uct_self_ep_t, uct_base_ep_t);
+
+static ucs_status_t uct_self_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    return UCS_CLASS_NEW_COMPACT(uct_self_ep_t, 0, ep_p, params);
 }
 
 static void uct_self_ep_destroy(uct_ep_h tl_ep)
@@ -339,13 +347,12 @@ static void uct_self_ep_destroy(uct_ep_h tl_ep)
     uct_self_iface_t *iface = uct_self_iface(tl_ep->iface);
     uct_self_ep_t *ep       = (uct_self_ep_t *)tl_ep;
 
-    uct_base_ep_cleanup(&ep->super);
+    UCS_CLASS_CLEANUP(uct_self_ep_t, ep);
     if ((ep->last_message <= iface->num_delivered) && (ep->source.owner == 0)) {
-        free(ep);
+        ucs_class_free(ep);
         return;
     }
 
-    ep->closing = true;
     ucs_queue_push(&iface->destroyed, &ep->link);
     uct_self_wake(iface);
 }
@@ -443,24 +450,7 @@ static ucs_status_t uct_self_query(uct_iface_h iface, uct_iface_attr_t *attr)
     return UCS_OK;
 }
 
-static void uct_self_close(uct_iface_h tl_iface)
-{
-    uct_self_iface_t *iface = uct_self_iface(tl_iface);
-
-    uct_base_iface_cleanup(&iface->super);
-    while (!ucs_queue_is_empty(&iface->destroyed)) {
-        free(ucs_queue_pull_elem_non_empty(&iface->destroyed, uct_self_ep_t, link));
-    }
-    for (uct_self_chunk_t *next, *chunk = iface->head; chunk != NULL; chunk = next) {
-        next = chunk->next;
-        free(chunk);
-    }
-    if (iface->event_fd >= 0) {
-        close(iface->event_fd);
-    }
-    free(iface->spare);
-    free(iface);
-}
+static void uct_self_close(uct_iface_h iface);
 
 static const uct_base_iface_ops_t uct_self_ops = {
     .uct =
@@ -489,40 +479,62 @@ static const uct_base_iface_ops_t uct_self_ops = {
 
 static void uct_self_init_layout(uct_self_iface_t *iface, size_t seg_size)
 {
-    size_t offset = iface->super.am_align_offset;
+    size_t offset = iface->base.am_align_offset;
 
     iface->seg_size    = seg_size;
-    iface->alignment   = ucs_max(iface->super.am_alignment, sizeof(uct_self_message_t));
+    iface->alignment   = ucs_max(iface->base.am_alignment, sizeof(uct_self_message_t));
     iface->data_offset = uct_self_align(iface, sizeof(uct_self_message_t) + offset) - offset;
     iface->chunk_size  = uct_self_align(iface, sizeof(uct_self_chunk_t)) +
                         UCT_SELF_CHUNK_SEGS * uct_self_align(iface, iface->data_offset + seg_size);
 }
 
-static ucs_status_t uct_self_open(uct_md_h md, uct_worker_h worker,
-                                  const uct_iface_params_t *params,
-                                  const uct_iface_config_t *config, uct_iface_h *iface_p)
+static UCS_CLASS_INIT_FUNC(uct_self_iface_t, uct_md_h md, uct_worker_h worker,
+                           const uct_iface_params_t *params, const uct_iface_config_t *config)
 {
+    UCS_CLASS_CALL_SUPER_INIT(uct_sm_iface_t, &uct_self_ops, md, worker, params, config);
+
     size_t seg_size = ((const uct_self_config_t *)config)->seg_size;
     if ((seg_size < UCS_KBYTE) || (seg_size > UCT_SELF_MAX_SEG_SIZE)) {
         ucs_error("UCX_SELF_SEG_SIZE must be between 1k and 1g");
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_self_iface_t *iface = calloc(1, sizeof(*iface));
-    if (iface == NULL) {
-        ucs_error("cannot allocate an interface to self");
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    uct_base_iface_init(&iface->super, &uct_self_ops, md, worker, params, config);
-    uct_base_iface_set_idle(&iface->super, true);
-    uct_sm_rma_install(&iface->super);
-    uct_self_init_layout(iface, seg_size);
-    ucs_queue_head_init(&iface->destroyed);
-    iface->id       = ucs_random_u64();
-    iface->event_fd = -1;
-    *iface_p        = &iface->super.super.super;
+    uct_base_iface_set_idle(&self->base, true);
+    uct_sm_rma_install(&self->base);
+    uct_self_init_layout(self, seg_size);
+    ucs_queue_head_init(&self->destroyed);
+    self->id       = ucs_random_u64();
+    self->event_fd = -1;
     return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_self_iface_t)
+{
+    while (!ucs_queue_is_empty(&self->destroyed)) {
+        ucs_class_free(ucs_queue_pull_elem_non_empty(&self->destroyed, uct_self_ep_t, link));
+    }
+    for (uct_self_chunk_t *next, *chunk = self->head; chunk != NULL; chunk = next) {
+        next = chunk->next;
+        free(chunk);
+    }
+    if (self->event_fd >= 0) {
+        close(self->event_fd);
+    }
+    free(self->spare);
+}
+
+UCS_CLASS_DEFINE(uct_self_iface_t, uct_sm_iface_t);
+
+static ucs_status_t uct_self_open(uct_md_h md, uct_worker_h worker,
+                                  const uct_iface_params_t *params,
+                                  const uct_iface_config_t *config, uct_iface_h *iface_p)
+{
+    return UCS_CLASS_NEW(uct_self_iface_t, iface_p, md, worker, params, config);
+}
+
+static void uct_self_close(uct_iface_h iface)
+{
+    UCS_CLASS_DELETE(uct_self_iface_t, iface);
 }
 
 static ucs_status_t uct_self_query_devices(uct_md_h md, uct_device_list_t *list)
