@@ -3,12 +3,15 @@
  */
 #include "mm_node.h"
 
+#include <ucs/sys/barrier.h>
+
 #include <fstream>
 #include <list>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -289,6 +292,41 @@ TEST_P(mm_peers, nudges_and_events_do_not_disturb_each_other)
 
     receiver.close();
     uct_ep_nudge(ep);
+}
+
+/* Arms for the first time while the peer is working without fences. */
+static void start_sleeping(bool as_sender, mm_node &sender, mm_node &receiver,
+                           mm_pending_sends &blocked)
+{
+    MM_REQUIRE_OK(mm_node::send(blocked.ep, 0));
+    receiver.drain();
+    if (as_sender) {
+        mm_node::fill(blocked.ep, 0);
+        MM_REQUIRE_OK(uct_ep_pending_add(blocked.ep, &blocked, 0));
+    }
+    MM_REQUIRE_OK((as_sender ? sender : receiver).arm());
+}
+
+TEST_P(mm_peers, a_first_sleeper_is_woken_to_look_again_only_if_the_barrier_is_refused)
+{
+    for (bool refused : {false, true}) {
+        child_process([&](channel &) {
+            if (refused ? !refuse_syscall(SYS_membarrier, EPERM) : !ucs_barrier_host()) {
+                return;
+            }
+            for (bool as_sender : {false, true}) {
+                mm_node sender(GetParam()), receiver(GetParam());
+                mm_node &sleeper = as_sender ? sender : receiver;
+                mm_pending_sends blocked(sender.connect(receiver.address()), 0, 1, 0);
+
+                start_sleeping(as_sender, sender, receiver, blocked);
+                EXPECT_EQ(refused, sleeper.is_signalled(refused ? default_deadline : 0.3));
+                EXPECT_EQ(UCS_OK, sleeper.arm());
+                EXPECT_TRUE(!refused || sleeper.is_signalled(default_deadline));
+                sender.close();
+            }
+        }).wait();
+    }
 }
 
 TEST_P(mm_peers, containers_share_memory_exactly_when_the_manual_says)

@@ -33,7 +33,7 @@ typedef struct uct_mm_ep {
 
     size_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     size_t wanted_bytes;
-    bool may_sleep; /**< The receiver knows that it has to look for sleepers. */
+    bool may_sleep; /**< It has announced sleep in the peer's inbox. */
     bool lost;      /**< Guarded by the interface's lock, like the link. */
     ucs_list_link_t list;
 } uct_mm_ep_t;

@@ -7,6 +7,7 @@
  */
 #include "mm_ep.h"
 
+#include <ucs/sys/barrier.h>
 #include <ucs/time/time.h>
 
 #define UCT_MM_WATCH_INTERVAL_SEC 0.25
@@ -103,6 +104,29 @@ bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
     return closed;
 }
 
+/*
+ * Makes visible every store that a peer made before it could see ours. That takes milliseconds, and
+ * is needed once in the life of an inbox for its receiver, and once for all its senders together.
+ *
+ * Returns false if the kernel refuses. A store may then become visible at any later time with no
+ * signal, so the timer wakes the user to look again, for ever, at intervals that double.
+ */
+static bool uct_mm_iface_fence_peers(uct_mm_iface_t *iface)
+{
+    if (ucs_barrier_host()) {
+        return true;
+    }
+
+    ucs_debug("%s: the kernel refuses membarrier(): %m", iface->base.name);
+    atomic_store(&iface->unfenced_ticks, 1);
+    return false;
+}
+
+static bool uct_mm_iface_is_unfenced(uct_mm_iface_t *iface)
+{
+    return atomic_load(&iface->unfenced_ticks) != 0;
+}
+
 static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *arg)
 {
     uct_mm_iface_t *iface = arg;
@@ -115,6 +139,13 @@ static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *ar
     if (some_are_closed) {
         /* Armed or not: the sender may have died between disarming us and signalling. */
         uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
+    }
+    if (uct_mm_iface_is_unfenced(iface)) {
+        uint64_t ticks = atomic_fetch_add(&iface->unfenced_ticks, 1);
+
+        if (ucs_is_pow2(ticks)) {
+            uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
+        }
     }
 
     pthread_mutex_lock(&iface->lock);
@@ -167,43 +198,90 @@ unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface)
     return count;
 }
 
+static bool uct_mm_ep_waits_for_room(const uct_mm_ep_t *ep)
+{
+    return ep->base.gate == UCS_ERR_NO_RESOURCE;
+}
+
+/* Announces sleep to the peers of the waiting endpoints. True if some peer has yet to be fenced. */
+static bool uct_mm_iface_announce_sleep(uct_mm_iface_t *iface)
+{
+    bool must_fence = false;
+    uct_mm_ep_t *ep;
+
+    pthread_mutex_lock(&iface->lock);
+    ucs_list_for_each (ep, &iface->eps, list) {
+        if (uct_mm_ep_waits_for_room(ep) && !ep->may_sleep) {
+            uint32_t flags =
+                atomic_fetch_or(&ep->inbox.header->sleep_flags, UCT_MM_SLEEP_ANNOUNCED);
+
+            ep->may_sleep = true;
+            must_fence |= !(flags & UCT_MM_SLEEP_FENCED);
+        }
+    }
+    pthread_mutex_unlock(&iface->lock);
+    return must_fence;
+}
+
 /* False if the endpoint's pending requests need not wait, or could not be woken. */
 static bool uct_mm_ep_arm(uct_mm_ep_t *ep)
 {
-    uct_mm_header_t *header = ep->inbox.header;
-
+    ucs_assert(ep->may_sleep);
     if (ep->ring == NULL) {
         return false;
     }
-    if (!ep->may_sleep) {
-        ep->may_sleep = true;
-        atomic_store(&header->senders_sleep, 1);
-        uct_mm_wait_grace();
-    }
 
-    uct_mm_ring_set_add(&header->sleepers, ep->ring_index);
+    /* Pairs with uct_mm_inbox_wake_senders(): we see the room, or its maker sees us asleep. */
+    uct_mm_ring_set_add(&ep->inbox.header->sleepers, ep->ring_index);
     uct_mm_fence();
     return !uct_mm_ep_has_room(ep) && !uct_mm_ep_is_unheard(ep);
 }
 
 static bool uct_mm_iface_arm_send(uct_mm_iface_t *iface)
 {
-    bool armed = true;
+    if (!uct_iface_has_pending(&iface->base)) {
+        return true;
+    }
+
+    bool fenced = uct_mm_iface_announce_sleep(iface) && uct_mm_iface_fence_peers(iface);
+    bool armed  = true;
     uct_mm_ep_t *ep;
 
-    if (uct_iface_has_pending(&iface->base)) {
-        pthread_mutex_lock(&iface->lock);
-        ucs_list_for_each (ep, &iface->eps, list) {
-            armed = armed && ((ep->base.gate != UCS_ERR_NO_RESOURCE) || uct_mm_ep_arm(ep));
+    pthread_mutex_lock(&iface->lock);
+    ucs_list_for_each (ep, &iface->eps, list) {
+        if (fenced && ep->may_sleep) {
+            atomic_fetch_or(&ep->inbox.header->sleep_flags, UCT_MM_SLEEP_FENCED);
         }
-        pthread_mutex_unlock(&iface->lock);
+        armed = armed && (!uct_mm_ep_waits_for_room(ep) || uct_mm_ep_arm(ep));
     }
+    pthread_mutex_unlock(&iface->lock);
     return armed;
+}
+
+/* A receiver that sleeps is likely to have senders that do, so its one barrier serves them too. */
+static void uct_mm_iface_prepare_to_sleep(uct_mm_iface_t *iface)
+{
+    _Atomic uint32_t *flags = &iface->inbox.header->sleep_flags;
+
+    uct_mm_iface_ask_for_signals(iface);
+    atomic_fetch_or(flags, UCT_MM_SLEEP_ANNOUNCED);
+
+    /* A sender that claims its ring after this load sees both words before its first store. */
+    if ((uct_mm_inbox_rings_used(&iface->inbox) == 0) || uct_mm_iface_fence_peers(iface)) {
+        atomic_fetch_or(flags, UCT_MM_SLEEP_FENCED);
+    }
 }
 
 static bool uct_mm_iface_arm_receive(uct_mm_iface_t *iface)
 {
-    uct_mm_iface_prepare_to_sleep(iface);
+    bool first_time = iface->polled_notify == UCT_MM_NOTIFY_NONE;
+
+    if (first_time) {
+        uct_mm_iface_prepare_to_sleep(iface);
+    }
+    if (first_time || uct_mm_iface_is_unfenced(iface)) {
+        uct_mm_iface_sweep_all(iface);
+    }
 
     /* Pairs with uct_mm_ep_notify(): we see the record, or the sender sees us armed. */
     atomic_store(&iface->inbox.header->armed, 1);

@@ -25,7 +25,7 @@ typedef struct uct_mm_iface_config {
 typedef enum {
     UCT_MM_SOURCE_QUIET, /**< Served when its doorbell rings. */
     UCT_MM_SOURCE_POLLED,
-    UCT_MM_SOURCE_LEAVING /**< Told to use the doorbell, and polled until it has surely heard. */
+    UCT_MM_SOURCE_LEAVING /**< Told to use the doorbell, and polled for a while longer. */
 } uct_mm_source_state_t;
 
 typedef struct uct_mm_source {
@@ -63,6 +63,8 @@ typedef struct uct_mm_iface {
     int probe_fd;
     pthread_mutex_t probe_lock; /**< A probe connects the socket, and so changes it. */
     int timer_id;
+    _Atomic uint64_t
+        unfenced_ticks; /**< 0, or 1 + the timer's ticks since a barrier was refused. */
     uint32_t namespace_id;
 
     pthread_mutex_t lock; /**< Guards the lists, which the timer walks on the async thread. */
@@ -94,10 +96,14 @@ unsigned uct_mm_iface_progress(uct_iface_h iface);
 /** Delivers what every ring holds now, unless its sender is alive and has it locked. */
 unsigned uct_mm_iface_drain(uct_mm_iface_t *iface);
 
+/** Whether a polled ring holds a record, or the doorbell has rung. */
 bool uct_mm_iface_has_records(uct_mm_iface_t *iface);
 
-/** From now on, senders look after each message whether the receiver is armed. */
-void uct_mm_iface_prepare_to_sleep(uct_mm_iface_t *iface);
+/** Tells all senders, for good, to look after each message whether the receiver is armed. */
+void uct_mm_iface_ask_for_signals(uct_mm_iface_t *iface);
+
+/** Rings the doorbell for each ring that holds a record and is not polled. */
+void uct_mm_iface_sweep_all(uct_mm_iface_t *iface);
 
 void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc);
 

@@ -6,8 +6,6 @@
  */
 #include "mm_inbox.h"
 
-#include <ucs/time/time.h>
-
 _Static_assert(sizeof(uct_mm_line_t) == UCT_MM_LINE, "a line is a cache line");
 _Static_assert(UCT_MM_MAX_RINGS == 64 * 64, "one word summarises a set of rings");
 
@@ -115,15 +113,6 @@ void uct_mm_inbox_wake_senders(const uct_mm_inbox_t *inbox, int fd)
     if (!uct_mm_ring_set_is_empty(&inbox->header->sleepers)) {
         uct_mm_ring_set_take(&inbox->header->sleepers, uct_mm_wake_sender,
                              &(uct_mm_waker_t){inbox, fd});
-    }
-}
-
-void uct_mm_wait_grace(void)
-{
-    uct_mm_fence();
-
-    ucs_time_t end = ucs_get_time() + ucs_time_from_usec(UCT_MM_GRACE_USEC);
-    while (ucs_get_time() < end) {
     }
 }
 

@@ -15,8 +15,8 @@
  * after it. Beyond this length, that takes lines away from a sender that is still writing them. */
 #define UCT_MM_EXPECT_MAX (7 * UCT_MM_LINE)
 
-/* A polled ring that is silent for this many calls starts to leave. As many again are its grace
- * period, and take tens of microseconds at the least. */
+/* A polled ring that is silent for this many calls starts to leave. It is polled for as many again,
+ * so that a record which was on its way meanwhile hardly ever has to wait for the sweep. */
 #define UCT_MM_QUIET_POLLS 16384
 
 /* Polling so few costs next to nothing, and spares their senders the doorbell after a pause. */
@@ -296,6 +296,7 @@ static unsigned uct_mm_iface_answer_doorbell(void *arg, unsigned index)
     }
 
     if (source->state == UCT_MM_SOURCE_QUIET) {
+        ucs_assert(iface->num_polled < UCT_MM_MAX_POLLED);
         iface->polled[iface->num_polled++] = source;
     }
     source->last_poll = iface->polls - 1;
@@ -320,21 +321,36 @@ static void uct_mm_iface_drop_quiet_rings(uct_mm_iface_t *iface)
     for (unsigned i = 0; (i < iface->num_polled) && (staying > UCT_MM_ALWAYS_POLLED); ++i) {
         if (iface->polls - iface->polled[i]->last_poll > UCT_MM_QUIET_POLLS) {
             uct_mm_source_set_state(iface, iface->polled[i], UCT_MM_SOURCE_LEAVING);
+            /* Pairs with uct_mm_ep_notify(): we see the record, or the sender rings. */
+            uct_mm_fence();
             --staying;
         }
     }
 }
 
-/* Looks at one more ring, so that even a store that outlasted its grace period is found. */
+static void uct_mm_iface_sweep_ring(uct_mm_iface_t *iface, unsigned index)
+{
+    const uct_mm_source_t *source = &iface->sources[index];
+
+    if ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source)) {
+        uct_mm_ring_set_add(&iface->inbox.header->doorbell, index);
+    }
+}
+
+/* A sender that did not fence may have missed the order to use the doorbell. Looking at each ring
+ * in turn, without end, finds its record however late that becomes visible. */
 static void uct_mm_iface_sweep(uct_mm_iface_t *iface)
 {
     if (++iface->sweep_index >= uct_mm_inbox_rings_used(&iface->inbox)) {
         iface->sweep_index = 0;
     }
+    uct_mm_iface_sweep_ring(iface, iface->sweep_index);
+}
 
-    uct_mm_source_t *source = &iface->sources[iface->sweep_index];
-    if ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source)) {
-        uct_mm_ring_set_add(&iface->inbox.header->doorbell, iface->sweep_index);
+void uct_mm_iface_sweep_all(uct_mm_iface_t *iface)
+{
+    for (unsigned index = 0; index < uct_mm_inbox_rings_used(&iface->inbox); ++index) {
+        uct_mm_iface_sweep_ring(iface, index);
     }
 }
 
@@ -419,17 +435,12 @@ bool uct_mm_iface_has_records(uct_mm_iface_t *iface)
     return !uct_mm_ring_set_is_empty(&iface->inbox.header->doorbell);
 }
 
-void uct_mm_iface_prepare_to_sleep(uct_mm_iface_t *iface)
+void uct_mm_iface_ask_for_signals(uct_mm_iface_t *iface)
 {
-    if (iface->polled_notify == UCT_MM_NOTIFY_IF_ARMED) {
-        return;
-    }
-
     iface->polled_notify = UCT_MM_NOTIFY_IF_ARMED;
     for (unsigned i = 0; i < iface->num_polled; ++i) {
         uct_mm_source_set_state(iface, iface->polled[i], iface->polled[i]->state);
     }
-    uct_mm_wait_grace();
 }
 
 bool uct_mm_source_is_closing(uct_source_t *source)

@@ -96,8 +96,8 @@ static void uct_mm_ep_notify(uct_mm_ep_t *ep)
     uct_mm_inbox_wake(&ep->inbox, uct_mm_ep_iface(ep)->signal_fd);
 }
 
-/* The processor may read this before an earlier store is visible; the grace period allows for it.
- */
+/* The processor may load the word before the record is visible. A receiver that sleeps finds such a
+ * record by uct_mm_iface_fence_peers(), and one that polls by uct_mm_iface_sweep(). */
 static UCS_F_ALWAYS_INLINE bool uct_mm_ep_must_notify(uct_mm_ep_t *ep)
 {
     atomic_signal_fence(memory_order_seq_cst);
