@@ -25,9 +25,10 @@ static inline uct_pending_req_t *uct_pending_req(ucs_arbiter_elem_t *elem)
 
 UCS_CLASS_INIT_FUNC(uct_base_ep_t, uct_base_iface_t *iface)
 {
-    self->super.iface = &iface->super.super;
-    self->gate        = UCS_OK;
-    self->report_id   = UCS_CALLBACKQ_ID_NULL;
+    self->super.iface  = &iface->super.super;
+    self->gate         = UCS_OK;
+    self->turn_is_over = false;
+    self->report_id    = UCS_CALLBACKQ_ID_NULL;
     ucs_arbiter_group_init(&self->pending);
     return UCS_OK;
 }
@@ -80,6 +81,7 @@ static unsigned uct_base_ep_report(void *arg)
 /* Returns false if the endpoint had failed before. */
 static bool uct_base_ep_shut(uct_base_ep_t *ep, ucs_status_t status)
 {
+    ucs_assert(UCS_STATUS_IS_ERR(status) && (status != UCS_ERR_NO_RESOURCE));
     if (uct_base_ep_is_failed(ep)) {
         return false;
     }
@@ -148,6 +150,7 @@ void uct_base_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t cb, 
 
     ucs_arbiter_group_purge(&uct_base_ep_iface(ep)->pending, &ep->pending, uct_pending_purge_one,
                             &args);
+    ep->turn_is_over = false;
     uct_base_ep_set_gate(ep, ucs_arbiter_group_is_empty(&ep->pending));
 }
 
@@ -163,7 +166,8 @@ static ucs_arbiter_cb_result_t uct_pending_run_one(ucs_arbiter_t *arbiter,
     if (uct_base_ep_is_failed(ep)) {
         return UCS_ARBITER_CB_RESULT_DESCHED_GROUP;
     }
-    if (!iface->ops->ep_can_send(ep)) {
+    if (!iface->ops->ep_can_send(ep) || ep->turn_is_over) {
+        ep->turn_is_over = false;
         return UCS_ARBITER_CB_RESULT_RESCHED_GROUP;
     }
 
@@ -171,12 +175,16 @@ static ucs_arbiter_cb_result_t uct_pending_run_one(ucs_arbiter_t *arbiter,
     iface->dispatching  = ep;
     ucs_status_t status = req->func(req);
     if (iface->dispatching != NULL) {
+        ucs_assert(iface->dispatching == ep);
         iface->dispatching = NULL;
+        ep->turn_is_over   = UCS_STATUS_IS_ERR(status);
         uct_base_ep_set_gate(ep, (status == UCS_OK) && ucs_arbiter_group_is_empty(group));
     }
 
+    /* The request may have used up what the others wait for. They are put off to the next dispatch
+     * first, so that they come before it there. */
     if (UCS_STATUS_IS_ERR(status)) {
-        return UCS_ARBITER_CB_RESULT_RESCHED_GROUP;
+        return UCS_ARBITER_CB_RESULT_NEXT_GROUP;
     }
     ++*count;
     return (status == UCS_OK) ? UCS_ARBITER_CB_RESULT_REMOVE_ELEM

@@ -15,6 +15,7 @@ BEGIN_C_DECLS
 struct uct_base_ep {
     uct_ep_t super;
     ucs_status_t gate; /**< UCS_OK, UCS_ERR_NO_RESOURCE, or the error that ended the endpoint. */
+    bool turn_is_over; /**< Its request ran out of resources in the dispatch that is under way. */
     int report_id;     /**< The one-shot callback that will report the failure. */
     ucs_arbiter_group_t pending;
 };
@@ -27,6 +28,16 @@ static inline uct_base_ep_t *uct_base_ep(uct_ep_h ep)
 static inline bool uct_base_ep_is_failed(const uct_base_ep_t *ep)
 {
     return (ep->gate != UCS_OK) && (ep->gate != UCS_ERR_NO_RESOURCE);
+}
+
+/**
+ * Whether a send on @a ep now would be a new one, and not the turn of a pending request. A
+ * transport refuses such a send if it would take a resource that another endpoint's requests are
+ * waiting for.
+ */
+static inline bool uct_base_ep_is_out_of_turn(const uct_base_ep_t *ep)
+{
+    return (ep->gate == UCS_OK) && (uct_base_iface(ep->super.iface)->dispatching != ep);
 }
 
 /**
@@ -60,7 +71,8 @@ static inline bool uct_iface_has_pending(uct_base_iface_t *iface)
 
 /**
  * Run pending requests, endpoints in turn, for as long as ep_can_send allows. A request leaves the
- * queue when it returns UCS_OK; UCS_INPROGRESS means that it advanced and wants another turn. Call
+ * queue when it returns UCS_OK; UCS_INPROGRESS means that it advanced and wants another turn. An
+ * endpoint that has had a turn goes behind those that have not, whatever its request returned. Call
  * it from progress if uct_iface_has_pending().
  *
  * @return How many times a request advanced.

@@ -65,6 +65,7 @@ typedef struct uct_tcp_output {
     /* The rest is the user's thread's alone. */
     ucs_list_link_t waiters; /* Completions, in the order in which they become due. */
     ucs_list_link_t held_link;
+    uct_tcp_ep_t *last_pending; /* The endpoint whose pending requests last found no room. */
     unsigned burst; /* Writes in quick succession since the progress call numbered burst_turn. */
     unsigned burst_turn;
     ucs_time_t burst_end;
@@ -107,7 +108,7 @@ struct uct_tcp_iface {
 
     /* The user's thread's alone. */
     unsigned turn;         /* Counts progress calls. */
-    unsigned refused_turn; /* Its value when a burst was last refused. */
+    unsigned refused_turn; /* Its value when a send was last refused though there was room. */
     bool in_progress;      /* Then sends are gathered. */
     ucs_list_link_t held;  /* Connections with output that no write has been tried for. */
     uct_tcp_conn_t *last;  /* The one that was read from last. */

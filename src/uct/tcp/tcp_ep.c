@@ -141,6 +141,9 @@ void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
 
     ucs_assert(ep->num_waiters == 0);
     uct_tcp_ep_release_payload(ep);
+    if (conn->out.last_pending == ep) {
+        conn->out.last_pending = NULL;
+    }
 
     uct_tcp_lock(conn->iface);
     ep->conn = NULL;
@@ -243,6 +246,20 @@ static bool uct_tcp_conn_takes_copy(uct_tcp_conn_t *conn)
     return true;
 }
 
+/* Room on a connection is for the endpoints that have been waiting for it, before any new send. */
+static bool uct_tcp_ep_may_take_room(uct_tcp_ep_t *ep)
+{
+    const uct_tcp_ep_t *other = ep->conn->out.last_pending;
+    uct_tcp_iface_t *iface    = ep->conn->iface;
+
+    if ((other != NULL) && (other->super.gate == UCS_ERR_NO_RESOURCE) &&
+        uct_base_ep_is_out_of_turn(&ep->super)) {
+        iface->refused_turn = iface->turn;
+        return false;
+    }
+    return true;
+}
+
 bool uct_tcp_ep_can_send(uct_base_ep_t *base)
 {
     uct_tcp_ep_t *ep = uct_tcp_ep(&base->super);
@@ -252,8 +269,11 @@ bool uct_tcp_ep_can_send(uct_base_ep_t *base)
     }
 
     uct_tcp_lock(ep->conn->iface);
-    bool result = uct_tcp_conn_takes_copy(ep->conn);
+    bool result = uct_tcp_conn_takes_copy(ep->conn) && uct_tcp_ep_may_take_room(ep);
     uct_tcp_unlock(ep->conn->iface);
+    if (!result) {
+        ep->conn->out.last_pending = ep;
+    }
     return result;
 }
 
@@ -268,7 +288,7 @@ static ucs_status_ptr_t uct_tcp_ep_begin(uct_tcp_ep_t *ep, size_t length,
 
     uct_tcp_lock(iface);
     ucs_status_t status = (ep->conn != NULL) ? UCS_OK : uct_tcp_ep_attach(ep);
-    if ((status == UCS_OK) && !is_ready(ep->conn)) {
+    if ((status == UCS_OK) && !(is_ready(ep->conn) && uct_tcp_ep_may_take_room(ep))) {
         uct_iface_count(&iface->super, UCT_STAT_QUEUE_FULL, 1);
         status = UCS_ERR_NO_RESOURCE;
     }

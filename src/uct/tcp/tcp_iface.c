@@ -171,7 +171,7 @@ static ucs_status_t uct_tcp_iface_event_arm(uct_iface_h tl_iface, unsigned event
     iface->last_poll   = 0;
     iface->last_is_hot = false;
 
-    /* No event tells that a burst has ended. */
+    /* A send that was refused though there was room waits for progress, and for no event. */
     return ((iface->refused_turn == iface->turn) || iface->has_news) ? UCS_ERR_BUSY : UCS_OK;
 }
 

@@ -3,6 +3,7 @@
  */
 #include "uct_test.h"
 
+#include <algorithm>
 #include <deque>
 
 class uct_pending : public uct_test
@@ -190,3 +191,68 @@ TEST_P(uct_pending, request_may_destroy_its_endpoint)
 }
 
 UCT_INSTANTIATE(uct_pending, remote_resources_with(UCT_IFACE_FLAG_AM_BCOPY));
+
+/* Endpoints to one peer share a socket, or a pool of blocks that any one of them can empty. */
+class uct_pending_shared : public uct_pending
+{
+protected:
+    /* Sends until there is no room, or for one call's worth if there always is. */
+    void send_greedily(uct_ep_h on, size_t &count)
+    {
+        for (unsigned i = 0; (i < 1000) && (send_next(on) == UCS_OK); i++) {
+            count++;
+        }
+    }
+
+    void add_greedy_request(uct_ep_h on, size_t &count)
+    {
+        fill_and_add(on,
+                     [this, on, &count] { return send_greedily(on, count), UCS_ERR_NO_RESOURCE; });
+    }
+
+    /* The receiver makes room only while the sender is not running. */
+    bool take_turns_until(const std::function<bool()> &condition)
+    {
+        return wait_until([&] {
+            sender->progress();
+            while (receiver->progress() != 0) {
+                receiver->received.clear();
+            }
+            return condition();
+        });
+    }
+
+    static void purge(uct_ep_h on)
+    {
+        uct_ep_pending_purge(
+            on, [](uct_pending_req_t *, void *) {}, nullptr);
+    }
+
+    scoped_env pool{"UCX_MM_POOL_SIZE", "256k"};
+    scoped_env send_buffer{"UCX_TCP_SNDBUF", "64k"};
+};
+
+TEST_P(uct_pending_shared, requests_that_take_all_they_can_are_served_in_turn)
+{
+    std::vector<uct_ep_h> eps = {ep, sender->connect(*receiver), sender->connect(*receiver)};
+    std::vector<size_t> sent(eps.size());
+
+    for (size_t i = 0; i < eps.size(); i++) {
+        add_greedy_request(eps[i], sent[i]);
+    }
+    EXPECT_TRUE(
+        take_turns_until([&] { return *std::min_element(sent.begin(), sent.end()) >= 50; }));
+    std::for_each(eps.begin(), eps.end(), purge);
+}
+
+TEST_P(uct_pending_shared, new_sends_on_another_endpoint_do_not_starve_a_request)
+{
+    uct_ep_h other = sender->connect(*receiver);
+    size_t queued = 0, direct = 0;
+
+    add_greedy_request(ep, queued);
+    EXPECT_TRUE(take_turns_until([&] { return send_greedily(other, direct), queued >= 50; }));
+    purge(ep);
+}
+
+UCT_INSTANTIATE(uct_pending_shared, resources_named({"posix", "sysv", "tcp"}));

@@ -469,6 +469,28 @@ TEST_F(tcp, payload_whose_place_is_withdrawn_is_dropped_but_its_handler_runs)
     EXPECT_EQ(string(large / 2, 'g'), place.substr(place.size() - large / 2));
 }
 
+TEST_F(tcp, sends_from_completions_do_not_starve_a_request_on_the_same_socket)
+{
+    static std::function<void()> send_again;
+    static bool served;
+    uct_ep_h streaming = connected(), waiting = connected();
+    string payload            = text(large, 1);
+    uct_completion_t sent     = {[](uct_completion_t *) { send_again(); }, 0, UCS_OK};
+    uct_pending_req_t request = {[](uct_pending_req_t *) { return served = true, UCS_OK; }};
+
+    served     = false;
+    send_again = [&] {
+        sent.count = 1;
+        while (!served && (try_zcopy(streaming, payload, &sent) == UCS_OK)) {
+        }
+    };
+    send_again();
+    ASSERT_EQ(UCS_OK, uct_ep_pending_add(waiting, &request, 0));
+    EXPECT_TRUE(until([&] { return b.received.clear(), served; }));
+    served = true;
+    a.destroy(streaming);
+}
+
 TEST_F(tcp, destroy_cancels_what_is_outstanding_before_it_returns)
 {
     uct_ep_h ep    = connected();

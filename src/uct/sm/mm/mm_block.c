@@ -107,23 +107,42 @@ static uint64_t *uct_mm_ep_block_end(uct_mm_ep_t *ep, unsigned nth)
     return &ep->block_ends[nth % UCT_MM_BLOCK_QUOTA];
 }
 
+/* Whether a new send would take a block that pending requests of this interface are waiting for. */
+static bool uct_mm_ep_would_pass_others(const uct_mm_ep_t *ep)
+{
+    ucs_list_link_t *waiting = &uct_mm_ep_iface(ep)->base.pending.groups;
+    const uct_mm_ep_t *other;
+
+    if (uct_base_ep_is_out_of_turn(&ep->base)) {
+        ucs_list_for_each (other, waiting, base.pending.link) {
+            if (other->lacks_block && (other->inbox.seg == ep->inbox.seg)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
 {
     const uct_mm_geometry_t *geometry = &ep->inbox.geometry;
     _Atomic uint32_t *cursor          = &ep->inbox.header->next_block;
     uint64_t consumed                 = uct_mm_ep_take_credit(ep);
+    bool within_quota                 = *uct_mm_ep_block_end(ep, ep->blocks_taken + 1) <= consumed;
 
-    if (*uct_mm_ep_block_end(ep, ep->blocks_taken + 1) > consumed) {
+    ep->lacks_block = within_quota;
+    if (!within_quota || uct_mm_ep_would_pass_others(ep)) {
         return false;
     }
 
-    /* The cursor is only advice, so senders may overwrite each other's. */
+    /* The cursor only says where to start looking, so senders may overwrite each other's. */
     unsigned first = atomic_load_explicit(cursor, memory_order_relaxed);
     for (unsigned i = 0; i < geometry->num_blocks; ++i) {
         unsigned index = (i < geometry->window_blocks) ? (first + i) % geometry->window_blocks : i;
 
         if (uct_mm_ep_take_block(ep, index, consumed)) {
             atomic_store_explicit(cursor, index + 1, memory_order_relaxed);
+            ep->lacks_block = false;
             return true;
         }
     }

@@ -28,6 +28,7 @@ typedef struct uct_mm_ep {
     size_t expected; /**< Bytes put into blocks since the interface last had time to spare. */
     ucs_list_link_t cold_link;
     uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
+    bool lacks_block;                        /**< The pool had none for it when it last looked. */
     bool streams;                            /**< Copies into blocks go past the caches. */
     bool streams_doubted;                    /**< The last trial said otherwise. */
 
