@@ -1,14 +1,15 @@
 /*
  * tcp.h - the TCP transport: one socket to each peer interface, on which endpoints are channels.
  *
- * Two threads meet here. The async thread dials, answers, and writes what the user left behind;
- * only the user's thread reads, runs callbacks and frees connections. They share, under the async
- * lock, the list of connections and each one's state and output. The async thread tells the user's
- * thread what it did by putting the connection in the news.
+ * Two threads meet here. The async thread dials, answers, and writes what the user left behind. The
+ * user's thread, which is whichever one is inside a call of the interface, alone reads, runs
+ * callbacks and frees connections. They share, under the async lock, the list of connections and
+ * each one's state and output. A connection's "news" is mail that has progress look at its state.
  */
 #ifndef UCT_TCP_H
 #define UCT_TCP_H
 
+#include <ucs/async/mailbox.h>
 #include <ucs/datastruct/hash.h>
 #include <uct/base/uct_ep.h>
 #include <uct/tcp/tcp_address.h>
@@ -96,7 +97,8 @@ struct uct_tcp_conn {
     bool suspect;          /* The last patrol found the peer's host silent. */
     bool awaits_dialer;    /* Accepted, and the peer has not yet shown that it knows. */
     bool bye_sent, bye_received;
-    ucs_list_link_t link, news_link;
+    ucs_list_link_t link;
+    ucs_mail_t news;
     uct_tcp_channels_t eps;     /* Of uct_tcp_ep_t. */
     uct_tcp_channels_t sources; /* Of uct_tcp_source_t. */
     uct_tcp_output_t out;
@@ -120,8 +122,9 @@ struct uct_tcp_iface {
     atomic_bool has_news;
     atomic_uint num_conns, num_blocked;
 
-    ucs_list_link_t conns, news;
-    ucs_hash_t listed; /* By the peer's token: the connection that new channels go to. */
+    ucs_list_link_t conns;
+    ucs_mailbox_t news; /* Posted to under the lock. */
+    ucs_hash_t listed;  /* By the peer's token: the connection that new channels go to. */
     uint64_t num_dials;
     int epoll_fd; /* For the user's thread: the open connections, and news_fd. */
     int news_fd;  /* Readable while has_news is set. */
@@ -174,6 +177,8 @@ void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error);
 void uct_tcp_conn_post_news(uct_tcp_conn_t *conn);
 /** Fails every channel and frees the connection. */
 unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error);
+/** The wake function of the mailbox of @a iface, a uct_tcp_iface_t. */
+void uct_tcp_conns_signal_news(void *iface);
 unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface);
 void uct_tcp_conns_patrol(uct_tcp_watch_t *patrol, uint32_t events);
 /** Lingers until the peers have everything, then frees all connections. */

@@ -22,6 +22,8 @@
 /* Patrols in one keepalive interval. */
 #define UCT_TCP_PATROL_RATE 2.0
 
+static unsigned uct_tcp_conn_on_news(ucs_mail_t *mail);
+
 int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item, uint32_t *serial_p)
 {
     uint32_t number = channels->first_free;
@@ -56,6 +58,7 @@ int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item, uint32_t 
 
 void uct_tcp_channels_remove(uct_tcp_channels_t *channels, uint32_t number)
 {
+    ucs_assert((number < channels->capacity) && (channels->slots[number] != NULL));
     channels->slots[number] = NULL;
     channels->first_free    = ucs_min(channels->first_free, number);
     --channels->count;
@@ -80,7 +83,7 @@ uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool
     conn->token = token;
     conn->iface = iface;
     uct_tcp_watch_init(&conn->watch, &iface->reactor, -1, uct_tcp_send_on_event);
-    ucs_list_head_init(&conn->news_link);
+    ucs_mail_init(&conn->news, uct_tcp_conn_on_news);
     ucs_list_head_init(&conn->out.held_link);
     ucs_list_head_init(&conn->out.waiters);
     ucs_list_add_tail(&iface->conns, &conn->link);
@@ -106,7 +109,7 @@ static void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
 
     uct_tcp_conn_unlist(conn);
     ucs_list_del(&conn->link);
-    ucs_list_del(&conn->news_link);
+    ucs_mailbox_cancel(&iface->news, &conn->news);
     ucs_list_del(&conn->out.held_link);
     if (iface->last == conn) {
         iface->last        = NULL;
@@ -126,9 +129,13 @@ static void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
 
 void uct_tcp_conn_post_news(uct_tcp_conn_t *conn)
 {
-    uct_tcp_iface_t *iface = conn->iface;
+    ucs_mailbox_post(&conn->iface->news, &conn->news);
+}
 
-    uct_tcp_list_join(&iface->news, &conn->news_link);
+void uct_tcp_conns_signal_news(void *arg)
+{
+    uct_tcp_iface_t *iface = arg;
+
     if (!iface->has_news) {
         iface->has_news = true;
         eventfd_write(iface->news_fd, 1);
@@ -258,37 +265,35 @@ static void uct_tcp_conn_retire_if_unused(uct_tcp_conn_t *conn)
     }
 }
 
-static uct_tcp_conn_t *uct_tcp_conns_next_news(uct_tcp_iface_t *iface)
+static unsigned uct_tcp_conn_on_news(ucs_mail_t *mail)
 {
-    if (ucs_list_is_empty(&iface->news)) {
-        iface->has_news = false;
-        eventfd_read(iface->news_fd, &(eventfd_t){0});
-        if (iface->num_conns == 0) {
-            uct_base_iface_set_idle(&iface->super, true);
-        }
-        return NULL;
+    uct_tcp_conn_t *conn   = ucs_container_of(mail, uct_tcp_conn_t, news);
+    uct_tcp_iface_t *iface = conn->iface;
+
+    uct_tcp_lock(iface);
+    bool never_opened = (conn->error != UCS_OK) && (conn->watch.fd < 0);
+    uct_tcp_unlock(iface);
+    if (never_opened) {
+        return uct_tcp_conn_fail(conn, conn->error);
     }
 
-    uct_tcp_conn_t *conn = ucs_list_head(&iface->news, uct_tcp_conn_t, news_link);
-    ucs_list_del_init(&conn->news_link);
-    return conn;
+    unsigned count = uct_tcp_eps_complete(conn, UCS_OK);
+    uct_tcp_lock(iface);
+    uct_tcp_conn_retire_if_unused(conn);
+    uct_tcp_unlock(iface);
+    return count;
 }
 
 unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface)
 {
-    unsigned count = 0;
-    uct_tcp_conn_t *conn;
+    unsigned count = ucs_mailbox_run(&iface->news);
 
     uct_tcp_lock(iface);
-    while ((conn = uct_tcp_conns_next_news(iface)) != NULL) {
-        bool never_opened = (conn->error != UCS_OK) && (conn->watch.fd < 0);
-
-        uct_tcp_unlock(iface);
-        count += never_opened ? uct_tcp_conn_fail(conn, conn->error)
-                              : uct_tcp_eps_complete(conn, UCS_OK);
-        uct_tcp_lock(iface);
-        if (!never_opened) {
-            uct_tcp_conn_retire_if_unused(conn);
+    if (!ucs_mailbox_has_mail(&iface->news)) {
+        iface->has_news = false;
+        eventfd_read(iface->news_fd, &(eventfd_t){0});
+        if (iface->num_conns == 0) {
+            uct_base_iface_set_idle(&iface->super, true);
         }
     }
     uct_tcp_unlock(iface);

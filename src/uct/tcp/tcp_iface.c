@@ -421,6 +421,7 @@ static void uct_tcp_iface_release(uct_tcp_iface_t *iface)
         close(iface->epoll_fd);
     }
     free(iface->read_buffer);
+    ucs_mailbox_cleanup(&iface->news);
     ucs_hash_cleanup(&iface->listed);
     uct_tcp_host_cleanup(&iface->host);
 }
@@ -448,7 +449,7 @@ static UCS_CLASS_INIT_FUNC(uct_tcp_iface_t, uct_md_h md, uct_worker_h worker,
     ucs_hash_init(&self->listed);
     ucs_list_head_init(&self->held);
     ucs_list_head_init(&self->conns);
-    ucs_list_head_init(&self->news);
+    ucs_mailbox_init(&self->news, NULL, uct_tcp_conns_signal_news, self);
     uct_tcp_watch_init(&self->patrol, &self->reactor, -1, uct_tcp_conns_patrol);
 
     status = uct_tcp_iface_acquire(self, config->ports);

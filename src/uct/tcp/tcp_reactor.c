@@ -1,28 +1,21 @@
 /*
- * tcp_reactor.c - one epoll set and one timer, which the async thread sees as one descriptor.
+ * tcp_reactor.c - one epoll set and one timer, which the async thread serves.
  *
- * The timer is only ever moved earlier, so postponing or dropping a deadline costs no system call.
+ * The timer is only ever moved earlier, so postponing or dropping a deadline takes no lock.
  */
 #include <uct/tcp/tcp_reactor.h>
 
 #include <uct/tcp/tcp_socket.h>
 
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 /* Events served before the lock is offered to the user's threads. */
 #define UCT_TCP_REACTOR_BATCH 16
 
-/* Setting the timer also clears its expiry. */
 static void uct_tcp_reactor_set_alarm(uct_tcp_reactor_t *reactor, ucs_time_t alarm)
 {
-    struct itimerspec spec = {0};
-
-    if (alarm != UCS_TIME_INFINITY) {
-        spec.it_value = (struct timespec){alarm / 1000000000, alarm % 1000000000};
-    }
     reactor->alarm = alarm;
-    timerfd_settime(reactor->timer_fd, TFD_TIMER_ABSTIME, &spec, NULL);
+    ucs_async_timer_set(reactor->timer, alarm);
 }
 
 static void uct_tcp_watch_drop_deadline(uct_tcp_watch_t *watch)
@@ -64,27 +57,31 @@ void uct_tcp_reactor_run(uct_tcp_reactor_t *reactor, int timeout_ms)
 
     for (unsigned i = 0; i < UCT_TCP_REACTOR_BATCH; ++i) {
         if (epoll_wait(reactor->epoll_fd, &event, 1, (i == 0) ? timeout_ms : 0) != 1) {
-            return;
+            break;
         }
 
         uct_tcp_watch_t *watch = event.data.ptr;
-        if (watch == NULL) {
-            uct_tcp_reactor_expire(reactor);
-        } else {
-            watch->cb(watch, event.events);
-        }
+        watch->cb(watch, event.events);
+    }
+
+    /* Deadlines come last, so that an answer which has already arrived is in time. */
+    if (reactor->alarm <= ucs_get_time()) {
+        uct_tcp_reactor_expire(reactor);
     }
 }
 
-static void uct_tcp_reactor_on_async(int fd, ucs_event_set_types_t events, void *reactor)
+static void uct_tcp_reactor_on_event(int fd, ucs_event_set_types_t events, void *reactor)
+{
+    uct_tcp_reactor_run(reactor, 0);
+}
+
+static void uct_tcp_reactor_on_timer(void *reactor)
 {
     uct_tcp_reactor_run(reactor, 0);
 }
 
 ucs_status_t uct_tcp_reactor_init(uct_tcp_reactor_t *reactor, ucs_async_context_t *async)
 {
-    ucs_status_t status;
-
     reactor->async = async;
     reactor->alarm = UCS_TIME_INFINITY;
     ucs_list_head_init(&reactor->timed);
@@ -94,27 +91,21 @@ ucs_status_t uct_tcp_reactor_init(uct_tcp_reactor_t *reactor, ucs_async_context_
         return uct_tcp_fail("create an epoll set");
     }
 
-    reactor->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    if (reactor->timer_fd < 0) {
-        status = uct_tcp_fail("create a timer");
+    ucs_status_t status =
+        ucs_async_timer_create(async, uct_tcp_reactor_on_timer, reactor, &reactor->timer);
+    if (status != UCS_OK) {
         goto err_close_epoll;
     }
 
-    if (epoll_ctl(reactor->epoll_fd, EPOLL_CTL_ADD, reactor->timer_fd,
-                  &(struct epoll_event){.events = EPOLLIN}) != 0) {
-        status = uct_tcp_fail("watch a timer");
-        goto err_close_timer;
-    }
-
     status = ucs_async_set_event_handler(async->mode, reactor->epoll_fd, UCS_EVENT_SET_EVREAD,
-                                         uct_tcp_reactor_on_async, reactor, async);
+                                         uct_tcp_reactor_on_event, reactor, async);
     if (status != UCS_OK) {
-        goto err_close_timer;
+        goto err_destroy_timer;
     }
     return UCS_OK;
 
-err_close_timer:
-    close(reactor->timer_fd);
+err_destroy_timer:
+    ucs_async_timer_destroy(reactor->timer);
 err_close_epoll:
     close(reactor->epoll_fd);
     return status;
@@ -123,7 +114,7 @@ err_close_epoll:
 void uct_tcp_reactor_cleanup(uct_tcp_reactor_t *reactor)
 {
     ucs_async_remove_handler(reactor->epoll_fd, 1);
-    close(reactor->timer_fd);
+    ucs_async_timer_destroy(reactor->timer);
     close(reactor->epoll_fd);
 }
 

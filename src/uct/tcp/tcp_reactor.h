@@ -18,9 +18,9 @@ typedef struct uct_tcp_watch uct_tcp_watch_t;
 typedef struct uct_tcp_reactor {
     ucs_async_context_t *async;
     int epoll_fd;
-    int timer_fd;
-    ucs_time_t alarm; /* When the timer is set to expire. */
-    ucs_list_link_t timed;
+    ucs_async_timer_t *timer;
+    ucs_time_t alarm;      /* When the timer is set to expire. */
+    ucs_list_link_t timed; /* The watches that have a deadline. */
 } uct_tcp_reactor_t;
 
 /** @a events is 0 if the deadline has passed. */

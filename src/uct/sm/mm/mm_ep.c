@@ -51,6 +51,7 @@ static UCS_CLASS_INIT_FUNC(uct_mm_ep_t, const uct_ep_params_t *params)
     }
 
     ucs_list_head_init(&self->cold_link);
+    ucs_mail_init(&self->lost_mail, uct_mm_ep_report_lost);
     self->streams    = iface->nontemporal == UCS_YES;
     self->max_inline = ucs_min(self->inbox.geometry.max_inline, iface->seg_size);
 
@@ -64,6 +65,7 @@ static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
 {
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
 
+    ucs_assert((ep->ring == NULL) && (index < UCT_MM_MAX_RINGS));
     pthread_mutex_lock(&iface->lock); /* The timer looks at the ring. */
     ep->ring = uct_mm_ring(&ep->inbox, index);
     pthread_mutex_unlock(&iface->lock);
@@ -124,9 +126,10 @@ static void uct_mm_ep_leave(uct_mm_ep_t *ep)
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
 
     pthread_mutex_lock(&iface->lock);
-    ep->lost = true;
+    ep->unwatched = true;
     ucs_list_del_init(&ep->list);
     pthread_mutex_unlock(&iface->lock);
+    ucs_mailbox_cancel(&iface->mailbox, &ep->lost_mail);
 
     if ((ep->ring != NULL) && !uct_mm_seg_is_inherited(iface->inbox.seg)) {
         /* Before the caller reuses its buffers. Pairs with uct_mm_source_is_closing(). */

@@ -19,24 +19,26 @@ typedef struct uct_mm_ep {
     uint32_t max_inline;
     uint32_t revocable_ids;
     uct_mm_inbox_t inbox;
-    unsigned ring_index;
 
-    uint64_t lease; /**< Of the block being filled, as we last wrote it; 0 if there is none. */
+    uint64_t lease;  /**< Of the block being filled, as we last wrote it; 0 if there is none. */
+    size_t expected; /**< Bytes put into blocks since the interface last had time to spare. */
+    ucs_list_link_t cold_link;               /**< In the interface's cold_eps, or alone. */
+    uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
+    unsigned ring_index;
     unsigned block_index;
     unsigned blocks_taken;
-    size_t block_used;
-    size_t expected; /**< Bytes put into blocks since the interface last had time to spare. */
-    ucs_list_link_t cold_link;
-    uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
-    bool lacks_block;                        /**< The pool had none for it when it last looked. */
-    bool streams;                            /**< Copies into blocks go past the caches. */
-    bool streams_doubted;                    /**< The last trial said otherwise. */
+    uint32_t block_used; /**< Bytes of the block being filled. */
 
-    size_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
-    size_t wanted_bytes;
-    bool may_sleep; /**< It has announced sleep in the peer's inbox. */
-    bool lost;      /**< Guarded by the interface's lock, like the link. */
-    ucs_list_link_t list;
+    uint32_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
+    uint32_t wanted_bytes;
+    bool lacks_block;     /**< The pool had no block for it when it last looked. */
+    bool streams;         /**< Copies into blocks go past the caches. */
+    bool streams_doubted; /**< The last trial of the two ways to copy disagreed with streams. */
+    bool may_sleep;       /**< It has announced sleep in the peer's inbox. */
+
+    bool unwatched;       /**< It is lost or cancelled. Guarded by the interface's lock. */
+    ucs_list_link_t list; /**< In the interface's eps. */
+    ucs_mail_t lost_mail;
 } uct_mm_ep_t;
 
 static inline uct_mm_ep_t *uct_mm_ep(uct_ep_h ep)
@@ -107,6 +109,9 @@ ucs_status_t uct_mm_ep_check(uct_ep_h ep, unsigned flags, uct_completion_t *comp
 void uct_mm_ep_nudge(uct_ep_h ep);
 
 bool uct_mm_ep_peer_has_left(uct_ep_h ep);
+
+/** Handles lost_mail: fails the endpoint. */
+unsigned uct_mm_ep_report_lost(ucs_mail_t *mail);
 
 /** Has progress report the peer as lost if it has said that it will read no more. */
 void uct_mm_ep_check_closed(uct_mm_ep_t *ep);

@@ -2,8 +2,8 @@
  * mm_event.c - sleeping without missing anything, and noticing peers that are gone.
  *
  * A timer on the async thread probes every peer, so the polling loop pays nothing for it. The timer
- * runs no callback of the user's: it closes a dead sender's ring as the sender would have, or moves
- * an endpoint to the list of lost ones, and leaves the rest to progress.
+ * runs no callback of the user's: it closes a dead sender's ring as the sender would have, or posts
+ * the mail of a lost endpoint, and leaves the rest to progress.
  */
 #include "mm_ep.h"
 
@@ -25,17 +25,32 @@ bool uct_mm_iface_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process)
     return gone;
 }
 
-/* The interface's lock is held. */
+void uct_mm_iface_signal_self(void *arg)
+{
+    uct_mm_iface_t *iface = arg;
+
+    uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
+}
+
+unsigned uct_mm_ep_report_lost(ucs_mail_t *mail)
+{
+    uct_mm_ep_t *ep = ucs_container_of(mail, uct_mm_ep_t, lost_mail);
+
+    ucs_diag("%s: process %d has closed its worker or died", uct_mm_ep_iface(ep)->base.name,
+             uct_mm_process_pid(uct_mm_ep_peer(ep)));
+    uct_base_ep_fail(&ep->base, UCS_ERR_CONNECTION_RESET);
+    return 1;
+}
+
+/* Needs the interface's lock. */
 static void uct_mm_ep_set_lost(uct_mm_ep_t *ep)
 {
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
 
-    if (!ep->lost) {
-        ep->lost = true;
-        ucs_list_del(&ep->list);
-        ucs_list_add_tail(&iface->lost_eps, &ep->list);
-        atomic_store(&iface->has_lost_eps, true);
-        uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
+    if (!ep->unwatched) {
+        ep->unwatched = true;
+        ucs_mailbox_post(&iface->mailbox, &iface->drain_mail);
+        ucs_mailbox_post(&iface->mailbox, &ep->lost_mail);
     }
 }
 
@@ -131,26 +146,26 @@ static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *ar
 {
     uct_mm_iface_t *iface = arg;
     bool some_are_closed  = false;
-    uct_mm_ep_t *ep, *next;
+    uct_mm_ep_t *ep;
 
     for (unsigned ring = 0; ring < uct_mm_inbox_rings_used(&iface->inbox); ++ring) {
         some_are_closed |= uct_mm_iface_check_owner(iface, ring);
     }
     if (some_are_closed) {
         /* Armed or not: the sender may have died between disarming us and signalling. */
-        uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
+        uct_mm_iface_signal_self(iface);
     }
     if (uct_mm_iface_is_unfenced(iface)) {
         uint64_t ticks = atomic_fetch_add(&iface->unfenced_ticks, 1);
 
         if (ucs_is_pow2(ticks)) {
-            uct_mm_signal_send(iface->signal_fd, iface->inbox.signal);
+            uct_mm_iface_signal_self(iface);
         }
     }
 
     pthread_mutex_lock(&iface->lock);
-    ucs_list_for_each_safe (ep, next, &iface->eps, list) {
-        if (uct_mm_ep_peer_is_gone(ep)) {
+    ucs_list_for_each (ep, &iface->eps, list) {
+        if (!ep->unwatched && uct_mm_ep_peer_is_gone(ep)) {
             uct_mm_ep_set_lost(ep);
         }
     }
@@ -162,40 +177,6 @@ ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface)
     return ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_MUTEX,
                                ucs_time_from_sec(UCT_MM_WATCH_INTERVAL_SEC), uct_mm_iface_on_timer,
                                iface, NULL, &iface->timer_id);
-}
-
-static uct_mm_ep_t *uct_mm_iface_take_ep(uct_mm_iface_t *iface, ucs_list_link_t *list)
-{
-    uct_mm_ep_t *ep = NULL;
-
-    pthread_mutex_lock(&iface->lock);
-    if (!ucs_list_is_empty(list)) {
-        ep = ucs_list_head(list, uct_mm_ep_t, list);
-        ucs_list_del_init(&ep->list);
-    }
-    pthread_mutex_unlock(&iface->lock);
-    return ep;
-}
-
-/* Any handler may destroy any endpoint, which then takes itself off our list. */
-unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface)
-{
-    UCS_LIST_HEAD(lost);
-    uct_mm_ep_t *ep;
-
-    pthread_mutex_lock(&iface->lock);
-    atomic_store(&iface->has_lost_eps, false);
-    ucs_list_splice_tail(&lost, &iface->lost_eps);
-    pthread_mutex_unlock(&iface->lock);
-
-    unsigned count = uct_mm_iface_drain(iface);
-    while ((ep = uct_mm_iface_take_ep(iface, &lost)) != NULL) {
-        ucs_diag("%s: process %d has closed its worker or died", iface->base.name,
-                 uct_mm_process_pid(uct_mm_ep_peer(ep)));
-        uct_base_ep_fail(&ep->base, UCS_ERR_CONNECTION_RESET);
-        ++count;
-    }
-    return count;
 }
 
 static bool uct_mm_ep_waits_for_room(const uct_mm_ep_t *ep)
@@ -301,7 +282,7 @@ ucs_status_t uct_mm_iface_event_arm(uct_iface_h tl_iface, unsigned events)
     uct_mm_signal_drain(iface->signal_fd);
 
     bool armed =
-        !atomic_load(&iface->has_lost_eps) &&
+        !ucs_mailbox_has_mail(&iface->mailbox) &&
         (!(events & UCT_EVENT_SEND_COMP) || uct_mm_iface_arm_send(iface)) &&
         (!(events & (UCT_EVENT_RECV | UCT_EVENT_RECV_SIG)) || uct_mm_iface_arm_receive(iface));
     return armed ? UCS_OK : UCS_ERR_BUSY;

@@ -269,7 +269,8 @@ static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_
     iface->probe_lock      = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     ucs_list_head_init(&iface->eps);
     ucs_list_head_init(&iface->cold_eps);
-    ucs_list_head_init(&iface->lost_eps);
+    ucs_mailbox_init(&iface->mailbox, NULL, uct_mm_iface_signal_self, iface);
+    ucs_mail_init(&iface->drain_mail, uct_mm_iface_drain);
     uct_sm_rma_install(&iface->base);
 }
 
@@ -305,6 +306,7 @@ static void uct_mm_iface_release(uct_mm_iface_t *iface)
     uct_mm_socket_close(&iface->base.super.nudge_fd);
     uct_mm_socket_close(&iface->signal_fd);
     uct_mm_socket_close(&iface->probe_fd);
+    ucs_mailbox_cleanup(&iface->mailbox);
     pthread_mutex_destroy(&iface->probe_lock);
     pthread_mutex_destroy(&iface->lock);
     free(iface->sources);
@@ -338,7 +340,6 @@ static UCS_CLASS_CLEANUP_FUNC(uct_mm_iface_t)
     }
 
     /* Our rings close first, so that a peer has all our messages by the time it misses us. */
-    ucs_list_splice_tail(&self->eps, &self->lost_eps);
     while (!ucs_list_is_empty(&self->eps)) {
         uct_mm_ep_destroy(&ucs_list_head(&self->eps, uct_mm_ep_t, list)->base.super);
     }

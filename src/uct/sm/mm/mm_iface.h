@@ -6,6 +6,7 @@
 
 #include "mm_inbox.h"
 
+#include <ucs/async/mailbox.h>
 #include <uct/sm/base/sm_iface.h>
 
 #include <pthread.h>
@@ -46,9 +47,9 @@ typedef struct uct_mm_iface {
     size_t seg_size;
     ucs_ternary_auto_value_t nontemporal;
 
+    ucs_mailbox_t mailbox; /**< Has progress report the endpoints whose peers are lost. */
     uint64_t polls;
     bool in_progress;
-    atomic_bool has_lost_eps;
     unsigned num_polled;
     uct_mm_source_t *polled[UCT_MM_MAX_POLLED];
     uct_mm_source_t *sources;      /**< One for each ring. */
@@ -67,9 +68,9 @@ typedef struct uct_mm_iface {
         unfenced_ticks; /**< 0, or 1 + the timer's ticks since a barrier was refused. */
     uint32_t namespace_id;
 
-    pthread_mutex_t lock; /**< Guards the lists, which the timer walks on the async thread. */
+    pthread_mutex_t lock; /**< Guards eps, which the timer walks on the async thread. */
     ucs_list_link_t eps;
-    ucs_list_link_t lost_eps; /**< Their peers are gone, and progress has yet to say so. */
+    ucs_mail_t drain_mail; /**< Goes before a lost endpoint's mail, to deliver what has arrived. */
 } uct_mm_iface_t;
 
 static inline uct_mm_iface_t *uct_mm_iface(uct_iface_h iface)
@@ -93,8 +94,8 @@ ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface
 /* mm_recv.c */
 unsigned uct_mm_iface_progress(uct_iface_h iface);
 
-/** Delivers what every ring holds now, unless its sender is alive and has it locked. */
-unsigned uct_mm_iface_drain(uct_mm_iface_t *iface);
+/** Handles drain_mail: delivers what each ring holds, unless a live sender has it locked. */
+unsigned uct_mm_iface_drain(ucs_mail_t *mail);
 
 /** Whether a polled ring holds a record, or the doorbell has rung. */
 bool uct_mm_iface_has_records(uct_mm_iface_t *iface);
@@ -129,6 +130,7 @@ ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface);
 /** Closes a ring on behalf of an owner that has died. True if the ring is closed. */
 bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring);
 
-unsigned uct_mm_iface_report_lost(uct_mm_iface_t *iface);
+/** Makes the event descriptor of @a iface, a uct_mm_iface_t, readable. From any thread. */
+void uct_mm_iface_signal_self(void *iface);
 
 #endif

@@ -366,8 +366,8 @@ static UCS_F_NOINLINE unsigned uct_mm_iface_do_chores(uct_mm_iface_t *iface)
     if (!uct_mm_ring_set_is_empty(doorbell)) {
         count += uct_mm_ring_set_take(doorbell, uct_mm_iface_answer_doorbell, iface);
     }
-    if (atomic_load_explicit(&iface->has_lost_eps, memory_order_relaxed)) {
-        count += uct_mm_iface_report_lost(iface);
+    if (ucs_mailbox_has_mail(&iface->mailbox)) {
+        count += ucs_mailbox_run(&iface->mailbox);
     }
     return count;
 }
@@ -385,7 +385,7 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
     iface->in_progress = true;
     if (ucs_unlikely((++iface->polls % UCT_MM_QUIET_POLLS == 0) ||
                      !uct_mm_ring_set_is_empty(&iface->inbox.header->doorbell) ||
-                     atomic_load_explicit(&iface->has_lost_eps, memory_order_relaxed))) {
+                     ucs_mailbox_has_mail(&iface->mailbox))) {
         count = uct_mm_iface_do_chores(iface);
     }
     for (unsigned i = 0; i < iface->num_polled; ++i) {
@@ -407,9 +407,10 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
     return count;
 }
 
-unsigned uct_mm_iface_drain(uct_mm_iface_t *iface)
+unsigned uct_mm_iface_drain(ucs_mail_t *mail)
 {
-    unsigned count = 0;
+    uct_mm_iface_t *iface = ucs_container_of(mail, uct_mm_iface_t, drain_mail);
+    unsigned count        = 0;
 
     for (unsigned index = 0; index < uct_mm_inbox_rings_used(&iface->inbox); ++index) {
         if (atomic_load(&iface->inbox.header->owners[index]) == 0) {
