@@ -21,8 +21,3 @@ bool ucs_barrier_threads(void)
 {
     return ucs_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 }
-
-bool ucs_barrier_host(void)
-{
-    return ucs_membarrier(MEMBARRIER_CMD_GLOBAL);
-}

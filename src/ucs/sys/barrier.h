@@ -28,12 +28,6 @@ bool ucs_barrier_init(void);
  */
 bool ucs_barrier_threads(void);
 
-/**
- * The same for every thread of every process on this host, with no preparation on either side. It
- * interrupts nobody, and sleeps for some milliseconds instead. False if the kernel refuses.
- */
-bool ucs_barrier_host(void);
-
 END_C_DECLS
 
 #endif

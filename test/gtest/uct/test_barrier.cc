@@ -58,7 +58,6 @@ TEST(barrier, works_in_a_forked_child_and_reports_a_later_refusal)
         if (refuse_syscall(SYS_membarrier, EPERM)) {
             EXPECT_FALSE(ucs_barrier_init());
             EXPECT_FALSE(ucs_barrier_threads());
-            EXPECT_FALSE(ucs_barrier_host());
         }
     }).wait();
 }

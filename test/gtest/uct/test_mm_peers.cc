@@ -3,15 +3,12 @@
  */
 #include "mm_node.h"
 
-#include <ucs/sys/barrier.h>
-
 #include <fstream>
 #include <list>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -294,38 +291,44 @@ TEST_P(mm_peers, nudges_and_events_do_not_disturb_each_other)
     uct_ep_nudge(ep);
 }
 
-/* Arms for the first time while the peer is working without fences. */
-static void start_sleeping(bool as_sender, mm_node &sender, mm_node &receiver,
-                           mm_pending_sends &blocked)
+extern "C" void mm_hide_sleep(uct_ep_h ep);
+
+TEST_P(mm_peers, a_message_that_brings_no_signal_still_wakes_its_receiver)
 {
-    MM_REQUIRE_OK(mm_node::send(blocked.ep, 0));
+    mm_node sender(GetParam()), receiver(GetParam());
+    uct_ep_h ep = sender.connect(receiver.address());
+
+    ASSERT_EQ(UCS_OK, mm_node::send(ep, 0));
     receiver.drain();
-    if (as_sender) {
-        mm_node::fill(blocked.ep, 0);
-        MM_REQUIRE_OK(uct_ep_pending_add(blocked.ep, &blocked, 0));
-    }
-    MM_REQUIRE_OK((as_sender ? sender : receiver).arm());
+    ASSERT_EQ(UCS_OK, receiver.arm());
+    EXPECT_FALSE(receiver.is_signalled(0.3));
+
+    mm_hide_sleep(ep);
+    ASSERT_EQ(UCS_OK, mm_node::send(ep, 1));
+    EXPECT_TRUE(receiver.is_signalled(default_deadline));
+    receiver.drain();
+    EXPECT_EQ(2u, receiver.received.size());
 }
 
-TEST_P(mm_peers, a_first_sleeper_is_woken_to_look_again_only_if_the_barrier_is_refused)
+TEST_P(mm_peers, room_that_brings_no_signal_still_wakes_its_sender)
 {
-    for (bool refused : {false, true}) {
-        child_process([&](channel &) {
-            if (refused ? !refuse_syscall(SYS_membarrier, EPERM) : !ucs_barrier_host()) {
-                return;
-            }
-            for (bool as_sender : {false, true}) {
-                mm_node sender(GetParam()), receiver(GetParam());
-                mm_node &sleeper = as_sender ? sender : receiver;
-                mm_pending_sends blocked(sender.connect(receiver.address()), 0, 1, 0);
+    scoped_env pool("UCX_MM_POOL_SIZE", "256k");
 
-                start_sleeping(as_sender, sender, receiver, blocked);
-                EXPECT_EQ(refused, sleeper.is_signalled(refused ? default_deadline : 0.3));
-                EXPECT_EQ(UCS_OK, sleeper.arm());
-                EXPECT_TRUE(!refused || sleeper.is_signalled(default_deadline));
-                sender.close();
-            }
-        }).wait();
+    /* The sender's own ring is full, or another's messages fill the pool. */
+    for (size_t length : {0, 30000}) {
+        mm_node sender(GetParam()), other(GetParam()), receiver(GetParam());
+        mm_pending_sends blocked(sender.connect(receiver.address()), 0, 1, length);
+
+        mm_node::fill(other.connect(receiver.address()), length);
+        mm_node::fill(blocked.ep, length);
+        ASSERT_EQ(UCS_OK, uct_ep_pending_add(blocked.ep, &blocked, 0));
+        ASSERT_EQ(UCS_OK, sender.arm());
+        EXPECT_FALSE(sender.is_signalled(0.3));
+
+        mm_hide_sleep(blocked.ep);
+        receiver.drain();
+        EXPECT_TRUE(sender.is_signalled(default_deadline));
+        sender.close();
     }
 }
 

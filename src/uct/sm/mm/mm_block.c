@@ -36,6 +36,23 @@ static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
     return (ahead == 0) || (ahead > inbox->geometry.ring_lines);
 }
 
+/* A pin is counted before the credit that ended the lease, and dropped after the last read. */
+static bool uct_mm_block_is_free(const uct_mm_inbox_t *inbox, unsigned index, uint64_t lease_word)
+{
+    return uct_mm_lease_is_over(inbox, lease_word) &&
+           (atomic_load(&inbox->leases[index].pins) == 0);
+}
+
+bool uct_mm_inbox_has_free_block(const uct_mm_inbox_t *inbox)
+{
+    for (unsigned index = 0; index < inbox->geometry.num_blocks; ++index) {
+        if (uct_mm_block_is_free(inbox, index, atomic_load(&inbox->leases[index].word))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Keeps the current block for writes that no record will follow. NULL if it has been taken. */
 static char *uct_mm_ep_borrow_block(uct_mm_ep_t *ep)
 {
@@ -80,8 +97,7 @@ static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, unsigned index, uint64_t consu
     uint64_t word         = atomic_load(&lease->word);
     uint64_t ours         = uct_mm_lease_word(ep->ring_index, consumed);
 
-    /* A pin is counted before the credit that ended the lease, and dropped after the last read. */
-    if (!uct_mm_lease_is_over(&ep->inbox, word) || (atomic_load(&lease->pins) != 0) ||
+    if (!uct_mm_block_is_free(&ep->inbox, index, word) ||
         !atomic_compare_exchange_strong(&lease->word, &word, ours)) {
         return false;
     }

@@ -37,6 +37,8 @@ typedef struct uct_mm_ep {
     bool may_sleep;       /**< It has announced sleep in the peer's inbox. */
 
     bool unwatched;       /**< It is lost or cancelled. Guarded by the interface's lock. */
+    bool armed_for_block; /**< It was armed for want of a block. Guarded by the same lock. */
+    uint64_t armed_limit; /**< Its limit when it was armed, or 0. Guarded by the same lock. */
     ucs_list_link_t list; /**< In the interface's eps. */
     ucs_mail_t lost_mail;
 } uct_mm_ep_t;
@@ -92,6 +94,9 @@ bool uct_mm_ep_can_send(uct_base_ep_t *ep);
 
 /** The most of a block that a message of @a length takes up, wherever it is placed. */
 size_t uct_mm_block_footprint(const uct_mm_geometry_t *geometry, size_t length);
+
+/** Whether any block of the pool could be taken now. From any thread. */
+bool uct_mm_inbox_has_free_block(const uct_mm_inbox_t *inbox);
 
 /** Makes sure that the current block has @a footprint bytes left. It may yet be taken from us. */
 bool uct_mm_ep_find_block(uct_mm_ep_t *ep, size_t footprint);

@@ -3,14 +3,17 @@
  *
  * A timer on the async thread probes every peer, so the polling loop pays nothing for it. The timer
  * runs no callback of the user's: it closes a dead sender's ring as the sender would have, or posts
- * the mail of a lost endpoint, and leaves the rest to progress.
+ * the mail of a lost endpoint, and leaves the rest to progress. It also sends the signals that were
+ * missed when a sleep began; see uct_mm_iface_recheck().
  */
 #include "mm_ep.h"
 
-#include <ucs/sys/barrier.h>
 #include <ucs/time/time.h>
 
 #define UCT_MM_WATCH_INTERVAL_SEC 0.25
+
+/* By then a peer's store is nearly always visible. One that is not waits for the watch timer. */
+#define UCT_MM_RECHECK_DELAY ucs_time_from_usec(100)
 
 static uct_mm_process_t uct_mm_ep_peer(const uct_mm_ep_t *ep)
 {
@@ -119,27 +122,37 @@ bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
     return closed;
 }
 
-/*
- * Makes visible every store that a peer made before it could see ours. That takes milliseconds, and
- * is needed once in the life of an inbox for its receiver, and once for all its senders together.
- *
- * Returns false if the kernel refuses. A store may then become visible at any later time with no
- * signal, so the timer wakes the user to look again, for ever, at intervals that double.
- */
-static bool uct_mm_iface_fence_peers(uct_mm_iface_t *iface)
+/* Whether room has come since the endpoint was armed. Needs the interface's lock. */
+static bool uct_mm_ep_got_room_in_sleep(const uct_mm_ep_t *ep)
 {
-    if (ucs_barrier_host()) {
-        return true;
-    }
-
-    ucs_debug("%s: the kernel refuses membarrier(): %m", iface->base.name);
-    atomic_store(&iface->unfenced_ticks, 1);
-    return false;
+    return (ep->armed_limit != 0) &&
+           ((atomic_load(&ep->ring->consumed) + ep->inbox.geometry.ring_lines != ep->armed_limit) ||
+            (ep->armed_for_block && uct_mm_inbox_has_free_block(&ep->inbox)));
 }
 
-static bool uct_mm_iface_is_unfenced(uct_mm_iface_t *iface)
+/*
+ * A peer that has not yet seen that we may sleep stores its record or its credit with no fence. We
+ * can then miss the store, while the peer misses our sleep. So the async thread looks for such
+ * stores, soon after sleep is announced and then at each watch, and signals on the peer's behalf.
+ * However late a store becomes visible, it is found.
+ */
+static void uct_mm_iface_recheck(void *arg)
 {
-    return atomic_load(&iface->unfenced_ticks) != 0;
+    uct_mm_iface_t *iface = arg;
+    uct_mm_ep_t *ep;
+
+    if (atomic_load(&iface->inbox.header->armed) && uct_mm_iface_ring_for_senders(iface)) {
+        uct_mm_inbox_wake(&iface->inbox, iface->signal_fd);
+    }
+
+    pthread_mutex_lock(&iface->lock);
+    ucs_list_for_each (ep, &iface->eps, list) {
+        if (uct_mm_ep_got_room_in_sleep(ep)) {
+            ep->armed_limit = 0;
+            uct_mm_inbox_wake_senders(&ep->inbox, iface->signal_fd);
+        }
+    }
+    pthread_mutex_unlock(&iface->lock);
 }
 
 static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *arg)
@@ -155,13 +168,7 @@ static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *ar
         /* Armed or not: the sender may have died between disarming us and signalling. */
         uct_mm_iface_signal_self(iface);
     }
-    if (uct_mm_iface_is_unfenced(iface)) {
-        uint64_t ticks = atomic_fetch_add(&iface->unfenced_ticks, 1);
-
-        if (ucs_is_pow2(ticks)) {
-            uct_mm_iface_signal_self(iface);
-        }
-    }
+    uct_mm_iface_recheck(iface);
 
     pthread_mutex_lock(&iface->lock);
     ucs_list_for_each (ep, &iface->eps, list) {
@@ -174,83 +181,64 @@ static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *ar
 
 ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface)
 {
-    return ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_MUTEX,
-                               ucs_time_from_sec(UCT_MM_WATCH_INTERVAL_SEC), uct_mm_iface_on_timer,
-                               iface, NULL, &iface->timer_id);
-}
-
-static bool uct_mm_ep_waits_for_room(const uct_mm_ep_t *ep)
-{
-    return ep->base.gate == UCS_ERR_NO_RESOURCE;
-}
-
-/* Announces sleep to the peers of the waiting endpoints. True if some peer has yet to be fenced. */
-static bool uct_mm_iface_announce_sleep(uct_mm_iface_t *iface)
-{
-    bool must_fence = false;
-    uct_mm_ep_t *ep;
-
-    pthread_mutex_lock(&iface->lock);
-    ucs_list_for_each (ep, &iface->eps, list) {
-        if (uct_mm_ep_waits_for_room(ep) && !ep->may_sleep) {
-            uint32_t flags =
-                atomic_fetch_or(&ep->inbox.header->sleep_flags, UCT_MM_SLEEP_ANNOUNCED);
-
-            ep->may_sleep = true;
-            must_fence |= !(flags & UCT_MM_SLEEP_FENCED);
-        }
+    ucs_status_t status =
+        ucs_async_timer_create(NULL, uct_mm_iface_recheck, iface, &iface->recheck_timer);
+    if (status != UCS_OK) {
+        return status;
     }
-    pthread_mutex_unlock(&iface->lock);
-    return must_fence;
+
+    status = ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_MUTEX,
+                                 ucs_time_from_sec(UCT_MM_WATCH_INTERVAL_SEC),
+                                 uct_mm_iface_on_timer, iface, NULL, &iface->timer_id);
+    if (status != UCS_OK) {
+        ucs_async_timer_destroy(iface->recheck_timer);
+    }
+    return status;
 }
 
-/* False if the endpoint's pending requests need not wait, or could not be woken. */
+static void uct_mm_iface_recheck_soon(uct_mm_iface_t *iface)
+{
+    ucs_async_timer_set(iface->recheck_timer, ucs_get_time() + UCT_MM_RECHECK_DELAY);
+}
+
+/* False if the endpoint's pending requests need not wait, or could not be woken. Needs the
+ * interface's lock. */
 static bool uct_mm_ep_arm(uct_mm_ep_t *ep)
 {
-    ucs_assert(ep->may_sleep);
     if (ep->ring == NULL) {
         return false;
+    }
+    if (!ep->may_sleep) {
+        ep->may_sleep = true;
+        atomic_store(&ep->inbox.header->senders_sleep, 1);
+        uct_mm_iface_recheck_soon(uct_mm_ep_iface(ep));
     }
 
     /* Pairs with uct_mm_inbox_wake_senders(): we see the room, or its maker sees us asleep. */
     uct_mm_ring_set_add(&ep->inbox.header->sleepers, ep->ring_index);
     uct_mm_fence();
-    return !uct_mm_ep_has_room(ep) && !uct_mm_ep_is_unheard(ep);
+    if (uct_mm_ep_has_room(ep) || uct_mm_ep_is_unheard(ep)) {
+        return false;
+    }
+
+    ep->armed_limit     = ep->limit;
+    ep->armed_for_block = ep->lacks_block && (ep->head + ep->wanted_lines < ep->limit);
+    return true;
 }
 
 static bool uct_mm_iface_arm_send(uct_mm_iface_t *iface)
 {
-    if (!uct_iface_has_pending(&iface->base)) {
-        return true;
-    }
-
-    bool fenced = uct_mm_iface_announce_sleep(iface) && uct_mm_iface_fence_peers(iface);
-    bool armed  = true;
+    bool armed = true;
     uct_mm_ep_t *ep;
 
-    pthread_mutex_lock(&iface->lock);
-    ucs_list_for_each (ep, &iface->eps, list) {
-        if (fenced && ep->may_sleep) {
-            atomic_fetch_or(&ep->inbox.header->sleep_flags, UCT_MM_SLEEP_FENCED);
+    if (uct_iface_has_pending(&iface->base)) {
+        pthread_mutex_lock(&iface->lock);
+        ucs_list_for_each (ep, &iface->eps, list) {
+            armed = armed && ((ep->base.gate != UCS_ERR_NO_RESOURCE) || uct_mm_ep_arm(ep));
         }
-        armed = armed && (!uct_mm_ep_waits_for_room(ep) || uct_mm_ep_arm(ep));
+        pthread_mutex_unlock(&iface->lock);
     }
-    pthread_mutex_unlock(&iface->lock);
     return armed;
-}
-
-/* A receiver that sleeps is likely to have senders that do, so its one barrier serves them too. */
-static void uct_mm_iface_prepare_to_sleep(uct_mm_iface_t *iface)
-{
-    _Atomic uint32_t *flags = &iface->inbox.header->sleep_flags;
-
-    uct_mm_iface_ask_for_signals(iface);
-    atomic_fetch_or(flags, UCT_MM_SLEEP_ANNOUNCED);
-
-    /* A sender that claims its ring after this load sees both words before its first store. */
-    if ((uct_mm_inbox_rings_used(&iface->inbox) == 0) || uct_mm_iface_fence_peers(iface)) {
-        atomic_fetch_or(flags, UCT_MM_SLEEP_FENCED);
-    }
 }
 
 static bool uct_mm_iface_arm_receive(uct_mm_iface_t *iface)
@@ -258,15 +246,15 @@ static bool uct_mm_iface_arm_receive(uct_mm_iface_t *iface)
     bool first_time = iface->polled_notify == UCT_MM_NOTIFY_NONE;
 
     if (first_time) {
-        uct_mm_iface_prepare_to_sleep(iface);
-    }
-    if (first_time || uct_mm_iface_is_unfenced(iface)) {
-        uct_mm_iface_sweep_all(iface);
+        uct_mm_iface_ask_for_signals(iface);
     }
 
     /* Pairs with uct_mm_ep_notify(): we see the record, or the sender sees us armed. */
     atomic_store(&iface->inbox.header->armed, 1);
     uct_mm_fence();
+    if (first_time) {
+        uct_mm_iface_recheck_soon(iface);
+    }
     if (uct_mm_iface_has_records(iface)) {
         atomic_store(&iface->inbox.header->armed, 0);
         return false;

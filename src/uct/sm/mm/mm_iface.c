@@ -338,6 +338,7 @@ static UCS_CLASS_CLEANUP_FUNC(uct_mm_iface_t)
     if (!inherited) {
         ucs_async_remove_handler(self->timer_id, 1);
     }
+    ucs_async_timer_destroy(self->recheck_timer);
 
     /* Our rings close first, so that a peer has all our messages by the time it misses us. */
     while (!ucs_list_is_empty(&self->eps)) {

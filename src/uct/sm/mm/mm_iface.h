@@ -33,7 +33,7 @@ typedef struct uct_mm_source {
     uct_source_t super;
     uct_mm_ring_t *ring; /**< NULL until the ring is first heard from. */
     uct_mm_line_t *line; /**< The one at position. */
-    uint64_t position;   /**< Of the next record. */
+    uint64_t position;   /**< Of the next record. The async thread reads it too. */
     uint64_t credit_due; /**< The position at which the sender is told again. */
     uint64_t last_poll;  /**< The last that found a record. */
     _Atomic uint64_t *owner;
@@ -64,8 +64,7 @@ typedef struct uct_mm_iface {
     int probe_fd;
     pthread_mutex_t probe_lock; /**< A probe connects the socket, and so changes it. */
     int timer_id;
-    _Atomic uint64_t
-        unfenced_ticks; /**< 0, or 1 + the timer's ticks since a barrier was refused. */
+    ucs_async_timer_t *recheck_timer; /**< Set when sleep is announced. */
     uint32_t namespace_id;
 
     pthread_mutex_t lock; /**< Guards eps, which the timer walks on the async thread. */
@@ -103,8 +102,8 @@ bool uct_mm_iface_has_records(uct_mm_iface_t *iface);
 /** Tells all senders, for good, to look after each message whether the receiver is armed. */
 void uct_mm_iface_ask_for_signals(uct_mm_iface_t *iface);
 
-/** Rings the doorbell for each ring that holds a record and is not polled. */
-void uct_mm_iface_sweep_all(uct_mm_iface_t *iface);
+/** Rings the doorbell for each ring that holds a record. True if any does. From any thread. */
+bool uct_mm_iface_ring_for_senders(uct_mm_iface_t *iface);
 
 void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc);
 

@@ -19,9 +19,8 @@
  * Notice. The receiver polls the rings that were busy lately; the rest ring a doorbell. A side that
  * stores a record or a credit, and must then see whether the other side sleeps, needs a full fence,
  * which would cost more than a small message. So it fences only once a rarely written word says so:
- * a ring's notify, or the header's sleep_flags. Whoever sets such a word in order to sleep then
- * makes all processes execute a barrier, after which each earlier store is visible and each later
- * one is fenced. See uct_mm_iface_fence_peers().
+ * a ring's notify, or the header's senders_sleep. A store that was on its way while such a word was
+ * set brings no signal; the sleeper's async thread finds it, in uct_mm_iface_recheck().
  */
 #ifndef UCT_MM_INBOX_H
 #define UCT_MM_INBOX_H
@@ -63,19 +62,12 @@ typedef struct uct_mm_ring_set {
 /** Added to a ring's owner: it will publish nothing more. */
 #define UCT_MM_OWNER_CLOSED (UINT64_C(1) << 63)
 
-/** Bits of a header's sleep_flags, which are never cleared. */
-enum {
-    UCT_MM_SLEEP_ANNOUNCED =
-        1,                  /**< Senders may sleep, so whoever makes room must fence and look. */
-    UCT_MM_SLEEP_FENCED = 2 /**< All room that was made without that fence is visible. */
-};
-
 typedef struct uct_mm_header {
     uct_mm_geometry_t geometry;
     uct_mm_signal_t signal;              /**< Makes the receiver's event descriptor readable. */
     uct_mm_signal_t nudge;               /**< Makes its nudge_fd readable. */
     _Atomic uint32_t closed;             /**< The interface is gone, though its process may live. */
-    _Atomic uint32_t sleep_flags;        /**< UCT_MM_SLEEP_*. */
+    _Atomic uint32_t senders_sleep;      /**< Set for good: fence after making room. */
     _Atomic uint32_t rings_used;         /**< No ring from here on has ever had an owner. */
     UCT_MM_APART _Atomic uint32_t armed; /**< Whoever clears this sends a signal. */
     UCT_MM_APART _Atomic uint32_t next_block;
@@ -256,7 +248,7 @@ void uct_mm_inbox_wake_senders(const uct_mm_inbox_t *inbox, int fd);
 static inline void uct_mm_inbox_made_room(const uct_mm_inbox_t *inbox, int fd)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    if (ucs_unlikely(atomic_load_explicit(&inbox->header->sleep_flags, memory_order_relaxed))) {
+    if (ucs_unlikely(atomic_load_explicit(&inbox->header->senders_sleep, memory_order_relaxed))) {
         uct_mm_inbox_wake_senders(inbox, fd);
     }
 }

@@ -40,8 +40,8 @@ static bool uct_mm_source_has_record(const uct_mm_source_t *source)
 static UCS_F_ALWAYS_INLINE void uct_mm_source_seek(uct_mm_iface_t *iface, uct_mm_source_t *source,
                                                    uint64_t position)
 {
-    source->position = position;
-    source->line     = uct_mm_ring_line(&iface->inbox, source->ring, position);
+    __atomic_store_n(&source->position, position, __ATOMIC_RELAXED);
+    source->line = uct_mm_ring_line(&iface->inbox, source->ring, position);
 }
 
 /* A branch, so that the processor asks for the next line before this one's length has come. */
@@ -328,15 +328,6 @@ static void uct_mm_iface_drop_quiet_rings(uct_mm_iface_t *iface)
     }
 }
 
-static void uct_mm_iface_sweep_ring(uct_mm_iface_t *iface, unsigned index)
-{
-    const uct_mm_source_t *source = &iface->sources[index];
-
-    if ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source)) {
-        uct_mm_ring_set_add(&iface->inbox.header->doorbell, index);
-    }
-}
-
 /* A sender that did not fence may have missed the order to use the doorbell. Looking at each ring
  * in turn, without end, finds its record however late that becomes visible. */
 static void uct_mm_iface_sweep(uct_mm_iface_t *iface)
@@ -344,14 +335,38 @@ static void uct_mm_iface_sweep(uct_mm_iface_t *iface)
     if (++iface->sweep_index >= uct_mm_inbox_rings_used(&iface->inbox)) {
         iface->sweep_index = 0;
     }
-    uct_mm_iface_sweep_ring(iface, iface->sweep_index);
+
+    const uct_mm_source_t *source = &iface->sources[iface->sweep_index];
+    if ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source)) {
+        uct_mm_ring_set_add(&iface->inbox.header->doorbell, iface->sweep_index);
+    }
 }
 
-void uct_mm_iface_sweep_all(uct_mm_iface_t *iface)
+/* Progress may pass the position meanwhile, and a sender may then fill that line with any bytes. At
+ * worst that rings the doorbell for nothing, so the race is hidden from ThreadSanitizer. */
+static __attribute__((no_sanitize_thread)) bool uct_mm_iface_sees_record(uct_mm_iface_t *iface,
+                                                                         unsigned index)
 {
+    uct_mm_ring_t *ring = uct_mm_ring(&iface->inbox, index);
+    uint64_t position   = __atomic_load_n(&iface->sources[index].position, __ATOMIC_RELAXED);
+    const volatile uint64_t *record =
+        (const volatile uint64_t *)uct_mm_ring_line(&iface->inbox, ring, position);
+
+    return ((uint32_t)*record == uct_mm_mark(position)) && !atomic_load(&ring->refused);
+}
+
+bool uct_mm_iface_ring_for_senders(uct_mm_iface_t *iface)
+{
+    uct_mm_header_t *header = iface->inbox.header;
+    bool found              = false;
+
     for (unsigned index = 0; index < uct_mm_inbox_rings_used(&iface->inbox); ++index) {
-        uct_mm_iface_sweep_ring(iface, index);
+        if ((atomic_load(&header->owners[index]) != 0) && uct_mm_iface_sees_record(iface, index)) {
+            uct_mm_ring_set_add(&header->doorbell, index);
+            found = true;
+        }
     }
+    return found;
 }
 
 static UCS_F_NOINLINE unsigned uct_mm_iface_do_chores(uct_mm_iface_t *iface)

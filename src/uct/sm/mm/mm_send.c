@@ -97,7 +97,7 @@ static void uct_mm_ep_notify(uct_mm_ep_t *ep)
 }
 
 /* The processor may load the word before the record is visible. A receiver that sleeps finds such a
- * record by uct_mm_iface_fence_peers(), and one that polls by uct_mm_iface_sweep(). */
+ * record by uct_mm_iface_recheck(), and one that polls by uct_mm_iface_sweep(). */
 static UCS_F_ALWAYS_INLINE bool uct_mm_ep_must_notify(uct_mm_ep_t *ep)
 {
     atomic_signal_fence(memory_order_seq_cst);
