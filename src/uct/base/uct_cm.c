@@ -1,8 +1,11 @@
 /*
- * uct_cm.c - the calls on connection managers and listeners, and the callbacks that they make.
+ * uct_cm.c - connection managers, their listeners, and the requests that wait at a listener.
  */
-#include <uct/base/uct_cm.h>
+#include <uct/base/uct_cm_int.h>
 
+#include <ucs/debug/assert.h>
+
+#include <netinet/in.h>
 #include <string.h>
 
 ucs_config_field_t uct_cm_config_table[] = {
@@ -11,24 +14,29 @@ ucs_config_field_t uct_cm_config_table[] = {
     {0},
 };
 
-void uct_cm_init(uct_cm_t *cm, const uct_cm_ops_t *ops, uct_component_h component,
-                 uct_worker_h worker, const uct_cm_config_t *config, size_t max_conn_priv)
+UCS_CLASS_INIT_FUNC(uct_cm_t, const uct_cm_ops_t *ops, uct_component_h component,
+                    uct_worker_h worker, const uct_cm_config_t *config)
 {
-    *cm = (uct_cm_t){
-        .iface.ops.ep_connect        = ops->ep_connect,
-        .iface.ops.cm_ep_conn_notify = ops->ep_conn_notify,
-        .iface.ops.ep_disconnect     = ops->ep_disconnect,
-        .iface.ops.ep_destroy        = ops->ep_destroy,
+    *self = (uct_cm_t){
+        .iface.ops.ep_connect        = uct_cm_ep_connect,
+        .iface.ops.cm_ep_conn_notify = uct_cm_ep_notify,
+        .iface.ops.ep_disconnect     = uct_cm_ep_disconnect,
+        .iface.ops.ep_destroy        = uct_cm_ep_destroy,
 
-        .ops           = ops,
-        .component     = component,
-        .worker        = worker,
-        .async         = uct_worker_async(worker),
-        .max_conn_priv = max_conn_priv,
-        .reuse_addr    = config->reuse_addr,
+        .ops        = ops,
+        .component  = component,
+        .async      = uct_worker_async(worker),
+        .reuse_addr = config->reuse_addr,
     };
-    uct_iface_ops_fill(&cm->iface.ops);
+    uct_iface_ops_fill(&self->iface.ops);
+    return UCS_OK;
 }
+
+static UCS_CLASS_CLEANUP_FUNC(uct_cm_t)
+{
+}
+
+UCS_CLASS_DEFINE(uct_cm_t, void);
 
 ucs_status_t uct_cm_open(uct_component_h component, uct_worker_h worker,
                          const uct_cm_config_t *config, uct_cm_h *cm_p)
@@ -47,25 +55,60 @@ void uct_cm_close(uct_cm_h cm)
 ucs_status_t uct_cm_query(uct_cm_h cm, uct_cm_attr_t *attr)
 {
     if (attr->field_mask & UCT_CM_ATTR_FIELD_MAX_CONN_PRIV) {
-        attr->max_conn_priv = cm->max_conn_priv;
+        attr->max_conn_priv = UCT_CM_MAX_PRIVATE;
     }
     return UCS_OK;
 }
 
-void uct_base_listener_init(uct_base_listener_t *listener, uct_cm_h cm,
-                            const uct_listener_params_t *params)
+ucs_status_t uct_cm_check_sockaddr(uct_cm_h cm, const struct sockaddr *saddr, socklen_t length)
 {
-    *listener = (uct_base_listener_t){
+    if ((saddr == NULL) || (length < sizeof(struct sockaddr_in)) ||
+        ((saddr->sa_family != AF_INET) &&
+         ((saddr->sa_family != AF_INET6) || (length < sizeof(struct sockaddr_in6))))) {
+        ucs_error("%s: the socket address is not a whole IPv4 or IPv6 one", cm->component->name);
+        return UCS_ERR_INVALID_PARAM;
+    }
+    return UCS_OK;
+}
+
+uct_cm_request_t *uct_cm_request_take(uct_conn_request_h conn_request)
+{
+    uct_cm_request_t *request = conn_request;
+
+    ucs_async_block(request->cm->async);
+    ucs_list_del(&request->link);
+    ucs_async_unblock(request->cm->async);
+    return request;
+}
+
+UCS_CLASS_INIT_FUNC(uct_cm_listener_t, uct_cm_h cm, const uct_listener_params_t *params)
+{
+    *self = (uct_cm_listener_t){
         .super.cm        = cm,
         .conn_request_cb = params->conn_request_cb,
         .user_data       = UCT_PARAM(params, UCT_LISTENER_PARAM_FIELD_USER_DATA, user_data, NULL),
         .backlog         = UCT_PARAM(params, UCT_LISTENER_PARAM_FIELD_BACKLOG, backlog, SOMAXCONN),
     };
+    ucs_list_head_init(&self->requests);
+    return UCS_OK;
 }
+
+static UCS_CLASS_CLEANUP_FUNC(uct_cm_listener_t)
+{
+    uct_cm_request_t *request, *next;
+
+    ucs_list_for_each_safe (request, next, &self->requests, link) {
+        uct_listener_reject(&self->super, request);
+    }
+}
+
+UCS_CLASS_DEFINE(uct_cm_listener_t, void);
 
 ucs_status_t uct_listener_create(uct_cm_h cm, const struct sockaddr *saddr, socklen_t socklen,
                                  const uct_listener_params_t *params, uct_listener_h *listener_p)
 {
+    uct_cm_listener_t *listener;
+
     if ((saddr == NULL) || (UCT_PARAM(params, UCT_LISTENER_PARAM_FIELD_CONN_REQUEST_CB,
                                       conn_request_cb, NULL) == NULL)) {
         ucs_error("cannot create a listener without an address and a conn_request_cb");
@@ -75,143 +118,62 @@ ucs_status_t uct_listener_create(uct_cm_h cm, const struct sockaddr *saddr, sock
         ucs_error("cannot create a listener: the backlog %d is not positive", params->backlog);
         return UCS_ERR_INVALID_PARAM;
     }
-    return cm->ops->listener_create(cm, saddr, socklen, params, listener_p);
+    ucs_status_t status = uct_cm_check_sockaddr(cm, saddr, socklen);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    /* No callback runs before the user has the handle. */
+    ucs_async_block(cm->async);
+    status = cm->ops->listener_new(cm, saddr, params, &listener);
+    if (status == UCS_OK) {
+        *listener_p = &listener->super;
+    }
+    ucs_async_unblock(cm->async);
+    return status;
 }
 
 void uct_listener_destroy(uct_listener_h listener)
 {
-    listener->cm->ops->listener_destroy(listener);
+    uct_cm_h cm = listener->cm;
+
+    ucs_async_block(cm->async);
+    cm->ops->listener_delete(ucs_derived_of(listener, uct_cm_listener_t));
+    ucs_async_unblock(cm->async);
 }
 
 ucs_status_t uct_listener_reject(uct_listener_h listener, uct_conn_request_h conn_request)
 {
-    return listener->cm->ops->listener_reject(listener, conn_request);
+    listener->cm->ops->reject(uct_cm_request_take(conn_request));
+    return UCS_OK;
 }
 
 ucs_status_t uct_listener_query(uct_listener_h listener, uct_listener_attr_t *attr)
 {
     if (attr->field_mask & UCT_LISTENER_ATTR_FIELD_SOCKADDR) {
-        return listener->cm->ops->listener_get_address(listener, &attr->sockaddr);
+        listener->cm->ops->listener_get_address(ucs_derived_of(listener, uct_cm_listener_t),
+                                                &attr->sockaddr);
     }
     return UCS_OK;
 }
 
-void uct_listener_invoke_conn_request(uct_base_listener_t *listener, const char *dev_name,
-                                      uct_conn_request_h conn_request,
-                                      const uct_cm_remote_data_t *remote_data,
-                                      const struct sockaddr *client, socklen_t client_length)
+void uct_cm_listener_present(uct_cm_listener_t *listener, uct_cm_request_t *request,
+                             const uct_cm_remote_data_t *remote, const struct sockaddr *client)
 {
     uct_cm_listener_conn_request_args_t args = {
         .field_mask = UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_DEV_NAME |
                       UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_CONN_REQUEST |
                       UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_REMOTE_DATA |
                       UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_CLIENT_ADDR,
-        .conn_request   = conn_request,
-        .remote_data    = remote_data,
-        .client_address = {client, client_length},
+        .conn_request   = request,
+        .remote_data    = remote,
+        .client_address = {client, (client->sa_family == AF_INET6) ? sizeof(struct sockaddr_in6)
+                                                                   : sizeof(struct sockaddr_in)},
     };
 
-    snprintf(args.dev_name, sizeof(args.dev_name), "%s", dev_name);
+    ucs_assert(ucs_async_is_blocked(listener->super.cm->async));
+    memcpy(args.dev_name, request->dev_name, sizeof(args.dev_name));
+    request->cm = listener->super.cm;
+    ucs_list_add_tail(&listener->requests, &request->link);
     listener->conn_request_cb(&listener->super, listener->user_data, &args);
-}
-
-void uct_cm_ep_init(uct_cm_ep_t *ep, const uct_ep_params_t *params)
-{
-    *ep = (uct_cm_ep_t){
-        .super.iface = &params->cm->iface,
-        .user_data   = UCT_PARAM(params, UCT_EP_PARAM_FIELD_USER_DATA, user_data, NULL),
-        .pack_cb = UCT_PARAM(params, UCT_EP_PARAM_FIELD_SOCKADDR_PACK_CB, sockaddr_pack_cb, NULL),
-        .resolve_cb = UCT_PARAM(params, UCT_EP_PARAM_FIELD_CM_RESOLVE_CB, cm_resolve_cb, NULL),
-        .connect_cb = UCT_PARAM(params, UCT_EP_PARAM_FIELD_SOCKADDR_CONNECT_CB_CLIENT,
-                                sockaddr_cb_client, NULL),
-        .notify_cb  = UCT_PARAM(params, UCT_EP_PARAM_FIELD_SOCKADDR_NOTIFY_CB_SERVER,
-                                sockaddr_cb_server, NULL),
-        .disconnect_cb =
-            UCT_PARAM(params, UCT_EP_PARAM_FIELD_SOCKADDR_DISCONNECT_CB, disconnect_cb, NULL),
-    };
-}
-
-void uct_cm_ep_get_sockaddrs(uct_ep_h ep, struct sockaddr_storage *local,
-                             struct sockaddr_storage *remote)
-{
-    uct_cm_h cm = uct_cm_ep_cm((uct_cm_ep_t *)ep);
-
-    UCS_ASYNC_BLOCK(cm->async);
-    cm->ops->ep_get_sockaddrs(ep, local, remote);
-    UCS_ASYNC_UNBLOCK(cm->async);
-}
-
-ucs_status_t uct_cm_client_ep_conn_notify(uct_ep_h ep)
-{
-    return ep->iface->ops.cm_ep_conn_notify(ep);
-}
-
-ssize_t uct_cm_ep_invoke_pack(uct_cm_ep_t *ep, const char *dev_name, void *buffer)
-{
-    uct_cm_ep_priv_data_pack_args_t args = {
-        .field_mask = UCT_CM_EP_PRIV_DATA_PACK_ARGS_FIELD_DEVICE_NAME,
-    };
-
-    if (ep->pack_cb == NULL) {
-        return 0;
-    }
-
-    snprintf(args.dev_name, sizeof(args.dev_name), "%s", dev_name);
-    ssize_t length = ep->pack_cb(ep->user_data, &args, buffer);
-    if (length > (ssize_t)uct_cm_ep_cm(ep)->max_conn_priv) {
-        ucs_error("cannot send %zd bytes of private data: the limit is %zu", length,
-                  uct_cm_ep_cm(ep)->max_conn_priv);
-        return UCS_ERR_EXCEEDS_LIMIT;
-    }
-    return length;
-}
-
-ucs_status_t uct_cm_ep_invoke_resolve(uct_cm_ep_t *ep, const char *dev_name, ucs_status_t status)
-{
-    uct_cm_ep_resolve_args_t args = {
-        .field_mask = UCT_CM_EP_RESOLVE_ARGS_FIELD_DEV_NAME | UCT_CM_EP_RESOLVE_ARGS_FIELD_STATUS,
-        .status     = status,
-    };
-
-    if (ep->resolve_cb == NULL) {
-        return status;
-    }
-
-    snprintf(args.dev_name, sizeof(args.dev_name), "%s", dev_name);
-    return ep->resolve_cb(ep->user_data, &args);
-}
-
-void uct_cm_ep_invoke_connect(uct_cm_ep_t *ep, const uct_cm_remote_data_t *remote_data,
-                              ucs_status_t status)
-{
-    static const uct_cm_remote_data_t nothing;
-    uct_cm_ep_client_connect_args_t args = {
-        .field_mask = UCT_CM_EP_CLIENT_CONNECT_ARGS_FIELD_REMOTE_DATA |
-                      UCT_CM_EP_CLIENT_CONNECT_ARGS_FIELD_STATUS,
-        .remote_data = remote_data ?: &nothing,
-        .status      = status,
-    };
-
-    if (ep->connect_cb != NULL) {
-        ep->connect_cb(&ep->super, ep->user_data, &args);
-    }
-}
-
-void uct_cm_ep_invoke_notify(uct_cm_ep_t *ep, ucs_status_t status)
-{
-    uct_cm_ep_server_conn_notify_args_t args = {
-        .field_mask = UCT_CM_EP_SERVER_CONN_NOTIFY_ARGS_FIELD_STATUS,
-        .status     = status,
-    };
-
-    if (ep->notify_cb != NULL) {
-        ep->notify_cb(&ep->super, ep->user_data, &args);
-    }
-}
-
-void uct_cm_ep_invoke_disconnect(uct_cm_ep_t *ep)
-{
-    if (ep->disconnect_cb != NULL) {
-        ep->disconnect_cb(&ep->super, ep->user_data);
-    }
 }

@@ -216,7 +216,7 @@ ucs_status_t uct_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     }
     if ((params->field_mask & UCT_EP_PARAM_FIELD_CM) &&
         (params->field_mask & (UCT_EP_PARAM_FIELD_SOCKADDR | UCT_EP_PARAM_FIELD_CONN_REQUEST))) {
-        return params->cm->ops->ep_create(params, ep_p);
+        return uct_cm_ep_create(params, ep_p);
     }
 
     ucs_error("cannot create an endpoint: it needs an iface, or a cm with a sockaddr or a "

@@ -151,7 +151,7 @@ protected:
         return params;
     }
 
-    /* @a how is the field of the callback that supplies the private data. */
+    /* @a how has the fields that supply the private data. */
     void connect(const sockaddr_in &to, uint64_t how = UCT_EP_PARAM_FIELD_SOCKADDR_PACK_CB)
     {
         ucs_sock_addr_t saddr  = {(const sockaddr *)&to, sizeof(to)};
@@ -159,8 +159,10 @@ protected:
 
         params.field_mask |=
             UCT_EP_PARAM_FIELD_SOCKADDR | UCT_EP_PARAM_FIELD_SOCKADDR_CONNECT_CB_CLIENT | how;
-        params.sockaddr      = &saddr;
-        params.cm_resolve_cb = [](void *arg, auto *args) {
+        params.sockaddr            = &saddr;
+        params.private_data        = client.data.data();
+        params.private_data_length = client.data.size();
+        params.cm_resolve_cb       = [](void *arg, auto *args) {
             diary::add(arg, "resolved to " + string(args->dev_name));
             return args->status;
         };
@@ -239,6 +241,24 @@ TEST_P(cm_thread, client_sends_nothing_between_resolving_and_connecting)
     ASSERT_EQ(UCS_OK, uct_ep_connect(client.ep, &params));
     EXPECT_EQ("request on " + device + ": late", server.next());
     EXPECT_EQ(UCS_ERR_BUSY, uct_ep_disconnect(client.ep, 0));
+}
+
+TEST_P(cm_thread, private_data_given_at_creation_is_sent_without_a_callback)
+{
+    client.data = "early";
+    connect(address, UCT_EP_PARAM_FIELD_PRIV_DATA | UCT_EP_PARAM_FIELD_PRIV_DATA_LENGTH |
+                         UCT_EP_PARAM_FIELD_CM_RESOLVE_CB);
+    EXPECT_EQ("request on " + device + ": early", server.next());
+    EXPECT_EQ("nothing", client.next(0));
+}
+
+TEST_P(cm_thread, needless_notify_does_not_end_the_connection)
+{
+    establish();
+    EXPECT_EQ(UCS_OK, uct_cm_client_ep_conn_notify(client.ep));
+    EXPECT_EQ(UCS_OK, uct_cm_client_ep_conn_notify(server.ep));
+    EXPECT_EQ("nothing", server.next(0.05));
+    EXPECT_EQ("nothing", client.next(0));
 }
 
 TEST_P(cm_thread, disconnect_is_heard_and_answered)

@@ -1,11 +1,12 @@
 /*
- * rdmacm_pipe.c - connecting a pipe, and turning its events and completions into news.
+ * rdmacm_pipe.c - connecting a pipe, and passing on what librdmacm and the device say of it.
  *
- * A callback may destroy the pipe, so a handler tells one thing and returns. It leaves the
- * descriptor readable until there is nothing more to tell, and so is called again.
+ * The owner's callback may destroy the pipe, so a handler calls it once and returns. The descriptor
+ * is left readable until there is nothing more to pass on, and so the handler is called again.
  */
 #include "rdmacm_pipe.h"
 
+#include <ucs/debug/assert.h>
 #include <ucs/sys/sys.h>
 
 #include <endian.h>
@@ -19,6 +20,10 @@
 #define UCT_RDMACM_NOBODY_LISTENS 8 /* InfiniBand's reason for a reject: invalid service id */
 
 static const char uct_rdmacm_magic[] = "weft cm 1";
+
+/* The immediate data of a note is its index here. A reject is no note, but a hang-up. */
+static const uct_cm_note_t uct_rdmacm_notes[] = {UCT_CM_NOTE_REQUEST, UCT_CM_NOTE_ACCEPT,
+                                                 UCT_CM_NOTE_NOTIFY, UCT_CM_NOTE_LEAVE};
 
 ucs_status_t uct_rdmacm_failure(const char *what)
 {
@@ -56,11 +61,18 @@ static uct_rdmacm_pipe_t *uct_rdmacm_pipe_create(void)
     return pipe;
 }
 
-void uct_rdmacm_pipe_destroy(uct_rdmacm_pipe_t *pipe)
+void uct_rdmacm_pipe_hang_up(uct_rdmacm_pipe_t *pipe)
 {
     uct_rdmacm_pipe_unwatch(pipe);
     if ((pipe->id != NULL) && (pipe->id->qp != NULL)) {
         rdma_disconnect(pipe->id);
+    }
+}
+
+void uct_rdmacm_pipe_destroy(uct_rdmacm_pipe_t *pipe)
+{
+    uct_rdmacm_pipe_hang_up(pipe);
+    if ((pipe->id != NULL) && (pipe->id->qp != NULL)) {
         rdma_destroy_qp(pipe->id);
     }
     if (pipe->mr != NULL) {
@@ -123,14 +135,14 @@ static struct rdma_conn_param uct_rdmacm_conn_param(void)
                                     .retry_count      = 7};
 }
 
-static void uct_rdmacm_pipe_lose(uct_rdmacm_pipe_t *pipe, ucs_status_t status)
+static void uct_rdmacm_pipe_lose(uct_rdmacm_pipe_t *pipe, ucs_status_t cause)
 {
-    pipe->status = status;
+    pipe->cause = cause;
     uct_rdmacm_pipe_unwatch(pipe);
-    pipe->cb(pipe, UCT_RDMACM_LOST);
+    pipe->cb(pipe, UCT_RDMACM_GOT_LOSS);
 }
 
-/* Returns whether it told anything. */
+/* Returns whether it called the pipe's owner. */
 static bool uct_rdmacm_pipe_read_note(uct_rdmacm_pipe_t *pipe)
 {
     struct ibv_wc wc;
@@ -141,11 +153,12 @@ static bool uct_rdmacm_pipe_read_note(uct_rdmacm_pipe_t *pipe)
     }
 
     if ((wc.status != IBV_WC_SUCCESS) || !(wc.wc_flags & IBV_WC_WITH_IMM) ||
-        (be32toh(wc.imm_data) > UCT_RDMACM_LEAVE)) {
+        (be32toh(wc.imm_data) >= ucs_static_array_size(uct_rdmacm_notes))) {
         uct_rdmacm_pipe_lose(pipe, UCS_ERR_CONNECTION_RESET);
     } else {
         pipe->in_length = wc.byte_len;
-        pipe->cb(pipe, be32toh(wc.imm_data));
+        pipe->note      = uct_rdmacm_notes[be32toh(wc.imm_data)];
+        pipe->cb(pipe, UCT_RDMACM_GOT_NOTE);
     }
     return true;
 }
@@ -184,10 +197,10 @@ static void uct_rdmacm_pipe_handle_event(int fd, ucs_event_set_types_t events, v
         }
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        pipe->cb(pipe, UCT_RDMACM_RESOLVED);
+        pipe->cb(pipe, UCT_RDMACM_GOT_ROUTE);
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
-        pipe->cb(pipe, UCT_RDMACM_ESTABLISHED);
+        pipe->cb(pipe, UCT_RDMACM_GOT_OPEN);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
         uct_rdmacm_pipe_lose(pipe, UCS_ERR_CONNECTION_RESET);
@@ -218,12 +231,19 @@ static ucs_status_t uct_rdmacm_pipe_watch_completions(uct_rdmacm_pipe_t *pipe)
 ucs_status_t uct_rdmacm_pipe_watch(uct_rdmacm_pipe_t *pipe, ucs_async_context_t *async,
                                    uct_rdmacm_cb_t cb, void *owner)
 {
+    ucs_assert(pipe->async == NULL);
     pipe->async = async;
     pipe->cb    = cb;
     pipe->owner = owner;
-    return ucs_async_set_event_handler(async->mode, pipe->events->fd, UCS_EVENT_SET_EVREAD,
-                                       uct_rdmacm_pipe_handle_event, pipe, async)
-               ?: uct_rdmacm_pipe_watch_completions(pipe);
+
+    ucs_status_t status =
+        ucs_async_set_event_handler(async->mode, pipe->events->fd, UCS_EVENT_SET_EVREAD,
+                                    uct_rdmacm_pipe_handle_event, pipe, async)
+            ?: uct_rdmacm_pipe_watch_completions(pipe);
+    if (status != UCS_OK) {
+        uct_rdmacm_pipe_unwatch(pipe);
+    }
+    return status;
 }
 
 void uct_rdmacm_pipe_unwatch(uct_rdmacm_pipe_t *pipe)
@@ -293,16 +313,31 @@ uct_rdmacm_pipe_t *uct_rdmacm_pipe_accept(struct rdma_cm_event *request)
     return pipe;
 }
 
-void uct_rdmacm_pipe_send(uct_rdmacm_pipe_t *pipe, uct_rdmacm_news_t note)
+static uint32_t uct_rdmacm_encode(uct_cm_note_t note)
 {
-    struct ibv_sge sge    = {(uintptr_t)pipe->body.out, pipe->out_length, pipe->mr->lkey};
+    uint32_t index = 0;
+
+    ucs_assert((note != UCT_CM_NOTE_REJECT) && (note != UCT_CM_NOTE_FOREIGN));
+    while (uct_rdmacm_notes[index] != note) {
+        ++index;
+    }
+    return htobe32(index);
+}
+
+void uct_rdmacm_pipe_send(uct_rdmacm_pipe_t *pipe, uct_cm_note_t note, const void *body,
+                          size_t length)
+{
+    struct ibv_sge sge    = {(uintptr_t)pipe->body.out, length, pipe->mr->lkey};
     struct ibv_send_wr wr = {.sg_list  = &sge,
-                             .num_sge  = pipe->out_length != 0,
+                             .num_sge  = length != 0,
                              .opcode   = IBV_WR_SEND_WITH_IMM,
-                             .imm_data = htobe32(note)};
+                             .imm_data = uct_rdmacm_encode(note)};
     struct ibv_send_wr *bad;
 
-    pipe->out_length = 0;
+    ucs_assert(length <= sizeof(pipe->body.out));
+    if (length != 0) {
+        memcpy(pipe->body.out, body, length);
+    }
     if (ibv_post_send(pipe->id->qp, &wr, &bad) != 0) {
         rdma_disconnect(pipe->id);
     }

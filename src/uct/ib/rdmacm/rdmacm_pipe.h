@@ -12,25 +12,20 @@
 
 #include <rdma/rdma_cma.h>
 
-#define UCT_RDMACM_MAX_BODY 4096
-
 typedef enum {
-    UCT_RDMACM_REQUEST,
-    UCT_RDMACM_ACCEPT,
-    UCT_RDMACM_NOTIFY,
-    UCT_RDMACM_LEAVE,
-    /* Not notes, but told in the same way. */
-    UCT_RDMACM_RESOLVED,
-    UCT_RDMACM_ESTABLISHED,
-    UCT_RDMACM_LOST /**< The last thing told; see the pipe's status. */
-} uct_rdmacm_news_t;
+    UCT_RDMACM_GOT_ROUTE,
+    UCT_RDMACM_GOT_OPEN, /**< On the server's side, the first note may come before this. */
+    UCT_RDMACM_GOT_NOTE, /**< See the pipe's note, in_length and body.in. */
+    UCT_RDMACM_GOT_LOSS  /**< See the pipe's cause. Nothing follows. */
+} uct_rdmacm_event_t;
 
 typedef struct uct_rdmacm_pipe uct_rdmacm_pipe_t;
 
-/** It may destroy the pipe. */
-typedef void (*uct_rdmacm_cb_t)(uct_rdmacm_pipe_t *pipe, uct_rdmacm_news_t news);
+/** May destroy the pipe. */
+typedef void (*uct_rdmacm_cb_t)(uct_rdmacm_pipe_t *pipe, uct_rdmacm_event_t event);
 
 struct uct_rdmacm_pipe {
+    uct_cm_request_t request; /**< In use while a server's pipe waits for the user's answer. */
     struct rdma_event_channel *events;
     struct rdma_cm_id *id;
     struct ibv_comp_channel *completions;
@@ -39,11 +34,12 @@ struct uct_rdmacm_pipe {
     ucs_async_context_t *async; /**< NULL while nobody watches. */
     uct_rdmacm_cb_t cb;
     void *owner;
-    ucs_list_link_t list; /**< The owner's. */
-    ucs_status_t status;
-    size_t out_length, in_length;
+    ucs_list_link_t list; /**< In a listener's list until the request arrives; then alone. */
+    ucs_status_t cause;   /**< Of the loss. */
+    uct_cm_note_t note;   /**< The latest that was received. */
+    size_t in_length;
     struct {
-        char out[UCT_RDMACM_MAX_BODY], in[UCT_RDMACM_MAX_BODY];
+        char out[UCT_CM_MAX_PRIVATE], in[UCT_CM_MAX_PRIVATE];
     } body;
 };
 
@@ -57,7 +53,7 @@ struct rdma_event_channel *uct_rdmacm_create_channel(void);
 ucs_status_t uct_rdmacm_pipe_resolve(const struct sockaddr *local, const struct sockaddr *server,
                                      uct_rdmacm_pipe_t **pipe_p);
 
-/** After UCT_RDMACM_RESOLVED. */
+/** After UCT_RDMACM_GOT_ROUTE. */
 ucs_status_t uct_rdmacm_pipe_connect(uct_rdmacm_pipe_t *pipe);
 
 /** A server's pipe. Acknowledges @a request; if it is not Weft's, rejects it and returns NULL. */
@@ -65,15 +61,19 @@ uct_rdmacm_pipe_t *uct_rdmacm_pipe_accept(struct rdma_cm_event *request);
 
 void uct_rdmacm_pipe_destroy(uct_rdmacm_pipe_t *pipe);
 
-/** Call @a cb from the async thread, under @a async. */
+/** Call @a cb from the async thread, under @a async. On failure the pipe stays unwatched. */
 ucs_status_t uct_rdmacm_pipe_watch(uct_rdmacm_pipe_t *pipe, ucs_async_context_t *async,
                                    uct_rdmacm_cb_t cb, void *owner);
 
-/** News waits until the pipe is watched again. */
+/** Events wait until the pipe is watched again. */
 void uct_rdmacm_pipe_unwatch(uct_rdmacm_pipe_t *pipe);
 
-/** The first note takes out_length bytes of body.out with it. A failure is told as a loss. */
-void uct_rdmacm_pipe_send(uct_rdmacm_pipe_t *pipe, uct_rdmacm_news_t note);
+/** Only a pipe's first note may have a body. A failure to send comes as a loss. */
+void uct_rdmacm_pipe_send(uct_rdmacm_pipe_t *pipe, uct_cm_note_t note, const void *body,
+                          size_t length);
+
+/** End the connection, if there is one. The peer gets a loss. */
+void uct_rdmacm_pipe_hang_up(uct_rdmacm_pipe_t *pipe);
 
 void uct_rdmacm_pipe_name_device(const uct_rdmacm_pipe_t *pipe, char name[UCT_DEVICE_NAME_MAX]);
 
