@@ -53,16 +53,6 @@ static UCS_CLASS_CLEANUP_FUNC(uct_base_ep_t)
 
 UCS_CLASS_DEFINE(uct_base_ep_t, void);
 
-void uct_base_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface)
-{
-    UCS_CLASS_INIT(uct_base_ep_t, ep, iface);
-}
-
-void uct_base_ep_cleanup(uct_base_ep_t *ep)
-{
-    UCS_CLASS_CLEANUP(uct_base_ep_t, ep);
-}
-
 static unsigned uct_base_ep_report(void *arg)
 {
     uct_base_ep_t *ep       = arg;

@@ -46,10 +46,6 @@ static inline bool uct_base_ep_is_out_of_turn(const uct_base_ep_t *ep)
  */
 UCS_CLASS_DECLARE(uct_base_ep_t, uct_base_iface_t *iface);
 
-/* For a transport whose endpoint is not a class. */
-void uct_base_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface);
-void uct_base_ep_cleanup(uct_base_ep_t *ep);
-
 /**
  * Shut the gate with @a status and call the error handler, which may destroy @a ep. Call it from
  * progress. It does nothing the second time. Pending requests stay until the user purges them.

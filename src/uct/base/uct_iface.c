@@ -191,18 +191,6 @@ static UCS_CLASS_CLEANUP_FUNC(uct_base_iface_t)
 
 UCS_CLASS_DEFINE(uct_base_iface_t, void);
 
-void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *ops, uct_md_h md,
-                         uct_worker_h worker, const uct_iface_params_t *params,
-                         const uct_iface_config_t *config)
-{
-    UCS_CLASS_INIT(uct_base_iface_t, iface, ops, md, worker, params, config);
-}
-
-void uct_base_iface_cleanup(uct_base_iface_t *iface)
-{
-    UCS_CLASS_CLEANUP(uct_base_iface_t, iface);
-}
-
 static uct_tl_t *uct_md_get_tl(uct_md_h md, const char *tl_name)
 {
     uct_tl_t *tl = uct_component_find_tl(md->component, tl_name);

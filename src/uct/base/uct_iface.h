@@ -108,13 +108,6 @@ UCS_CLASS_DECLARE(uct_base_iface_t, const uct_base_iface_ops_t *ops, uct_md_h md
                   uct_worker_h worker, const uct_iface_params_t *params,
                   const uct_iface_config_t *config);
 
-/* For a transport whose interface is not a class. */
-void uct_base_iface_init(uct_base_iface_t *iface, const uct_base_iface_ops_t *ops, uct_md_h md,
-                         uct_worker_h worker, const uct_iface_params_t *params,
-                         const uct_iface_config_t *config);
-
-void uct_base_iface_cleanup(uct_base_iface_t *iface);
-
 /** Points each NULL slot at a function that fails with UCS_ERR_UNSUPPORTED or does nothing. */
 void uct_iface_ops_fill(uct_iface_ops_t *ops);
 

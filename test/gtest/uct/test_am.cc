@@ -7,6 +7,7 @@
 #include <deque>
 #include <poll.h>
 #include <random>
+#include <utility>
 
 class uct_am : public uct_test
 {
@@ -488,6 +489,36 @@ UCT_INSTANTIATE(uct_am, resources_with(UCT_IFACE_FLAG_AM_BCOPY));
 
 class uct_am_zcopy : public uct_am
 {
+protected:
+    void check_cancelled_by(const std::function<void()> &cancel)
+    {
+        start();
+        send(BCOPY, "connected");
+        expect_all_arrived();
+
+        buffer source(*sender, max_length(ZCOPY));
+        uct_iov_t iov = source.iov(0, max_length(ZCOPY));
+        std::deque<completion> comps;
+        for (unsigned i = 0; i < 64; i++) {
+            if (uct_ep_am_zcopy(ep, 0, nullptr, 0, &iov, 1, 0, &comps.emplace_back()) !=
+                UCS_INPROGRESS) {
+                comps.pop_back();
+            }
+        }
+
+        cancel();
+        for (const completion &comp : comps) {
+            EXPECT_EQ(0, comp.count);
+        }
+        if (ep != nullptr) {
+            sender->destroy(ep);
+        }
+        settle();
+        for (const completion &comp : comps) {
+            EXPECT_EQ(1u, comp.calls);
+            EXPECT_STATUS(UCS_ERR_CANCELED, comp.status);
+        }
+    }
 };
 
 TEST_P(uct_am_zcopy, every_size_arrives_intact)
@@ -498,30 +529,12 @@ TEST_P(uct_am_zcopy, every_size_arrives_intact)
 
 TEST_P(uct_am_zcopy, cancel_ends_every_completion_before_it_returns)
 {
-    start();
-    send(BCOPY, "connected");
-    expect_all_arrived();
+    check_cancelled_by([&] { MUST(uct_ep_flush(ep, UCT_FLUSH_FLAG_CANCEL, nullptr)); });
+}
 
-    buffer source(*sender, max_length(ZCOPY));
-    uct_iov_t iov = source.iov(0, max_length(ZCOPY));
-    std::deque<completion> comps;
-    for (unsigned i = 0; i < 64; i++) {
-        if (uct_ep_am_zcopy(ep, 0, nullptr, 0, &iov, 1, 0, &comps.emplace_back()) !=
-            UCS_INPROGRESS) {
-            comps.pop_back();
-        }
-    }
-
-    ASSERT_STATUS(UCS_OK, uct_ep_flush(ep, UCT_FLUSH_FLAG_CANCEL, nullptr));
-    for (const completion &comp : comps) {
-        EXPECT_EQ(0, comp.count);
-    }
-    sender->destroy(ep);
-    settle();
-    for (const completion &comp : comps) {
-        EXPECT_EQ(1u, comp.calls);
-        EXPECT_STATUS(UCS_ERR_CANCELED, comp.status);
-    }
+TEST_P(uct_am_zcopy, destroy_cancels_every_completion_before_it_returns)
+{
+    check_cancelled_by([&] { sender->destroy(std::exchange(ep, nullptr)); });
 }
 
 UCT_INSTANTIATE(uct_am_zcopy, resources_with(UCT_IFACE_FLAG_AM_ZCOPY));

@@ -143,16 +143,18 @@ void uct_ib_iface_drop_events(uct_ib_iface_t *iface)
     ucs_list_head_init(&iface->events);
 }
 
-void uct_ib_ep_init(uct_ib_ep_t *ep, uct_ib_iface_t *iface)
+UCS_CLASS_INIT_FUNC(uct_ib_ep_t, uct_ib_iface_t *iface)
 {
-    uct_base_ep_init(&ep->super, &iface->super);
-    ucs_list_head_init(&ep->ops);
-    ucs_list_head_init(&ep->failed.list);
-    ep->num_ops = 0;
-    ep->error   = UCS_OK;
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, &iface->super);
+
+    ucs_list_head_init(&self->ops);
+    ucs_list_head_init(&self->failed.list);
+    self->num_ops = 0;
+    self->error   = UCS_OK;
     if (iface->super.idle) {
         uct_base_iface_set_idle(&iface->super, false);
     }
+    return UCS_OK;
 }
 
 /* Moves every operation of the endpoint to @a ops, oldest first. */
@@ -174,25 +176,22 @@ static void uct_ib_ep_take_ops(uct_ib_ep_t *ep, ucs_list_link_t *ops)
     ucs_list_splice_tail(ops, &ep->ops);
 }
 
-void uct_ib_ep_cleanup(uct_ib_ep_t *ep)
+static UCS_CLASS_CLEANUP_FUNC(uct_ib_ep_t)
 {
-    UCS_LIST_HEAD(ops);
-    uct_ib_op_t *op, *tmp;
     uct_ib_event_t *event;
 
-    uct_ib_ep_take_ops(ep, &ops);
-    ucs_list_for_each_safe (op, tmp, &ops, event.list) {
-        uct_ib_op_release(op);
-    }
-    ucs_list_for_each (event, &uct_ib_ep_iface(ep)->events, list) {
+    uct_ib_ep_cancel(self);
+    ucs_list_for_each (event, &uct_ib_ep_iface(self)->events, list) {
         uct_ib_source_t *source = ucs_container_of(event, uct_ib_source_t, closed);
-        if ((event->type == UCT_IB_EVENT_SOURCE_CLOSED) && (source->super.ep == &ep->super.super)) {
+        if ((event->type == UCT_IB_EVENT_SOURCE_CLOSED) &&
+            (source->super.ep == &self->super.super)) {
             source->super.ep = NULL;
         }
     }
-    ucs_list_del_init(&ep->failed.list);
-    uct_base_ep_cleanup(&ep->super);
+    ucs_list_del_init(&self->failed.list);
 }
+
+UCS_CLASS_DEFINE(uct_ib_ep_t, uct_base_ep_t);
 
 void uct_ib_ep_cancel(uct_ib_ep_t *ep)
 {

@@ -177,29 +177,8 @@ void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id)
     iface->rx.num_free = 0;
 }
 
-ucs_status_t uct_ib_iface_init(uct_ib_iface_t *iface, const uct_ib_iface_ops_t *ops, uct_md_h md,
-                               uct_worker_h worker, const uct_iface_params_t *params,
-                               const uct_ib_iface_config_t *config)
-{
-    const struct ibv_device_attr *limits = &uct_ib_md(md)->limits;
-    ucs_time_t interval = UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_KEEPALIVE_INTERVAL,
-                                    keepalive_interval, UCS_TIME_AUTO);
-
-    uct_base_iface_init(&iface->super, &ops->super, md, worker, params, &config->super);
-    ucs_list_head_init(&iface->events);
-    iface->deadline = UCS_TIME_INFINITY;
-    iface->keepalive_interval =
-        (interval == UCS_TIME_AUTO)
-            ? UCT_IB_KEEPALIVE
-            : ucs_min(ucs_max(interval, UCT_IB_MIN_KEEPALIVE), UCS_TIME_INFINITY / 4);
-    iface->keepalive_at = ucs_get_time() + iface->keepalive_interval;
-    iface->rx.count     = ucs_max(config->rx_queue_len, 2 * UCT_IB_BATCH);
-    iface->rx.count     = ucs_min(iface->rx.count, ucs_min(limits->max_qp_wr, limits->max_cqe));
-    return uct_ib_port_init(&iface->port, uct_ib_md(md), params->mode.device.dev_name,
-                            &config->port);
-}
-
-ucs_status_t uct_ib_iface_create_queues(uct_ib_iface_t *iface, const uct_ib_iface_sizes_t *sizes)
+/* Stops at the first failure, and leaves what it has to uct_ib_iface_release(). */
+static ucs_status_t uct_ib_iface_acquire(uct_ib_iface_t *iface, const uct_ib_iface_sizes_t *sizes)
 {
     struct ibv_context *context = iface->port.md->context;
 
@@ -220,9 +199,8 @@ ucs_status_t uct_ib_iface_create_queues(uct_ib_iface_t *iface, const uct_ib_ifac
     return (status == UCS_OK) ? uct_ib_iface_create_pools(iface, sizes->tx_buffer) : status;
 }
 
-void uct_ib_iface_cleanup(uct_ib_iface_t *iface)
+static void uct_ib_iface_release(uct_ib_iface_t *iface)
 {
-    uct_ib_iface_drop_events(iface);
     if (iface->buffers.data != NULL) {
         ucs_mpool_cleanup(&iface->buffers, 0);
     }
@@ -242,8 +220,51 @@ void uct_ib_iface_cleanup(uct_ib_iface_t *iface)
     if (iface->channel != NULL) {
         ibv_destroy_comp_channel(iface->channel);
     }
-    uct_base_iface_cleanup(&iface->super);
 }
+
+UCS_CLASS_INIT_FUNC(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, uct_worker_h worker,
+                    const uct_iface_params_t *params, const uct_ib_iface_config_t *config)
+{
+    const struct ibv_device_attr *limits = &uct_ib_md(md)->limits;
+    ucs_time_t interval = UCT_PARAM(params, UCT_IFACE_PARAM_FIELD_KEEPALIVE_INTERVAL,
+                                    keepalive_interval, UCS_TIME_AUTO);
+
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_iface_t, &ops->super, md, worker, params, &config->super);
+
+    ucs_status_t status =
+        uct_ib_port_init(&self->port, uct_ib_md(md), params->mode.device.dev_name, &config->port);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    uct_ib_iface_sizes_t sizes = ops->get_sizes(&self->port);
+
+    ucs_list_head_init(&self->events);
+    self->deadline = UCS_TIME_INFINITY;
+    self->keepalive_interval =
+        (interval == UCS_TIME_AUTO)
+            ? UCT_IB_KEEPALIVE
+            : ucs_min(ucs_max(interval, UCT_IB_MIN_KEEPALIVE), UCS_TIME_INFINITY / 4);
+    self->keepalive_at = ucs_get_time() + self->keepalive_interval;
+    self->tx_cq_len    = sizes.tx_cq_len;
+    self->rx.count     = ucs_max(config->rx_queue_len, 2 * UCT_IB_BATCH);
+    self->rx.count     = ucs_min(self->rx.count, ucs_min(sizes.max_rx_count, limits->max_cqe));
+
+    status = uct_ib_iface_acquire(self, &sizes);
+    if (status != UCS_OK) {
+        uct_ib_iface_release(self);
+    }
+    return status;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_ib_iface_t)
+{
+    ucs_assert(self->num_ops == 0);
+    uct_ib_iface_drop_events(self);
+    uct_ib_iface_release(self);
+}
+
+UCS_CLASS_DEFINE(uct_ib_iface_t, uct_base_iface_t);
 
 struct ibv_qp *uct_ib_iface_create_qp(uct_ib_iface_t *iface, struct ibv_qp_init_attr *attr)
 {

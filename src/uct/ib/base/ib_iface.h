@@ -77,8 +77,17 @@ typedef struct uct_ib_op {
     size_t length;
 } uct_ib_op_t;
 
+typedef struct uct_ib_iface_sizes {
+    size_t rx_slot;
+    size_t tx_buffer;
+    unsigned max_rx_count; /**< The most receives that the transport's queue can hold. */
+    unsigned tx_cq_len;
+} uct_ib_iface_sizes_t;
+
 typedef struct uct_ib_iface_ops {
     uct_base_iface_ops_t super;
+    /** What the transport needs on @a port. */
+    uct_ib_iface_sizes_t (*get_sizes)(const uct_ib_port_t *port);
     /** Take one batch of completions, and meet the deadline if it has passed. Returns a count. */
     unsigned (*poll)(uct_ib_iface_t *iface);
     /** Probe the peers that nothing is being sent to. */
@@ -88,12 +97,6 @@ typedef struct uct_ib_iface_ops {
     /** Whether nothing is expected from any peer, so that polling can stop. */
     bool (*is_unused)(uct_ib_iface_t *iface);
 } uct_ib_iface_ops_t;
-
-typedef struct uct_ib_iface_sizes {
-    size_t rx_slot;
-    size_t tx_buffer;
-    unsigned tx_cq_len;
-} uct_ib_iface_sizes_t;
 
 typedef struct uct_ib_rx_slot {
     struct ibv_recv_wr wr;
@@ -105,6 +108,7 @@ struct uct_ib_iface {
     uct_ib_port_t port;
     struct ibv_comp_channel *channel;
     struct ibv_cq *tx_cq, *rx_cq;
+    unsigned tx_cq_len;
     ucs_mpool_t buffers;
     ucs_mpool_t ops;
     unsigned num_ops;   /**< Of all endpoints. */
@@ -155,15 +159,14 @@ static inline void uct_ib_unlock(uct_ib_iface_t *iface)
     ucs_async_unblock(iface->super.async);
 }
 
-/* ib_iface.c. Open in this order: init, create_queues, the transport's queues, start. */
+/* ib_iface.c */
 
-ucs_status_t uct_ib_iface_init(uct_ib_iface_t *iface, const uct_ib_iface_ops_t *ops, uct_md_h md,
-                               uct_worker_h worker, const uct_iface_params_t *params,
-                               const uct_ib_iface_config_t *config);
-ucs_status_t uct_ib_iface_create_queues(uct_ib_iface_t *iface, const uct_ib_iface_sizes_t *sizes);
-
-/** Undoes as much as was done of the two calls above, on an interface that started as zeroes. */
-void uct_ib_iface_cleanup(uct_ib_iface_t *iface);
+/**
+ * Makes the completion queues and the buffers, in memory that must start as zeroes. A transport's
+ * constructor ends with uct_ib_iface_start(), and its destructor begins with uct_ib_iface_stop().
+ */
+UCS_CLASS_DECLARE(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, uct_worker_h worker,
+                  const uct_iface_params_t *params, const uct_ib_iface_config_t *config);
 
 /** Lowers the wish in @a attr->cap.max_inline_data until the device grants it. NULL and errno. */
 struct ibv_qp *uct_ib_iface_create_qp(uct_ib_iface_t *iface, struct ibv_qp_init_attr *attr);
@@ -253,10 +256,11 @@ void uct_ib_source_close(uct_ib_iface_t *iface, uct_ib_source_t *source);
 unsigned uct_ib_iface_run_events(uct_ib_iface_t *iface);
 void uct_ib_iface_drop_events(uct_ib_iface_t *iface);
 
-void uct_ib_ep_init(uct_ib_ep_t *ep, uct_ib_iface_t *iface);
-
-/** Forgets the operations and the failure of @a ep, without a word to the user. */
-void uct_ib_ep_cleanup(uct_ib_ep_t *ep);
+/**
+ * Both need the lock. The constructor cannot fail. The destructor cancels the operations, and drops
+ * a failure that is not reported yet.
+ */
+UCS_CLASS_DECLARE(uct_ib_ep_t, uct_ib_iface_t *iface);
 
 /** Call it before posting the send. NULL if out of memory. */
 uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *comp);

@@ -71,7 +71,6 @@ typedef struct uct_rc_iface {
     uct_ib_iface_t super;
     struct ibv_srq *srq;
     struct ibv_qp_cap cap;
-    unsigned tx_cq_len;
     unsigned tx_cq_used; /**< Counts every send: after an error, unsignaled ones complete too. */
     unsigned fences;
     uint64_t polls_since_break;
@@ -113,7 +112,7 @@ static inline bool uct_rc_ep_has_room(const uct_rc_ep_t *ep)
 
     return (ep->state == UCT_RC_EP_CONNECTED) &&
            (ep->posted - ep->completed < iface->cap.max_send_wr) &&
-           (iface->tx_cq_used < iface->tx_cq_len);
+           (iface->tx_cq_used < iface->super.tx_cq_len);
 }
 
 /* rc_ep.c */

@@ -42,39 +42,6 @@ static ucs_status_t uct_rc_ep_create_qp(uct_rc_iface_t *iface, uct_rc_ep_t *ep)
     return status;
 }
 
-ucs_status_t uct_rc_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
-{
-    uct_rc_iface_t *iface = uct_rc_iface(params->iface);
-
-    if (params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) {
-        ucs_error("%s connects only to endpoints, not to an interface", iface->super.super.name);
-        return UCS_ERR_UNSUPPORTED;
-    }
-
-    uct_rc_ep_t *ep         = calloc(1, sizeof(*ep));
-    uct_ib_source_t *source = calloc(1, sizeof(*source));
-    ucs_status_t status     = UCS_ERR_NO_MEMORY;
-
-    uct_ib_lock(&iface->super);
-    if ((ep != NULL) && (source != NULL) && ((status = uct_rc_ep_create_qp(iface, ep)) == UCS_OK)) {
-        uct_ib_ep_init(&ep->super, &iface->super);
-        ucs_list_head_init(&ep->owing);
-        ucs_list_head_init(&ep->broken);
-        ucs_list_add_tail(&iface->user_eps, &ep->user_eps);
-        ep->source      = source;
-        ep->qpn         = ep->qp->qp_num;
-        ep->psn         = ucs_random_u64() & UCT_RC_PSN_MASK;
-        ep->credits     = UCT_RC_CREDITS;
-        ep->buffers_end = &ep->buffers;
-        *ep_p = source->super.ep = &ep->super.super.super;
-    } else {
-        free(source);
-        free(ep);
-    }
-    uct_ib_unlock(&iface->super);
-    return status;
-}
-
 ucs_status_t uct_rc_ep_get_address(uct_ep_h uct_ep, uct_ep_addr_t *addr)
 {
     uct_rc_iface_t *iface = uct_rc_iface(uct_ep->iface);
@@ -189,7 +156,7 @@ void uct_rc_ep_destroy_qp(uct_rc_ep_t *ep)
     ucs_list_del_init(&ep->owing);
     ucs_list_del_init(&ep->broken);
     if (ep->destroyed) {
-        free(ep);
+        ucs_class_free(ep);
     }
 }
 
@@ -295,28 +262,78 @@ void uct_rc_ep_say(uct_rc_ep_t *ep, uint8_t farewell)
     uct_rc_ep_settle(ep);
 }
 
+static UCS_CLASS_INIT_FUNC(uct_rc_ep_t, uct_rc_iface_t *iface)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_ib_ep_t, &iface->super);
+
+    self->source = calloc(1, sizeof(*self->source));
+    if (self->source == NULL) {
+        ucs_error("%s: cannot allocate an endpoint", iface->super.super.name);
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ucs_status_t status = uct_rc_ep_create_qp(iface, self);
+    if (status != UCS_OK) {
+        free(self->source);
+        return status;
+    }
+
+    ucs_list_head_init(&self->owing);
+    ucs_list_head_init(&self->broken);
+    ucs_list_add_tail(&iface->user_eps, &self->user_eps);
+    self->source->super.ep = &self->super.super.super;
+    self->qpn              = self->qp->qp_num;
+    self->psn              = ucs_random_u64() & UCT_RC_PSN_MASK;
+    self->credits          = UCT_RC_CREDITS;
+    self->buffers_end      = &self->buffers;
+    return UCS_OK;
+}
+
+/* A queue pair that was connected outlives this, until both of its directions are closed. */
+static UCS_CLASS_CLEANUP_FUNC(uct_rc_ep_t)
+{
+    uct_rc_ep_quiesce(self);
+    ucs_list_del(&self->user_eps);
+    if (self->source != NULL) {
+        self->source->super.ep = NULL;
+    }
+
+    if (self->state == UCT_RC_EP_NEW) {
+        free(self->source);
+        self->source = NULL;
+        uct_rc_ep_destroy_qp(self);
+    } else if (self->qp != NULL) {
+        uct_rc_ep_say(self, UCT_RC_CLOSE);
+    }
+}
+
+UCS_CLASS_DEFINE(uct_rc_ep_t, uct_ib_ep_t);
+
+ucs_status_t uct_rc_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    uct_rc_iface_t *iface = uct_rc_iface(params->iface);
+
+    if (params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) {
+        ucs_error("%s connects only to endpoints, not to an interface", iface->super.super.name);
+        return UCS_ERR_UNSUPPORTED;
+    }
+
+    uct_ib_lock(&iface->super);
+    ucs_status_t status = UCS_CLASS_NEW_COMPACT(uct_rc_ep_t, 0, ep_p, iface);
+    uct_ib_unlock(&iface->super);
+    return status;
+}
+
 void uct_rc_ep_destroy(uct_ep_h uct_ep)
 {
     uct_ib_iface_t *iface = uct_ib_iface(uct_ep->iface);
     uct_rc_ep_t *ep       = uct_rc_ep(uct_ep);
 
     uct_ib_lock(iface);
-    uct_rc_ep_quiesce(ep);
-    uct_ib_ep_cleanup(&ep->super);
-    ucs_list_del(&ep->user_eps);
+    UCS_CLASS_CLEANUP(uct_rc_ep_t, ep);
     ep->destroyed = true;
-    if (ep->source != NULL) {
-        ep->source->super.ep = NULL;
-    }
-
     if (ep->qp == NULL) {
-        free(ep);
-    } else if (ep->state == UCT_RC_EP_NEW) {
-        free(ep->source);
-        ep->source = NULL;
-        uct_rc_ep_destroy_qp(ep);
-    } else {
-        uct_rc_ep_say(ep, UCT_RC_CLOSE);
+        ucs_class_free(ep);
     }
     uct_ib_unlock(iface);
 }

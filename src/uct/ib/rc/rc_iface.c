@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stdlib.h>
 
 #define UCT_RC_TX_CQ_LEN     4096
 #define UCT_RC_MAX_READS     16
@@ -130,7 +129,7 @@ static void uct_rc_iface_check_peers(uct_ib_iface_t *ib_iface)
     ucs_hash_slot_t *slot;
 
     for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
-        if (iface->tx_cq_used > iface->tx_cq_len / 2) {
+        if (iface->tx_cq_used > ib_iface->tx_cq_len / 2) {
             uct_rc_iface_poll_tx(iface);
         }
         uct_rc_ep_probe(slot->value);
@@ -142,40 +141,17 @@ static bool uct_rc_iface_is_unused(uct_ib_iface_t *iface)
     return ucs_derived_of(iface, uct_rc_iface_t)->eps.count == 0;
 }
 
-static void uct_rc_iface_free(uct_rc_iface_t *iface)
+static uct_ib_iface_sizes_t uct_rc_iface_get_sizes(const uct_ib_port_t *port)
 {
-    if (iface->srq != NULL) {
-        ibv_destroy_srq(iface->srq);
-    }
-    ucs_hash_cleanup(&iface->eps);
-    uct_ib_iface_cleanup(&iface->super);
-    free(iface);
+    const struct ibv_device_attr *limits = &port->md->limits;
+
+    return (uct_ib_iface_sizes_t){.rx_slot      = UCT_RC_SEG_SIZE,
+                                  .tx_buffer    = UCT_RC_SEG_SIZE,
+                                  .max_rx_count = ucs_min(limits->max_qp_wr, limits->max_srq_wr),
+                                  .tx_cq_len    = ucs_min(UCT_RC_TX_CQ_LEN, limits->max_cqe)};
 }
 
-static void uct_rc_iface_close(uct_iface_h uct_iface)
-{
-    uct_rc_iface_t *iface = uct_rc_iface(uct_iface);
-    uct_rc_ep_t *ep, *tmp;
-    ucs_hash_slot_t *slot;
-
-    uct_ib_iface_stop(&iface->super);
-    ucs_list_for_each_safe (ep, tmp, &iface->user_eps, user_eps) {
-        uct_rc_ep_destroy(&ep->super.super.super);
-    }
-    for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
-        ep = slot->value;
-        if (ep->source != NULL) {
-            uct_rc_ep_say(ep, UCT_RC_BYE);
-        }
-    }
-
-    iface->farewells_until = ucs_get_time() + UCT_RC_FAREWELL_TIME;
-    uct_ib_iface_linger(&iface->super, uct_rc_iface_is_flushed);
-    for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
-        uct_rc_ep_destroy_qp(slot->value);
-    }
-    uct_rc_iface_free(iface);
-}
+static void uct_rc_iface_close(uct_iface_h iface);
 
 static const uct_ib_iface_ops_t uct_rc_iface_ops = {
     .super       = {.uct         = {.ep_put_short             = uct_rc_ep_put_short,
@@ -209,6 +185,7 @@ static const uct_ib_iface_ops_t uct_rc_iface_ops = {
                                     .iface_is_reachable       = uct_ib_iface_is_reachable},
                     .ext         = {.iface_why_unreachable = uct_rc_iface_why_unreachable},
                     .ep_can_send = uct_rc_ep_can_send},
+    .get_sizes   = uct_rc_iface_get_sizes,
     .poll        = uct_rc_iface_poll,
     .check_peers = uct_rc_iface_check_peers,
     .post_recv   = uct_rc_iface_post_recv,
@@ -237,59 +214,77 @@ static ucs_status_t uct_rc_iface_find_cap(uct_rc_iface_t *iface, size_t min_inli
     return UCS_OK;
 }
 
-static ucs_status_t uct_rc_iface_setup(uct_rc_iface_t *iface, const uct_rc_iface_config_t *config)
+static UCS_CLASS_INIT_FUNC(uct_rc_iface_t, uct_md_h md, uct_worker_h worker,
+                           const uct_iface_params_t *params, const uct_rc_iface_config_t *config)
 {
-    uct_ib_md_t *md = iface->super.port.md;
+    const struct ibv_device_attr *limits = &uct_ib_md(md)->limits;
+
+    UCS_CLASS_CALL_SUPER_INIT(uct_ib_iface_t, &uct_rc_iface_ops, md, worker, params,
+                              &config->super);
 
     /* The device waits 4.096 us times 2 to this power. */
-    iface->timeout     = fmin(fmax(round(log2(config->timeout / 4.096e-6)), 1), 31);
-    iface->retry_count = ucs_min(config->retry_count, 7);
-    iface->max_reads   = ucs_min(ucs_min(md->limits.max_qp_rd_atom, md->limits.max_qp_init_rd_atom),
-                                 UCT_RC_MAX_READS);
-    iface->tx_cq_len   = ucs_min(UCT_RC_TX_CQ_LEN, md->limits.max_cqe);
-    iface->super.rx.count = ucs_min(iface->super.rx.count, md->limits.max_srq_wr);
-    ucs_list_head_init(&iface->user_eps);
-    ucs_list_head_init(&iface->owing);
-    ucs_list_head_init(&iface->broken);
+    self->timeout     = fmin(fmax(round(log2(config->timeout / 4.096e-6)), 1), 31);
+    self->retry_count = ucs_min(config->retry_count, 7);
+    self->max_reads =
+        ucs_min(ucs_min(limits->max_qp_rd_atom, limits->max_qp_init_rd_atom), UCT_RC_MAX_READS);
+    ucs_hash_init(&self->eps);
+    ucs_list_head_init(&self->user_eps);
+    ucs_list_head_init(&self->owing);
+    ucs_list_head_init(&self->broken);
 
-    uct_ib_iface_sizes_t sizes = {
-        .rx_slot = UCT_RC_SEG_SIZE, .tx_buffer = UCT_RC_SEG_SIZE, .tx_cq_len = iface->tx_cq_len};
-    ucs_status_t status = uct_ib_iface_create_queues(&iface->super, &sizes);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    struct ibv_srq_init_attr init = {.attr = {.max_wr = iface->super.rx.count, .max_sge = 1}};
-    iface->srq                    = ibv_create_srq(md->pd, &init);
-    if (iface->srq == NULL) {
-        return uct_ib_iface_failure(&iface->super, "create a shared receive queue", errno);
-    }
-
-    return uct_rc_iface_find_cap(iface, config->super.min_inline)
-               ?: uct_ib_iface_start(&iface->super);
-}
-
-static ucs_status_t uct_rc_iface_open(uct_md_h md, uct_worker_h worker,
-                                      const uct_iface_params_t *params,
-                                      const uct_iface_config_t *uct_config, uct_iface_h *iface_p)
-{
-    const uct_rc_iface_config_t *config = (const uct_rc_iface_config_t *)uct_config;
-    uct_rc_iface_t *iface               = calloc(1, sizeof(*iface));
-
-    if (iface == NULL) {
-        return UCS_ERR_NO_MEMORY;
+    struct ibv_srq_init_attr init = {.attr = {.max_wr = self->super.rx.count, .max_sge = 1}};
+    self->srq                     = ibv_create_srq(uct_ib_md(md)->pd, &init);
+    if (self->srq == NULL) {
+        return uct_ib_iface_failure(&self->super, "create a shared receive queue", errno);
     }
 
     ucs_status_t status =
-        uct_ib_iface_init(&iface->super, &uct_rc_iface_ops, md, worker, params, &config->super)
-            ?: uct_rc_iface_setup(iface, config);
+        uct_rc_iface_find_cap(self, config->super.min_inline) ?: uct_ib_iface_start(&self->super);
     if (status != UCS_OK) {
-        uct_rc_iface_free(iface);
-        return status;
+        ibv_destroy_srq(self->srq);
+    }
+    return status;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_rc_iface_t)
+{
+    ucs_hash_slot_t *slot;
+
+    uct_ib_iface_stop(&self->super);
+    while (!ucs_list_is_empty(&self->user_eps)) {
+        uct_rc_ep_destroy(
+            &ucs_list_head(&self->user_eps, uct_rc_ep_t, user_eps)->super.super.super);
+    }
+    for (size_t iter = 0; (slot = ucs_hash_next(&self->eps, &iter)) != NULL;) {
+        uct_rc_ep_t *ep = slot->value;
+
+        if (ep->source != NULL) {
+            uct_rc_ep_say(ep, UCT_RC_BYE);
+        }
     }
 
-    *iface_p = (uct_iface_h)iface;
-    return UCS_OK;
+    self->farewells_until = ucs_get_time() + UCT_RC_FAREWELL_TIME;
+    uct_ib_iface_linger(&self->super, uct_rc_iface_is_flushed);
+    for (size_t iter = 0; (slot = ucs_hash_next(&self->eps, &iter)) != NULL;) {
+        uct_rc_ep_destroy_qp(slot->value);
+    }
+    ibv_destroy_srq(self->srq);
+    ucs_hash_cleanup(&self->eps);
+}
+
+UCS_CLASS_DEFINE(uct_rc_iface_t, uct_ib_iface_t);
+
+static ucs_status_t uct_rc_iface_open(uct_md_h md, uct_worker_h worker,
+                                      const uct_iface_params_t *params,
+                                      const uct_iface_config_t *config, uct_iface_h *iface_p)
+{
+    return UCS_CLASS_NEW(uct_rc_iface_t, iface_p, md, worker, params,
+                         (const uct_rc_iface_config_t *)config);
+}
+
+static void uct_rc_iface_close(uct_iface_h iface)
+{
+    UCS_CLASS_DELETE(uct_rc_iface_t, iface);
 }
 
 static ucs_status_t uct_rc_query_devices(uct_md_h md, uct_device_list_t *list)

@@ -184,7 +184,7 @@ unsigned uct_rc_iface_poll(uct_ib_iface_t *ib_iface)
     iface->polls_since_break++;
     if ((ib_iface->deadline <= ib_iface->now) &&
         ((count == 0) ||
-         (iface->polls_since_break > (ib_iface->rx.count + iface->tx_cq_len) / UCT_IB_BATCH))) {
+         (iface->polls_since_break > (ib_iface->rx.count + ib_iface->tx_cq_len) / UCT_IB_BATCH))) {
         uct_rc_iface_bury(iface);
     }
 

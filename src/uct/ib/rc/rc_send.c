@@ -19,7 +19,8 @@ void uct_rc_ep_post(uct_rc_ep_t *ep, struct ibv_send_wr *wr, uct_ib_buffer_t *bu
     struct ibv_send_wr *bad;
 
     wr->wr_id = ep->posted++;
-    if ((++iface->tx_cq_used > iface->tx_cq_len / 2) || (wr->send_flags & IBV_SEND_SIGNALED) ||
+    if ((++iface->tx_cq_used > iface->super.tx_cq_len / 2) ||
+        (wr->send_flags & IBV_SEND_SIGNALED) ||
         (ep->posted - ep->signaled >= UCT_RC_SIGNAL_EVERY) ||
         (ep->posted - ep->completed == iface->cap.max_send_wr) ||
         (iface->super.buffers.freelist == NULL)) {

@@ -75,7 +75,6 @@ typedef struct uct_ud_iface {
     struct {
         /** Counts of sends, up to the latest of each kind. A send's wr_id is its index. */
         uint64_t posted, signaled, completed;
-        unsigned length;
         unsigned num_staged; /**< Counted as posted, but waiting to share one call. */
         bool more;           /**< Stage the next packet. */
         bool closing;        /**< Ask for the completion of every send. */

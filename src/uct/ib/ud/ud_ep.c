@@ -8,7 +8,6 @@
 
 #include <uct/base/uct_iov.h>
 
-#include <stdlib.h>
 #include <string.h>
 
 static uct_ud_ep_t *uct_ud_ep(uct_ep_h ep)
@@ -258,58 +257,64 @@ static ucs_status_t uct_ud_ep_connect(uct_ud_ep_t *ep, const uct_device_addr_t *
                               ep);
 }
 
-ucs_status_t uct_ud_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+static UCS_CLASS_INIT_FUNC(uct_ud_ep_t, const uct_ep_params_t *params)
 {
     uct_ud_iface_t *iface = uct_ud_iface(params->iface);
-    uct_ud_ep_t *ep       = calloc(1, sizeof(*ep));
 
-    if (ep == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
+    UCS_CLASS_CALL_SUPER_INIT(uct_ib_ep_t, &iface->super);
 
-    uct_ib_lock(&iface->super);
-    uct_ib_ep_init(&ep->super, &iface->super);
     do {
-        ep->id = ++iface->last_ep_id;
-    } while (ucs_hash_get(&iface->eps, ep->id) != NULL);
+        self->id = ++iface->last_ep_id;
+    } while (ucs_hash_get(&iface->eps, self->id) != NULL);
 
-    ucs_status_t status = ucs_hash_put(&iface->eps, ep->id, ep);
-    if ((status == UCS_OK) && (params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR)) {
-        status =
-            uct_ud_ep_connect(ep, UCT_PARAM(params, UCT_EP_PARAM_FIELD_DEV_ADDR, dev_addr, NULL),
-                              (const uct_ud_iface_addr_t *)params->iface_addr);
+    ucs_status_t status = ucs_hash_put(&iface->eps, self->id, self);
+    if ((status != UCS_OK) || !(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR)) {
+        return status;
     }
 
-    if (status == UCS_OK) {
-        *ep_p = &ep->super.super.super;
-    } else {
-        uct_ud_ep_destroy(&ep->super.super.super);
+    status = uct_ud_ep_connect(self, UCT_PARAM(params, UCT_EP_PARAM_FIELD_DEV_ADDR, dev_addr, NULL),
+                               (const uct_ud_iface_addr_t *)params->iface_addr);
+    if (status != UCS_OK) {
+        ucs_hash_del(&iface->eps, self->id);
     }
-    uct_ib_unlock(&iface->super);
     return status;
 }
 
-void uct_ud_ep_destroy(uct_ep_h uct_ep)
+static UCS_CLASS_CLEANUP_FUNC(uct_ud_ep_t)
 {
-    uct_ud_iface_t *iface = uct_ud_iface(uct_ep->iface);
-    uct_ud_ep_t *ep       = uct_ud_ep(uct_ep);
-
-    uct_ib_lock(&iface->super);
-    if (ep->peer != NULL) {
-        uct_ud_number_t *entry = &ep->peer->numbers[ep->number];
+    if (self->peer != NULL) {
+        uct_ud_number_t *entry = &self->peer->numbers[self->number];
 
         entry->ep    = NULL;
-        entry->taken = ep->has_sent &&
-                       (uct_ud_peer_send_control(ep->peer, UCT_UD_CLOSE, ep->number, 0) != UCS_OK);
-        entry->closes_sent += ep->has_sent;
+        entry->taken = self->has_sent && (uct_ud_peer_send_control(self->peer, UCT_UD_CLOSE,
+                                                                   self->number, 0) != UCS_OK);
+        entry->closes_sent += self->has_sent;
     }
-    if (ep->source != NULL) {
-        ep->source->super.ep = NULL;
+    if (self->source != NULL) {
+        self->source->super.ep = NULL;
     }
-    ucs_hash_del(&iface->eps, ep->id);
-    uct_ib_ep_cleanup(&ep->super);
-    uct_ib_unlock(&iface->super);
-    free(ep);
+    ucs_hash_del(&uct_ud_ep_iface(self)->eps, self->id);
+}
+
+UCS_CLASS_DEFINE(uct_ud_ep_t, uct_ib_ep_t);
+
+ucs_status_t uct_ud_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    uct_ib_iface_t *iface = uct_ib_iface(params->iface);
+
+    uct_ib_lock(iface);
+    ucs_status_t status = UCS_CLASS_NEW_COMPACT(uct_ud_ep_t, 0, ep_p, params);
+    uct_ib_unlock(iface);
+    return status;
+}
+
+void uct_ud_ep_destroy(uct_ep_h ep)
+{
+    uct_ib_iface_t *iface = uct_ib_iface(ep->iface);
+
+    uct_ib_lock(iface);
+    UCS_CLASS_DELETE(uct_ud_ep_t, ep);
+    uct_ib_unlock(iface);
 }
 
 ucs_status_t uct_ud_ep_get_address(uct_ep_h ep, uct_ep_addr_t *addr)

@@ -6,8 +6,6 @@
 #include <ucs/sys/math.h>
 #include <ucs/sys/sys.h>
 
-#include <stdlib.h>
-
 /* On a device with less inline space, the longer short messages are sent from their buffer. */
 #define UCT_UD_MIN_SHORT 64
 
@@ -106,32 +104,18 @@ static bool uct_ud_iface_is_flushed(uct_ib_iface_t *iface)
     return uct_ud_peers_flush(ucs_derived_of(iface, uct_ud_iface_t));
 }
 
-static void uct_ud_iface_free(uct_ud_iface_t *iface)
+static uct_ib_iface_sizes_t uct_ud_iface_get_sizes(const uct_ib_port_t *port)
 {
-    if (iface->qp != NULL) {
-        ibv_destroy_qp(iface->qp);
-    }
-    uct_ib_iface_cleanup(&iface->super);
-    free(iface);
+    unsigned max_qp_wr = port->md->limits.max_qp_wr;
+    size_t mtu         = uct_ib_port_mtu(port);
+
+    return (uct_ib_iface_sizes_t){.rx_slot      = UCT_IB_GRH_SIZE + mtu,
+                                  .tx_buffer    = offsetof(uct_ud_packet_t, header) + mtu,
+                                  .max_rx_count = max_qp_wr,
+                                  .tx_cq_len    = ucs_min(UCT_UD_TX_QUEUE_LEN, max_qp_wr)};
 }
 
-static void uct_ud_iface_close(uct_iface_h uct_iface)
-{
-    uct_ud_iface_t *iface = uct_ud_iface(uct_iface);
-    ucs_hash_slot_t *slot;
-
-    uct_ib_iface_stop(&iface->super);
-    for (size_t iter = 0; (slot = ucs_hash_next(&iface->eps, &iter)) != NULL;) {
-        uct_ud_ep_destroy(slot->value);
-    }
-    ucs_hash_cleanup(&iface->eps);
-
-    uct_ib_iface_linger(&iface->super, uct_ud_iface_is_flushed);
-    iface->tx.closing = true;
-    uct_ud_peers_destroy(iface);
-    uct_ud_qp_drain(iface);
-    uct_ud_iface_free(iface);
-}
+static void uct_ud_iface_close(uct_iface_h iface);
 
 static const uct_ib_iface_ops_t uct_ud_iface_ops = {
     .super       = {.uct         = {.ep_put_short             = uct_ud_ep_put_short,
@@ -159,67 +143,77 @@ static const uct_ib_iface_ops_t uct_ud_iface_ops = {
                     .ext         = {.source_refuse         = uct_ud_source_refuse,
                                     .iface_why_unreachable = uct_ud_iface_why_unreachable},
                     .ep_can_send = uct_ud_ep_can_send},
+    .get_sizes   = uct_ud_iface_get_sizes,
     .poll        = uct_ud_qp_poll,
     .check_peers = uct_ud_peers_check,
     .post_recv   = uct_ud_iface_post_recv,
     .is_unused   = uct_ud_iface_is_unused};
 
-static ucs_status_t uct_ud_iface_setup(uct_ud_iface_t *iface, const uct_ud_iface_config_t *config)
+static UCS_CLASS_INIT_FUNC(uct_ud_iface_t, uct_md_h md, uct_worker_h worker,
+                           const uct_iface_params_t *params, const uct_ud_iface_config_t *config)
 {
-    const struct ibv_device_attr *limits = &iface->super.port.md->limits;
-    size_t mtu                           = uct_ib_port_mtu(&iface->super.port);
+    UCS_CLASS_CALL_SUPER_INIT(uct_ib_iface_t, &uct_ud_iface_ops, md, worker, params,
+                              &config->super);
 
-    iface->host      = (uct_ud_host_t){.ops     = &uct_ud_peer_link_ops,
-                                       .timeout = ucs_time_from_sec(ucs_min(config->timeout, 1e8)),
-                                       .id      = ucs_random_u64(),
-                                       .epoch   = 1};
-    iface->tx.length = ucs_min(UCT_UD_TX_QUEUE_LEN, limits->max_qp_wr);
-    ucs_list_head_init(&iface->waiting);
-    ucs_list_head_init(&iface->heard);
-    ucs_list_head_init(&iface->paused);
-    ucs_list_head_init(&iface->closed);
+    self->host = (uct_ud_host_t){.ops     = &uct_ud_peer_link_ops,
+                                 .timeout = ucs_time_from_sec(ucs_min(config->timeout, 1e8)),
+                                 .id      = ucs_random_u64(),
+                                 .epoch   = 1};
+    ucs_hash_init(&self->peers);
+    ucs_hash_init(&self->eps);
+    ucs_list_head_init(&self->waiting);
+    ucs_list_head_init(&self->heard);
+    ucs_list_head_init(&self->paused);
+    ucs_list_head_init(&self->closed);
 
-    uct_ib_iface_sizes_t sizes = {.rx_slot   = UCT_IB_GRH_SIZE + mtu,
-                                  .tx_buffer = offsetof(uct_ud_packet_t, header) + mtu,
-                                  .tx_cq_len = iface->tx.length};
-    ucs_status_t status        = uct_ib_iface_create_queues(&iface->super, &sizes);
-    if (status == UCS_OK) {
-        status = uct_ud_qp_create(iface, ucs_min(config->super.min_inline, mtu));
-    }
+    size_t mtu          = uct_ib_port_mtu(&self->super.port);
+    ucs_status_t status = uct_ud_qp_create(self, ucs_min(config->super.min_inline, mtu));
     if (status != UCS_OK) {
         return status;
     }
 
-    iface->max_payload = mtu - sizeof(uct_ud_header_t);
-    iface->max_short =
-        ucs_max(ucs_min(iface->max_inline, mtu), UCT_UD_MIN_SHORT + sizeof(uct_ud_header_t)) -
+    self->max_payload = mtu - sizeof(uct_ud_header_t);
+    self->max_short =
+        ucs_max(ucs_min(self->max_inline, mtu), UCT_UD_MIN_SHORT + sizeof(uct_ud_header_t)) -
         sizeof(uct_ud_header_t);
-    return uct_ib_iface_start(&iface->super);
+
+    status = uct_ib_iface_start(&self->super);
+    if (status != UCS_OK) {
+        ibv_destroy_qp(self->qp);
+    }
+    return status;
 }
+
+static UCS_CLASS_CLEANUP_FUNC(uct_ud_iface_t)
+{
+    ucs_hash_slot_t *slot;
+
+    uct_ib_iface_stop(&self->super);
+    for (size_t iter = 0; (slot = ucs_hash_next(&self->eps, &iter)) != NULL;) {
+        uct_ud_ep_destroy(slot->value);
+    }
+    ucs_hash_cleanup(&self->eps);
+
+    uct_ib_iface_linger(&self->super, uct_ud_iface_is_flushed);
+    self->tx.closing = true;
+    uct_ud_peers_destroy(self);
+    uct_ud_qp_drain(self);
+    ibv_destroy_qp(self->qp);
+}
+
+UCS_CLASS_DEFINE(uct_ud_iface_t, uct_ib_iface_t);
 
 static ucs_status_t uct_ud_iface_open(uct_md_h md, uct_worker_h worker,
                                       const uct_iface_params_t *params,
-                                      const uct_iface_config_t *uct_config, uct_iface_h *iface_p)
+                                      const uct_iface_config_t *config, uct_iface_h *iface_p)
 {
-    const uct_ud_iface_config_t *config = (const uct_ud_iface_config_t *)uct_config;
-    uct_ud_iface_t *iface               = calloc(1, sizeof(*iface));
+    return UCS_CLASS_NEW(uct_ud_iface_t, iface_p, md, worker, params,
+                         (const uct_ud_iface_config_t *)config);
+}
 
-    if (iface == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    ucs_status_t status =
-        uct_ib_iface_init(&iface->super, &uct_ud_iface_ops, md, worker, params, &config->super);
-    if (status == UCS_OK) {
-        status = uct_ud_iface_setup(iface, config);
-    }
-    if (status != UCS_OK) {
-        uct_ud_iface_free(iface);
-        return status;
-    }
-
-    *iface_p = (uct_iface_h)iface;
-    return UCS_OK;
+static void uct_ud_iface_close(uct_iface_h iface)
+{
+    UCS_CLASS_DELETE(uct_ud_iface_t, iface);
 }
 
 uct_tl_t uct_ud_tl = {.name          = "ud_verbs",

@@ -15,7 +15,7 @@
 ucs_status_t uct_ud_qp_create(uct_ud_iface_t *iface, size_t min_inline)
 {
     struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_UD,
-                                    .cap     = {.max_send_wr     = iface->tx.length,
+                                    .cap     = {.max_send_wr     = iface->super.tx_cq_len,
                                                 .max_recv_wr     = iface->super.rx.count,
                                                 .max_send_sge    = 1,
                                                 .max_recv_sge    = 1,
@@ -37,7 +37,11 @@ ucs_status_t uct_ud_qp_create(uct_ud_iface_t *iface, size_t min_inline)
     err                     = err ?: ibv_modify_qp(iface->qp, &attr, IBV_QP_STATE);
     attr.qp_state           = IBV_QPS_RTS;
     err                     = err ?: ibv_modify_qp(iface->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
-    return (err == 0) ? UCS_OK : uct_ib_iface_failure(&iface->super, "start a UD queue pair", err);
+    if (err != 0) {
+        ibv_destroy_qp(iface->qp);
+        return uct_ib_iface_failure(&iface->super, "start a UD queue pair", err);
+    }
+    return UCS_OK;
 }
 
 static void uct_ud_qp_release(uct_ud_iface_t *iface, uint64_t index)
@@ -95,7 +99,7 @@ static unsigned uct_ud_qp_poll_tx(uct_ud_iface_t *iface)
 
 bool uct_ud_qp_has_room(uct_ud_iface_t *iface)
 {
-    if (ucs_likely(iface->tx.posted - iface->tx.completed < iface->tx.length)) {
+    if (ucs_likely(iface->tx.posted - iface->tx.completed < iface->super.tx_cq_len)) {
         return true;
     }
     uct_ud_qp_post_staged(iface);
