@@ -1,8 +1,8 @@
 /*
- * ib_event.c - what an interface has to tell its user, queued until a progress call may tell it.
+ * ib_event.c - what an interface has to tell its user, kept as mail until progress may tell it.
  *
- * An event leaves the queue before its callback runs, since a callback may destroy endpoints, and
- * with them their events.
+ * A callback may destroy endpoints, and an endpoint takes its mail back when it goes. So each
+ * handler is done with its endpoint before it calls the user.
  */
 #include "ib_iface.h"
 
@@ -12,7 +12,8 @@
 #include <string.h>
 
 typedef struct {
-    uct_ib_event_t event;
+    ucs_mail_t mail;
+    uct_ib_iface_t *iface;
     uct_ib_source_t *source;
     void *data;
     uint32_t length;
@@ -24,10 +25,17 @@ static uct_ib_iface_t *uct_ib_ep_iface(uct_ib_ep_t *ep)
     return uct_ib_iface(ep->super.super.iface);
 }
 
-static void uct_ib_event_queue(uct_ib_iface_t *iface, uct_ib_event_t *event, int type)
+static unsigned uct_ib_message_deliver(ucs_mail_t *mail)
 {
-    event->type = type;
-    ucs_list_add_tail(&iface->events, &event->list);
+    uct_ib_message_t *message = ucs_container_of(mail, uct_ib_message_t, mail);
+
+    --message->source->backlog;
+    if (!message->iface->dropping_mail) {
+        uct_iface_invoke_am(&message->iface->super, &message->source->super, message->id,
+                            message->data, message->length, 0);
+    }
+    free(message);
+    return 1;
 }
 
 static size_t uct_ib_misalignment(const uct_base_iface_t *iface, const void *data)
@@ -56,152 +64,82 @@ ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *sourc
         return UCS_ERR_NO_MEMORY;
     }
 
+    message->iface  = iface;
     message->source = source;
     message->data   = UCS_PTR_BYTE_OFFSET(message + 1, uct_ib_misalignment(base, message + 1));
     message->length = length;
     message->id     = id;
     memcpy(message->data, data, length);
     ++source->backlog;
-    uct_ib_event_queue(iface, &message->event, UCT_IB_EVENT_MESSAGE);
+    ucs_mail_init(&message->mail, uct_ib_message_deliver);
+    ucs_mailbox_post(&iface->mailbox, &message->mail);
     return UCS_OK;
+}
+
+static unsigned uct_ib_source_report_closed(ucs_mail_t *mail)
+{
+    uct_ib_source_t *source = ucs_container_of(mail, uct_ib_source_t, closed_mail);
+
+    ucs_assert(source->backlog == 0);
+    ucs_list_del(&source->list);
+    if (!source->iface->dropping_mail) {
+        uct_iface_source_closed(&source->iface->super, &source->super);
+    }
+    free(source);
+    return 1;
 }
 
 void uct_ib_source_close(uct_ib_iface_t *iface, uct_ib_source_t *source)
 {
-    uct_ib_event_queue(iface, &source->closed, UCT_IB_EVENT_SOURCE_CLOSED);
-}
-
-/* Returns the completion, which is the caller's to invoke or not. */
-static uct_completion_t *uct_ib_op_release(uct_ib_op_t *op)
-{
-    uct_completion_t *comp = op->comp;
-
-    if (op->buffer != NULL) {
-        uct_ib_buffer_put(op->buffer);
+    source->iface = iface;
+    ucs_list_head_init(&source->list);
+    if (source->super.ep != NULL) {
+        ucs_list_add_tail(&((uct_ib_ep_t *)source->super.ep)->closed_sources, &source->list);
     }
-    --op->ep->num_ops;
-    --uct_ib_ep_iface(op->ep)->num_ops;
-    ucs_mpool_put_inline(op);
-    return comp;
+    ucs_mail_init(&source->closed_mail, uct_ib_source_report_closed);
+    ucs_mailbox_post(&iface->mailbox, &source->closed_mail);
 }
 
-static void uct_ib_event_run(uct_ib_iface_t *iface, uct_ib_event_t *event)
-{
-    uct_ib_message_t *message = ucs_container_of(event, uct_ib_message_t, event);
-    uct_ib_source_t *source   = ucs_container_of(event, uct_ib_source_t, closed);
-    uct_ib_op_t *op           = ucs_container_of(event, uct_ib_op_t, event);
-    uct_ib_ep_t *ep           = ucs_container_of(event, uct_ib_ep_t, failed);
-    ucs_status_t status;
-
-    switch (event->type) {
-    case UCT_IB_EVENT_MESSAGE:
-        --message->source->backlog;
-        uct_iface_invoke_am(&iface->super, &message->source->super, message->id, message->data,
-                            message->length, 0);
-        free(message);
-        break;
-    case UCT_IB_EVENT_SOURCE_CLOSED:
-        uct_iface_source_closed(&iface->super, &source->super);
-        free(source);
-        break;
-    case UCT_IB_EVENT_OP_DONE:
-        status = op->status;
-        if ((status == UCS_OK) && (op->buffer != NULL)) {
-            op->unpack(op->arg, op->buffer->data, op->length);
-        }
-        uct_invoke_completion(uct_ib_op_release(op), status);
-        break;
-    case UCT_IB_EVENT_EP_FAILED:
-        uct_base_ep_fail(&ep->super, ep->error);
-        break;
-    }
-}
-
-unsigned uct_ib_iface_run_events(uct_ib_iface_t *iface)
+unsigned uct_ib_iface_run_mail(uct_ib_iface_t *iface)
 {
     unsigned count = 0;
 
-    for (; !ucs_list_is_empty(&iface->events); ++count) {
-        uct_ib_event_t *event = ucs_list_head(&iface->events, uct_ib_event_t, list);
-
-        ucs_list_del_init(&event->list);
-        uct_ib_event_run(iface, event);
+    while (ucs_mailbox_has_mail(&iface->mailbox)) {
+        count += ucs_mailbox_run(&iface->mailbox);
     }
     return count;
 }
 
-/* The endpoints are gone by now, and have taken their own events with them. */
-void uct_ib_iface_drop_events(uct_ib_iface_t *iface)
+void uct_ib_iface_drop_mail(uct_ib_iface_t *iface)
 {
-    uct_ib_event_t *event, *tmp;
-
-    ucs_list_for_each_safe (event, tmp, &iface->events, list) {
-        free((event->type == UCT_IB_EVENT_MESSAGE)
-                 ? (void *)event
-                 : (void *)ucs_container_of(event, uct_ib_source_t, closed));
-    }
-    ucs_list_head_init(&iface->events);
+    iface->dropping_mail = true;
+    uct_ib_iface_run_mail(iface);
 }
 
-UCS_CLASS_INIT_FUNC(uct_ib_ep_t, uct_ib_iface_t *iface)
+/* Frees @a op, which must not be in the mailbox, and then tells the user. */
+static void uct_ib_op_complete(uct_ib_op_t *op, ucs_status_t status)
 {
-    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, &iface->super);
+    uct_completion_t *comp = op->comp;
 
-    ucs_list_head_init(&self->ops);
-    ucs_list_head_init(&self->failed.list);
-    self->num_ops = 0;
-    self->error   = UCS_OK;
-    if (iface->super.idle) {
-        uct_base_iface_set_idle(&iface->super, false);
-    }
-    return UCS_OK;
-}
-
-/* Moves every operation of the endpoint to @a ops, oldest first. */
-static void uct_ib_ep_take_ops(uct_ib_ep_t *ep, ucs_list_link_t *ops)
-{
-    uct_ib_event_t *event, *tmp;
-
-    if (ep->num_ops == 0) {
-        return;
-    }
-
-    ucs_list_for_each_safe (event, tmp, &uct_ib_ep_iface(ep)->events, list) {
-        if ((event->type == UCT_IB_EVENT_OP_DONE) &&
-            (ucs_container_of(event, uct_ib_op_t, event)->ep == ep)) {
-            ucs_list_del(&event->list);
-            ucs_list_add_tail(ops, &event->list);
+    ucs_list_del(&op->list);
+    --op->ep->num_ops;
+    --uct_ib_ep_iface(op->ep)->num_ops;
+    if (op->buffer != NULL) {
+        if (status == UCS_OK) {
+            op->unpack(op->arg, op->buffer->data, op->length);
         }
+        uct_ib_buffer_put(op->buffer);
     }
-    ucs_list_splice_tail(ops, &ep->ops);
+    ucs_mpool_put_inline(op);
+    uct_invoke_completion(comp, status);
 }
 
-static UCS_CLASS_CLEANUP_FUNC(uct_ib_ep_t)
+static unsigned uct_ib_op_report(ucs_mail_t *mail)
 {
-    uct_ib_event_t *event;
+    uct_ib_op_t *op = ucs_container_of(mail, uct_ib_op_t, mail);
 
-    uct_ib_ep_cancel(self);
-    ucs_list_for_each (event, &uct_ib_ep_iface(self)->events, list) {
-        uct_ib_source_t *source = ucs_container_of(event, uct_ib_source_t, closed);
-        if ((event->type == UCT_IB_EVENT_SOURCE_CLOSED) &&
-            (source->super.ep == &self->super.super)) {
-            source->super.ep = NULL;
-        }
-    }
-    ucs_list_del_init(&self->failed.list);
-}
-
-UCS_CLASS_DEFINE(uct_ib_ep_t, uct_base_ep_t);
-
-void uct_ib_ep_cancel(uct_ib_ep_t *ep)
-{
-    UCS_LIST_HEAD(ops);
-    uct_ib_op_t *op, *tmp;
-
-    uct_ib_ep_take_ops(ep, &ops);
-    ucs_list_for_each_safe (op, tmp, &ops, event.list) {
-        uct_invoke_completion(uct_ib_op_release(op), UCS_ERR_CANCELED);
-    }
+    uct_ib_op_complete(op, op->status);
+    return 1;
 }
 
 uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *comp)
@@ -210,7 +148,8 @@ uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *co
 
     if (op != NULL) {
         *op = (uct_ib_op_t){.ep = ep, .comp = comp, .sn = sn};
-        ucs_list_add_tail(&ep->ops, &op->event.list);
+        ucs_mail_init(&op->mail, uct_ib_op_report);
+        ucs_list_add_tail(&ep->ops, &op->list);
         ++ep->num_ops;
         ++uct_ib_ep_iface(ep)->num_ops;
     }
@@ -220,15 +159,16 @@ uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *co
 static void uct_ib_op_finish(uct_ib_op_t *op, ucs_status_t status)
 {
     op->status = status;
-    ucs_list_del(&op->event.list);
-    uct_ib_event_queue(uct_ib_ep_iface(op->ep), &op->event, UCT_IB_EVENT_OP_DONE);
+    ucs_list_del(&op->list);
+    ucs_list_add_tail(&op->ep->finished_ops, &op->list);
+    ucs_mailbox_post(&uct_ib_ep_iface(op->ep)->mailbox, &op->mail);
 }
 
 void uct_ib_ep_advance(uct_ib_ep_t *ep, uint32_t sn)
 {
     uct_ib_op_t *op, *tmp;
 
-    ucs_list_for_each_safe (op, tmp, &ep->ops, event.list) {
+    ucs_list_for_each_safe (op, tmp, &ep->ops, list) {
         if ((int32_t)(op->sn - sn) >= 0) {
             break;
         }
@@ -236,15 +176,67 @@ void uct_ib_ep_advance(uct_ib_ep_t *ep, uint32_t sn)
     }
 }
 
+void uct_ib_ep_cancel(uct_ib_ep_t *ep)
+{
+    /* A completion that sends on another endpoint may poll, and so finish operations of this one.
+     */
+    while (ep->num_ops != 0) {
+        ucs_list_link_t *older =
+            ucs_list_is_empty(&ep->finished_ops) ? &ep->ops : &ep->finished_ops;
+        uct_ib_op_t *op = ucs_list_head(older, uct_ib_op_t, list);
+
+        ucs_mailbox_cancel(&uct_ib_ep_iface(ep)->mailbox, &op->mail);
+        uct_ib_op_complete(op, UCS_ERR_CANCELED);
+    }
+}
+
+static unsigned uct_ib_ep_report_failure(ucs_mail_t *mail)
+{
+    uct_ib_ep_t *ep = ucs_container_of(mail, uct_ib_ep_t, failed_mail);
+
+    uct_base_ep_fail(&ep->super, ep->error);
+    return 1;
+}
+
 void uct_ib_ep_fail(uct_ib_ep_t *ep, ucs_status_t status)
 {
     uct_ib_op_t *op, *tmp;
 
-    ucs_list_for_each_safe (op, tmp, &ep->ops, event.list) {
+    ucs_list_for_each_safe (op, tmp, &ep->ops, list) {
         uct_ib_op_finish(op, status);
     }
     if (ep->error == UCS_OK) {
         ep->error = status;
-        uct_ib_event_queue(uct_ib_ep_iface(ep), &ep->failed, UCT_IB_EVENT_EP_FAILED);
+        ucs_mailbox_post(&uct_ib_ep_iface(ep)->mailbox, &ep->failed_mail);
     }
 }
+
+UCS_CLASS_INIT_FUNC(uct_ib_ep_t, uct_ib_iface_t *iface)
+{
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, &iface->super);
+
+    ucs_list_head_init(&self->ops);
+    ucs_list_head_init(&self->finished_ops);
+    ucs_list_head_init(&self->closed_sources);
+    ucs_mail_init(&self->failed_mail, uct_ib_ep_report_failure);
+    self->num_ops = 0;
+    self->error   = UCS_OK;
+    if (iface->super.idle) {
+        uct_base_iface_set_idle(&iface->super, false);
+    }
+    return UCS_OK;
+}
+
+static UCS_CLASS_CLEANUP_FUNC(uct_ib_ep_t)
+{
+    uct_ib_source_t *source, *tmp;
+
+    uct_ib_ep_cancel(self);
+    ucs_mailbox_cancel(&uct_ib_ep_iface(self)->mailbox, &self->failed_mail);
+    ucs_list_for_each_safe (source, tmp, &self->closed_sources, list) {
+        source->super.ep = NULL;
+        ucs_list_del_init(&source->list);
+    }
+}
+
+UCS_CLASS_DEFINE(uct_ib_ep_t, uct_base_ep_t);

@@ -220,6 +220,7 @@ static void uct_ib_iface_release(uct_ib_iface_t *iface)
     if (iface->channel != NULL) {
         ibv_destroy_comp_channel(iface->channel);
     }
+    ucs_mailbox_cleanup(&iface->mailbox);
 }
 
 UCS_CLASS_INIT_FUNC(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, uct_worker_h worker,
@@ -239,7 +240,7 @@ UCS_CLASS_INIT_FUNC(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, 
 
     uct_ib_iface_sizes_t sizes = ops->get_sizes(&self->port);
 
-    ucs_list_head_init(&self->events);
+    ucs_mailbox_init(&self->mailbox, NULL, NULL, NULL);
     self->deadline = UCS_TIME_INFINITY;
     self->keepalive_interval =
         (interval == UCS_TIME_AUTO)
@@ -260,7 +261,7 @@ UCS_CLASS_INIT_FUNC(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, 
 static UCS_CLASS_CLEANUP_FUNC(uct_ib_iface_t)
 {
     ucs_assert(self->num_ops == 0);
-    uct_ib_iface_drop_events(self);
+    uct_ib_iface_drop_mail(self);
     uct_ib_iface_release(self);
 }
 

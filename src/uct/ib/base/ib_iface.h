@@ -4,14 +4,15 @@
  * While the application calls progress, it polls, and keeps pushing a watchdog timer back. When the
  * timer fires, the application is "away": the async thread then polls on completion events and
  * deadlines, so that peers are acknowledged and receive buffers are reposted. What it may not tell
- * the user becomes an event, which the next progress call runs. One queue holds them all, so a
- * failure is never reported ahead of a message. The worker's async lock guards everything.
+ * the user becomes mail, which the next progress call runs. One mailbox holds it all, so a failure
+ * is never reported ahead of a message. The worker's async lock guards everything.
  */
 #ifndef UCT_IB_IFACE_H
 #define UCT_IB_IFACE_H
 
 #include "ib_port.h"
 
+#include <ucs/async/mailbox.h>
 #include <ucs/datastruct/mpool.h>
 #include <ucs/time/time.h>
 #include <uct/base/uct_ep.h>
@@ -29,21 +30,15 @@ typedef struct uct_ib_iface_config {
 
 extern ucs_config_field_t uct_ib_iface_config_table[];
 
-typedef struct uct_ib_event {
-    ucs_list_link_t list;
-    enum {
-        UCT_IB_EVENT_MESSAGE,
-        UCT_IB_EVENT_SOURCE_CLOSED,
-        UCT_IB_EVENT_OP_DONE,
-        UCT_IB_EVENT_EP_FAILED
-    } type;
-} uct_ib_event_t;
-
 /** Allocated with calloc(), and freed after uct_ib_source_close(). */
 typedef struct uct_ib_source {
     uct_source_t super;
-    uct_ib_event_t closed;
-    unsigned backlog; /**< Its messages among the events. */
+    unsigned backlog; /**< Its messages in the mailbox. */
+
+    /* Set by uct_ib_source_close(). */
+    uct_ib_iface_t *iface;
+    ucs_mail_t closed_mail;
+    ucs_list_link_t list; /**< In its endpoint's closed_sources, or alone. */
 } uct_ib_source_t;
 
 /** Registered memory for one send. The device may read it until the send's completion is polled. */
@@ -57,15 +52,18 @@ typedef struct uct_ib_buffer {
 
 typedef struct uct_ib_ep {
     uct_base_ep_t super;
-    ucs_list_link_t ops; /**< Waiting for the peer, oldest first. */
-    unsigned num_ops;    /**< Those, and the ones among the events. */
-    ucs_status_t error;  /**< Set when the failure is queued. */
-    uct_ib_event_t failed;
+    ucs_list_link_t ops;          /**< Waiting for the peer, oldest first. */
+    ucs_list_link_t finished_ops; /**< In the mailbox, oldest first. */
+    unsigned num_ops;             /**< In both lists. */
+    ucs_status_t error;           /**< Set when failed_mail is posted. */
+    ucs_mail_t failed_mail;
+    ucs_list_link_t closed_sources; /**< In the mailbox, and still pointing to this endpoint. */
 } uct_ib_ep_t;
 
 /** Something that the user hears of when the send with the number @a sn is complete. */
 typedef struct uct_ib_op {
-    uct_ib_event_t event;
+    ucs_list_link_t list; /**< In its endpoint's ops or finished_ops. */
+    ucs_mail_t mail;
     uct_ib_ep_t *ep;
     uct_completion_t *comp;
     uint32_t sn;
@@ -122,14 +120,15 @@ struct uct_ib_iface {
         unsigned count;
     } rx;
 
-    ucs_list_link_t events;
+    ucs_mailbox_t mailbox;
     ucs_time_t now;      /**< When the poll began. */
     ucs_time_t deadline; /**< The transport wants a poll by then. */
     ucs_time_t timer_at;
     ucs_time_t keepalive_at;
     ucs_time_t keepalive_interval;
-    int timer_fd;
+    ucs_async_timer_t *timer; /**< The watchdog, or while the application is away, a deadline. */
     int event_fd;
+    bool dropping_mail; /**< The interface is closing, and tells the user nothing more. */
     bool away;
     bool polling;
     bool deferring; /**< The poll is not part of a progress call. */
@@ -253,8 +252,11 @@ ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *sourc
                                    void *data, size_t length);
 void uct_ib_source_close(uct_ib_iface_t *iface, uct_ib_source_t *source);
 
-unsigned uct_ib_iface_run_events(uct_ib_iface_t *iface);
-void uct_ib_iface_drop_events(uct_ib_iface_t *iface);
+/** Empties the mailbox. Only then may a message be delivered straight from its receive buffer. */
+unsigned uct_ib_iface_run_mail(uct_ib_iface_t *iface);
+
+/** Frees what is left in the mailbox, once the endpoints are gone. */
+void uct_ib_iface_drop_mail(uct_ib_iface_t *iface);
 
 /**
  * Both need the lock. The constructor cannot fail. The destructor cancels the operations, and drops

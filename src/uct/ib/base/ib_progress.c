@@ -10,7 +10,6 @@
 
 #include <errno.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #define UCT_IB_WATCHDOG     ucs_time_from_msec(10)
@@ -20,15 +19,13 @@
 
 void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when)
 {
-    struct itimerspec spec = {.it_value = {when / 1000000000, when % 1000000000}};
-
-    timerfd_settime(iface->timer_fd, TFD_TIMER_ABSTIME, &spec, NULL);
+    ucs_async_timer_set(iface->timer, when);
     iface->timer_at = when;
 }
 
 static bool uct_ib_iface_has_news(const uct_ib_iface_t *iface)
 {
-    return !ucs_list_is_empty(&iface->events) || iface->refreshed;
+    return ucs_mailbox_has_mail(&iface->mailbox) || iface->refreshed;
 }
 
 static unsigned uct_ib_iface_poll(uct_ib_iface_t *iface)
@@ -81,14 +78,9 @@ static void uct_ib_iface_stand_in(uct_ib_iface_t *iface)
     }
 }
 
-static void uct_ib_iface_handle_timer(int fd, ucs_event_set_types_t events, void *arg)
+static void uct_ib_iface_handle_timer(void *iface)
 {
-    uint64_t expirations;
-
-    /* There is nothing to read if progress has pushed the timer back meanwhile. */
-    if (read(fd, &expirations, sizeof(expirations)) > 0) {
-        uct_ib_iface_stand_in(arg);
-    }
+    uct_ib_iface_stand_in(iface);
 }
 
 static void uct_ib_iface_handle_channel(int fd, ucs_event_set_types_t events, void *arg)
@@ -132,12 +124,12 @@ unsigned uct_ib_iface_progress(uct_iface_h uct_iface)
 
     iface->polling = true;
     iface->now     = ucs_get_time();
-    if (!ucs_list_is_empty(&iface->events)) {
-        count += uct_ib_iface_run_events(iface);
+    if (ucs_mailbox_has_mail(&iface->mailbox)) {
+        count += uct_ib_iface_run_mail(iface);
     }
     count += uct_ib_iface_poll(iface);
-    if (!ucs_list_is_empty(&iface->events)) {
-        count += uct_ib_iface_run_events(iface);
+    if (ucs_mailbox_has_mail(&iface->mailbox)) {
+        count += uct_ib_iface_run_mail(iface);
     }
 
     iface->refreshed = false;
@@ -181,15 +173,9 @@ ucs_status_t uct_ib_iface_event_arm(uct_iface_h uct_iface, unsigned events)
     return status;
 }
 
-static ucs_status_t uct_ib_iface_watch(uct_ib_iface_t *iface, int fd, ucs_async_event_cb_t cb)
-{
-    return ucs_async_set_event_handler(iface->super.async->mode, fd, UCS_EVENT_SET_EVREAD, cb,
-                                       iface, iface->super.async);
-}
-
 ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
 {
-    ucs_status_t status;
+    ucs_async_context_t *async = iface->super.async;
 
     int err = uct_ib_iface_ops(iface)->post_recv(iface, iface->rx.free);
     if (err != 0) {
@@ -202,28 +188,26 @@ ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
         return uct_ib_iface_failure(iface, "create an eventfd", errno);
     }
 
-    iface->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (iface->timer_fd < 0) {
-        status = uct_ib_iface_failure(iface, "create a timer", errno);
+    ucs_status_t status =
+        ucs_async_timer_create(async, uct_ib_iface_handle_timer, iface, &iface->timer);
+    if (status != UCS_OK) {
         goto err_close_event;
     }
 
-    /* Nobody knows the address yet, so the handlers have nothing to do until the user is ready. */
-
-    uct_ib_iface_stand_in(iface);
-    status = uct_ib_iface_watch(iface, iface->timer_fd, uct_ib_iface_handle_timer);
+    status = ucs_async_set_event_handler(async->mode, iface->channel->fd, UCS_EVENT_SET_EVREAD,
+                                         uct_ib_iface_handle_channel, iface, async);
     if (status != UCS_OK) {
-        goto err_close_timer;
+        goto err_destroy_timer;
     }
 
-    status = uct_ib_iface_watch(iface, iface->channel->fd, uct_ib_iface_handle_channel);
-    if (status == UCS_OK) {
-        return UCS_OK;
-    }
+    /* Nobody knows the address yet, so the handlers have nothing to do until the user is ready. */
+    uct_ib_lock(iface);
+    uct_ib_iface_stand_in(iface);
+    uct_ib_unlock(iface);
+    return UCS_OK;
 
-    ucs_async_remove_handler(iface->timer_fd, 1);
-err_close_timer:
-    close(iface->timer_fd);
+err_destroy_timer:
+    ucs_async_timer_destroy(iface->timer);
 err_close_event:
     close(iface->event_fd);
     return status;
@@ -232,8 +216,7 @@ err_close_event:
 void uct_ib_iface_stop(uct_ib_iface_t *iface)
 {
     ucs_async_remove_handler(iface->channel->fd, 1);
-    ucs_async_remove_handler(iface->timer_fd, 1);
-    close(iface->timer_fd);
+    ucs_async_timer_destroy(iface->timer);
     close(iface->event_fd);
     iface->away               = false;
     iface->super.async_am_ids = 0;

@@ -394,7 +394,7 @@ void uct_ud_peers_serve(uct_ud_iface_t *iface)
         }
     }
 
-    if (ucs_list_is_empty(&iface->super.events)) {
+    if (!ucs_mailbox_has_mail(&iface->super.mailbox)) {
         ucs_list_for_each_safe (peer, tmp, &iface->paused, paused) {
             ucs_list_del_init(&peer->paused);
             uct_ud_link_pause(&peer->link, false);
