@@ -192,7 +192,7 @@ TEST_P(uct_pending, request_may_destroy_its_endpoint)
 
 UCT_INSTANTIATE(uct_pending, remote_resources_with(UCT_IFACE_FLAG_AM_BCOPY));
 
-/* Endpoints to one peer share a socket, or a pool of blocks that any one of them can empty. */
+/* Endpoints to one peer share a socket, a window, or a pool of blocks that any one can empty. */
 class uct_pending_shared : public uct_pending
 {
 protected:
@@ -255,4 +255,22 @@ TEST_P(uct_pending_shared, new_sends_on_another_endpoint_do_not_starve_a_request
     purge(ep);
 }
 
-UCT_INSTANTIATE(uct_pending_shared, resources_named({"posix", "sysv", "tcp"}));
+TEST_P(uct_pending_shared, room_goes_to_a_waiting_request_before_a_new_send)
+{
+    if (GetParam().tl != "ud_verbs") {
+        GTEST_SKIP() << "only a window comes back with no progress call from the sender";
+    }
+
+    uct_ep_h other = sender->connect(*receiver);
+    size_t queued  = 0;
+
+    add_greedy_request(ep, queued);
+    /* Arming lets the async thread take the acknowledgements, and fails once there is room. */
+    ASSERT_TRUE(receiver->progress_until(
+        [&] { return uct_iface_event_arm(sender->iface, UCT_EVENT_SEND_COMP) == UCS_ERR_BUSY; }));
+    EXPECT_STATUS(UCS_ERR_NO_RESOURCE, send_next(other));
+    EXPECT_TRUE(take_turns_until([&] { return queued != 0; }));
+    purge(ep);
+}
+
+UCT_INSTANTIATE(uct_pending_shared, resources_named({"posix", "sysv", "tcp", "ud_verbs"}));

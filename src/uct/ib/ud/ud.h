@@ -48,6 +48,7 @@ typedef struct uct_ud_peer {
     uint32_t qpn;
     unsigned num_numbers;
     uct_ud_number_t *numbers;
+    uct_ud_ep_t *last_pending; /**< The endpoint whose pending requests last found no room. */
     uint64_t key;
     ucs_time_t closed_at;
     /* Its places in the interface's lists of the same names. */

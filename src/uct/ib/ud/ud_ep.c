@@ -20,11 +20,27 @@ static uct_ud_iface_t *uct_ud_ep_iface(uct_ud_ep_t *ep)
     return uct_ud_iface(ep->super.super.super.iface);
 }
 
+/* Room in a link's window is for the endpoints that have been waiting for it, before a new send. */
+static bool uct_ud_ep_may_take_room(uct_ud_iface_t *iface, uct_ud_ep_t *ep)
+{
+    const uct_ud_ep_t *other = ep->peer->last_pending;
+
+    if (!uct_ud_link_has_room(&ep->peer->link)) {
+        return false;
+    }
+    if (ucs_unlikely(other != NULL) && (other->super.super.gate == UCS_ERR_NO_RESOURCE) &&
+        uct_base_ep_is_out_of_turn(&ep->super.super)) {
+        iface->super.refreshed = true; /* this send waits for progress, and for no event */
+        return false;
+    }
+    return true;
+}
+
 /* An async handler cannot wait for the window, and sends no more than it has received. */
 static bool uct_ud_ep_has_resources(uct_ud_iface_t *iface, uct_ud_ep_t *ep)
 {
     if (ucs_likely((ep->peer != NULL) &&
-                   (uct_ud_link_has_room(&ep->peer->link) || iface->super.deferring) &&
+                   (iface->super.deferring || uct_ud_ep_may_take_room(iface, ep)) &&
                    uct_ud_qp_has_room(iface) && uct_ib_iface_has_buffer(&iface->super))) {
         return true;
     }
@@ -33,12 +49,16 @@ static bool uct_ud_ep_has_resources(uct_ud_iface_t *iface, uct_ud_ep_t *ep)
     return uct_ib_iface_may_send(&iface->super, false);
 }
 
-bool uct_ud_ep_can_send(uct_base_ep_t *ep)
+bool uct_ud_ep_can_send(uct_base_ep_t *base)
 {
-    uct_ud_iface_t *iface = uct_ud_iface(ep->super.iface);
+    uct_ud_ep_t *ep       = uct_ud_ep(&base->super);
+    uct_ud_iface_t *iface = uct_ud_ep_iface(ep);
 
     uct_ib_lock(&iface->super);
-    bool can_send = uct_ud_ep_has_resources(iface, uct_ud_ep(&ep->super));
+    bool can_send = uct_ud_ep_has_resources(iface, ep);
+    if (!can_send && (ep->peer != NULL)) {
+        ep->peer->last_pending = ep;
+    }
     uct_ib_unlock(&iface->super);
     return can_send;
 }
@@ -285,6 +305,9 @@ static UCS_CLASS_CLEANUP_FUNC(uct_ud_ep_t)
     if (self->peer != NULL) {
         uct_ud_number_t *entry = &self->peer->numbers[self->number];
 
+        if (self->peer->last_pending == self) {
+            self->peer->last_pending = NULL;
+        }
         entry->ep    = NULL;
         entry->taken = self->has_sent && (uct_ud_peer_send_control(self->peer, UCT_UD_CLOSE,
                                                                    self->number, 0) != UCS_OK);

@@ -322,7 +322,8 @@ static void uct_ud_peer_closed(uct_ud_link_t *link, ucs_status_t status)
         *entry = (uct_ud_number_t){0};
     }
 
-    peer->closed_at = iface->super.now;
+    peer->last_pending = NULL;
+    peer->closed_at    = iface->super.now;
     ucs_list_del_init(&peer->paused);
     ucs_list_del(&peer->closed);
     ucs_list_add_tail(&iface->closed, &peer->closed);
