@@ -42,9 +42,15 @@ typedef struct {
 
 UCS_CONFIG_REGISTER_TABLE(table, "fuzz", "", opts_t, &ucs_config_global_list)
 
-static bool discard(ucs_log_level_t level, const char *message, void *arg)
+static ucs_log_func_rc_t discard(const char *file, unsigned line, const char *function,
+                                 ucs_log_level_t level, const ucs_log_component_config_t *component,
+                                 const char *format, va_list args)
 {
-    return true;
+    char message[4096];
+
+    /* Formatted, so that the sanitizer checks the arguments. */
+    vsnprintf(message, sizeof(message), format, args);
+    return UCS_LOG_FUNC_RC_STOP;
 }
 
 static void read_as_file(const uint8_t *data, size_t size)
@@ -55,7 +61,7 @@ static void read_as_file(const uint8_t *data, size_t size)
     ucs_assert_always(write(fd, data, size) == (ssize_t)size);
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
     ucs_config_parse_config_files();
-    ucs_config_parse_config_file(path);
+    ucs_config_add_file(path);
     close(fd);
 }
 
@@ -77,7 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size);
     opts_t opts, copy;
 
-    ucs_log_push_handler(discard, NULL);
+    ucs_log_push_handler(discard);
     read_as_file(data, size);
     ucs_config_warn_unused_env_vars("MPI_UCX_");
     ucs_assert_always(

@@ -2,7 +2,7 @@
 
 #include "tool.h"
 
-#include <ucs/config/global_opts.h>
+#include <ucs/debug/log_def.h>
 #include <ucs/sys/string.h>
 
 #include <ctype.h>
@@ -53,6 +53,34 @@ void tool_log_to_stderr(void)
 {
     if (strcmp(ucs_global_opts.log_file, "stdout") == 0) {
         ucs_global_opts_set_value("LOG_FILE", "stderr");
+    }
+}
+
+static tool_log_func_t tool_log_taker;
+
+static ucs_log_func_rc_t tool_log_handler(const char *file, unsigned line, const char *function,
+                                          ucs_log_level_t level,
+                                          const ucs_log_component_config_t *component,
+                                          const char *format, va_list args)
+{
+    char message[4096];
+
+    if (level > UCS_LOG_LEVEL_WARN) {
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    }
+    vsnprintf(message, sizeof(message), format, args);
+    tool_log_taker(message);
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+void tool_take_warnings(tool_log_func_t take)
+{
+    if (tool_log_taker != NULL) {
+        ucs_log_pop_handler();
+    }
+    tool_log_taker = take;
+    if (take != NULL) {
+        ucs_log_push_handler(tool_log_handler);
     }
 }
 

@@ -41,6 +41,11 @@ void *tool_alloc(size_t count, size_t size);
 /** Keeps the libraries' messages out of output that a program will read. */
 void tool_log_to_stderr(void);
 
+typedef void (*tool_log_func_t)(const char *message);
+
+/* Give the libraries' warnings and errors to @a take in place of the log. NULL ends that. */
+void tool_take_warnings(tool_log_func_t take);
+
 /** Fails if standard output could not be written. */
 void tool_flush_output(void);
 

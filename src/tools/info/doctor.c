@@ -79,12 +79,14 @@ static void report_unused(const char *name, const char *nearest, const char *ori
            origin ? origin : "");
 }
 
-static bool report_logged(ucs_log_level_t level, const char *message, void *subject)
+static void report_setting(const char *message)
 {
-    if (level <= UCS_LOG_LEVEL_WARN) {
-        report(VERDICT_PROBLEM, subject, NULL, "%s", message);
-    }
-    return level <= UCS_LOG_LEVEL_WARN;
+    report(VERDICT_PROBLEM, "settings", NULL, "%s", message);
+}
+
+static void report_device(const char *message)
+{
+    report(VERDICT_PROBLEM, "devices", NULL, "%s", message);
 }
 
 /* Returns false for a wrong value, with which nothing else can be tried. */
@@ -94,7 +96,7 @@ static bool check_settings(void)
     bool is_readable = true;
 
     ucs_config_for_each_unused(UCS_DEFAULT_ENV_PREFIX, report_unused, NULL);
-    ucs_log_push_handler(report_logged, "settings");
+    tool_take_warnings(report_setting);
     ucs_list_for_each (entry, &ucs_config_global_list, list) {
         void *values = tool_alloc(1, entry->size);
 
@@ -107,7 +109,7 @@ static bool check_settings(void)
         }
         free(values);
     }
-    ucs_log_pop_handler();
+    tool_take_warnings(NULL);
 
     if (!is_readable) {
         report(VERDICT_PROBLEM, "settings", "correct the value, and run this again",
@@ -302,9 +304,9 @@ static void check_transports(void)
     tool_domains_t all;
     char subject[64];
 
-    ucs_log_push_handler(report_logged, "devices");
+    tool_take_warnings(report_device);
     tool_domains_open(&all);
-    ucs_log_pop_handler();
+    tool_take_warnings(NULL);
 
     for (const tool_domain_t *domain = all.domains; domain < all.domains + all.count; domain++) {
         if (domain->status != UCS_OK) {

@@ -35,6 +35,7 @@ void info_print_version(void)
 
 /* A macro of config.h expands to "1" if it is set, and otherwise stays its own name. */
 #define EXPANDED(macro) #macro
+#define IS_SET(macro)   (strcmp(EXPANDED(macro), "1") == 0)
 #define SWITCH(macro)   print_switch(#macro, strcmp(EXPANDED(macro), "1") == 0)
 
 static void print_switch(const char *name, bool is_on)
@@ -55,6 +56,16 @@ void info_print_build(void)
     SWITCH(HAVE_NUMA);
     SWITCH(HAVE_RDMACM);
     SWITCH(HAVE_VERBS);
+
+    /* Package managers such as Spack learn what an installation can do from UCX's names. */
+    print_switch("ENABLE_MT", true);
+    print_switch("HAVE_IB", IS_SET(HAVE_VERBS));
+    print_switch("HAVE_TL_RC", IS_SET(HAVE_VERBS));
+    print_switch("HAVE_TL_UD", IS_SET(HAVE_VERBS));
+    if (!info_json) {
+        printf("#define %-25s \"%s%s:cma\"\n", "uct_MODULES", IS_SET(HAVE_VERBS) ? ":ib" : "",
+               IS_SET(HAVE_RDMACM) ? ":rdmacm" : "");
+    }
     info_text("Compiler", "%s", __VERSION__);
     info_close();
 }

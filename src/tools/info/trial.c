@@ -40,12 +40,9 @@ static void record_failure(const char *message)
     RECORD(failure, message);
 }
 
-static bool record_warning(ucs_log_level_t level, const char *message, void *arg)
+static void record_warning(const char *message)
 {
-    if (level <= UCS_LOG_LEVEL_WARN) {
-        RECORD(warning, message);
-    }
-    return true;
+    RECORD(warning, message);
 }
 
 static bool ends_well(pid_t pid)
@@ -77,7 +74,7 @@ __attribute__((noreturn)) static void be_the_processes(trial_func_t body, const 
     int channel = CHANNEL_LOOPBACK;
 
     tool_error_hook = record_failure;
-    ucs_log_push_handler(record_warning, NULL);
+    tool_take_warnings(record_warning);
     ucs_global_opts_set_value("LOG_LEVEL", "warn");
     ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n");
     alarm(TIME_LIMIT_SEC);

@@ -13,6 +13,8 @@
 #ifndef UCP_API_UCP_H
 #define UCP_API_UCP_H
 
+/* Some configure scripts search the text of this file for UCP_PARAM_FIELD_NAME (see context.h). */
+
 #include <ucp/api/am.h>
 #include <ucp/api/context.h>
 #include <ucp/api/dt.h>

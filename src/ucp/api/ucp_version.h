@@ -3,8 +3,12 @@
 #ifndef UCP_API_UCP_VERSION_H
 #define UCP_API_UCP_VERSION_H
 
-#define UCP_API_MAJOR 1  /**< First number of the version */
-#define UCP_API_MINOR 22 /**< Second number */
+/* Build systems read these two lines as text, and expect each to end with its number. */
+
+/** First number of the version */
+#define UCP_API_MAJOR 1
+/** Second number */
+#define UCP_API_MINOR 22
 
 #define UCP_VERSION_MAJOR_SHIFT 24 /**< Where UCP_VERSION() puts the first */
 #define UCP_VERSION_MINOR_SHIFT 16 /**< Where it puts the second */

@@ -157,7 +157,7 @@ void ucp_cm_event_post(ucp_worker_t *worker, ucp_cm_event_t *event)
     }
     if (self->dispatch_id == UCS_CALLBACKQ_ID_NULL) {
         self->dispatch_id =
-            ucs_callbackq_add_oneshot(&worker->uct->progress_q, ucp_cm_dispatch, worker);
+            ucs_callbackq_add_once(&worker->uct->progress_q, ucp_cm_dispatch, worker);
         ucp_wakeup_signal(worker);
     }
     UCS_ASYNC_UNBLOCK(&worker->async);

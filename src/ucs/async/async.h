@@ -13,6 +13,7 @@
 
 #include <ucs/async/async_fwd.h>
 #include <ucs/datastruct/list.h>
+#include <ucs/sys/compiler.h>
 #include <ucs/time/time.h>
 
 #include <pthread.h>

@@ -40,7 +40,7 @@ static void ucs_mailbox_schedule(ucs_mailbox_t *mailbox)
     if ((mailbox->progress_q != NULL) && (mailbox->count != 0) &&
         (mailbox->oneshot_id == UCS_CALLBACKQ_ID_NULL)) {
         mailbox->oneshot_id =
-            ucs_callbackq_add_oneshot(mailbox->progress_q, ucs_mailbox_oneshot, mailbox);
+            ucs_callbackq_add_once(mailbox->progress_q, ucs_mailbox_oneshot, mailbox);
     }
 }
 

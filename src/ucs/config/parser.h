@@ -156,7 +156,7 @@ void ucs_config_warn_unused_env_vars(const char *env_prefix);
 void ucs_config_parse_config_files(void);
 
 /** Read one more file, which overrides those before it. UCS_ERR_IO_ERROR (logged) if it cannot. */
-ucs_status_t ucs_config_parse_config_file(const char *path);
+ucs_status_t ucs_config_add_file(const char *path);
 
 END_C_DECLS
 

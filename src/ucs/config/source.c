@@ -303,7 +303,7 @@ void ucs_config_parse_config_files(void)
     pthread_mutex_unlock(&ucs_config_lock);
 }
 
-ucs_status_t ucs_config_parse_config_file(const char *path)
+ucs_status_t ucs_config_add_file(const char *path)
 {
     ucs_config_lock_sources();
     ucs_status_t status = ucs_config_read_file(path);

@@ -47,6 +47,63 @@ typedef enum {
     UCS_CONFIG_PRINT_COMMENT_DEFAULT = UCS_BIT(4)  /**< Comment out what is at its default. */
 } ucs_config_print_flags_t;
 
+/** A yes or no that may be left to the library. */
+typedef enum ucs_ternary_auto_value {
+    UCS_NO,          /**< Never. */
+    UCS_YES,         /**< Always, or fail. */
+    UCS_TRY,         /**< Where it is possible. */
+    UCS_AUTO,        /**< Where the library finds it best. */
+    UCS_TERNARY_LAST /**< The number of values. */
+} ucs_ternary_auto_value_t;
+
+/** A switch that may be left to the library. */
+typedef enum ucs_on_off_auto_value {
+    UCS_CONFIG_OFF,        /**< Off. */
+    UCS_CONFIG_ON,         /**< On. */
+    UCS_CONFIG_AUTO,       /**< The library chooses. */
+    UCS_CONFIG_ON_OFF_LAST /**< The number of values. */
+} ucs_on_off_auto_value_t;
+
+/** What a crashing process does: the bit numbers of UCX_HANDLE_ERRORS. */
+typedef enum {
+    UCS_HANDLE_ERROR_BACKTRACE, /**< Print the calls that led to it. */
+    UCS_HANDLE_ERROR_FREEZE,    /**< Wait for a debugger. */
+    UCS_HANDLE_ERROR_DEBUG,     /**< The same: Weft starts no debugger itself. */
+    UCS_HANDLE_ERROR_NONE,      /**< Nothing. */
+    UCS_HANDLE_ERROR_LAST       /**< The number of choices. */
+} ucs_handle_error_t;
+
+/** The value of a setting that is a list. The last member only keeps the layout. */
+#define UCS_CONFIG_ARRAY_FIELD(type, items) \
+    struct {                                \
+        type *items;                        \
+        unsigned count;                     \
+        unsigned truncated;                 \
+    }
+
+/** A list of strings. */
+typedef UCS_CONFIG_ARRAY_FIELD(char *, names) ucs_config_names_array_t;
+
+/** How to read the names of a ucs_config_allow_list_t. */
+typedef enum {
+    UCS_CONFIG_ALLOW_LIST_ALLOW_ALL, /**< "all"; the array is empty. */
+    UCS_CONFIG_ALLOW_LIST_ALLOW,     /**< "a,b" */
+    UCS_CONFIG_ALLOW_LIST_NEGATE     /**< "^a,b" */
+} ucs_config_allow_list_mode_t;
+
+/** Names keep their letter case: compare them with ucs_config_names_search() or strcasecmp(). */
+typedef struct {
+    ucs_config_names_array_t array;    /**< The names. */
+    ucs_config_allow_list_mode_t mode; /**< Whether they are wanted or left out. */
+} ucs_config_allow_list_t;
+
+/** A source of log messages: Weft itself, or a library that logs through it. */
+typedef struct ucs_log_component_config {
+    ucs_log_level_t log_level; /**< The last level that it shows. */
+    char name[16];             /**< Printed in each of its lines. */
+    const char *file_filter;   /**< A shell pattern for the source files to show; NULL for all. */
+} ucs_log_component_config_t;
+
 /** A socket address that stays the caller's. */
 typedef struct ucs_sock_addr {
     const struct sockaddr *addr; /**< IPv4 or IPv6. */

@@ -3,7 +3,10 @@
  */
 #include <ucs/config/value.h>
 
+#include <ucs/time/time.h>
+
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,20 +17,13 @@
         return UCS_OK;                                                                 \
     }
 
-/* UCC's setting for its log level. */
-typedef struct {
-    ucs_log_level_t level;
-    char component[16];
-    const char *file_filter;
-} ucs_config_log_comp_t;
-
 UCS_CONFIG_DEFINE_CLONE(int, int)
 UCS_CONFIG_DEFINE_CLONE(uint, unsigned)
 UCS_CONFIG_DEFINE_CLONE(ulong, unsigned long)
 UCS_CONFIG_DEFINE_CLONE(double, double)
 UCS_CONFIG_DEFINE_CLONE(thresh, ucs_config_thresh_t)
 UCS_CONFIG_DEFINE_CLONE(range_spec, ucs_range_spec_t)
-UCS_CONFIG_DEFINE_CLONE(log_comp, ucs_config_log_comp_t)
+UCS_CONFIG_DEFINE_CLONE(log_comp, ucs_log_component_config_t)
 
 void ucs_config_release_nop(void *value, const void *arg)
 {
@@ -337,6 +333,48 @@ int ucs_config_sprintf_thresh(char *buf, size_t max, const void *src, const void
     return (thresh->intra == thresh->inter)
                ? ucs_config_put(buf, max, intra)
                : (snprintf(buf, max, "intra:%s,inter:%s", intra, inter) < (int)max);
+}
+
+/* Signals */
+
+static const char *const ucs_config_signal_names[] = {
+    [SIGHUP] = "HUP",       [SIGINT] = "INT",   [SIGQUIT] = "QUIT",   [SIGILL] = "ILL",
+    [SIGTRAP] = "TRAP",     [SIGABRT] = "ABRT", [SIGBUS] = "BUS",     [SIGFPE] = "FPE",
+    [SIGKILL] = "KILL",     [SIGUSR1] = "USR1", [SIGSEGV] = "SEGV",   [SIGUSR2] = "USR2",
+    [SIGPIPE] = "PIPE",     [SIGALRM] = "ALRM", [SIGTERM] = "TERM",   [SIGCHLD] = "CHLD",
+    [SIGCONT] = "CONT",     [SIGSTOP] = "STOP", [SIGTSTP] = "TSTP",   [SIGTTIN] = "TTIN",
+    [SIGTTOU] = "TTOU",     [SIGURG] = "URG",   [SIGXCPU] = "XCPU",   [SIGXFSZ] = "XFSZ",
+    [SIGVTALRM] = "VTALRM", [SIGPROF] = "PROF", [SIGWINCH] = "WINCH", [SIGIO] = "IO",
+    [SIGPWR] = "PWR",       [SIGSYS] = "SYS"};
+
+static const char *ucs_config_signal_name(int number)
+{
+    return ((size_t)number < ucs_static_array_size(ucs_config_signal_names))
+               ? ucs_config_signal_names[number]
+               : NULL;
+}
+
+int ucs_config_sscanf_signo(const char *text, void *dest, const void *arg)
+{
+    const char *bare = text + ((strncasecmp(text, "SIG", 3) == 0) ? 3 : 0);
+
+    for (int number = 1; number < NSIG; ++number) {
+        const char *name = ucs_config_signal_name(number);
+
+        if ((name != NULL) && ucs_config_is(bare, name)) {
+            *(int *)dest = number;
+            return 1;
+        }
+    }
+    return ucs_config_sscanf_int(text, dest, arg) && (*(int *)dest >= 0) && (*(int *)dest < NSIG);
+}
+
+int ucs_config_sprintf_signo(char *buf, size_t max, const void *src, const void *arg)
+{
+    const char *name = ucs_config_signal_name(*(const int *)src);
+
+    return (name != NULL) ? ucs_config_put(buf, max, name)
+                          : ucs_config_sprintf_int(buf, max, src, arg);
 }
 
 /* Choices */

@@ -6,7 +6,9 @@
 
 #include <ucs/config/types.h>
 #include <ucs/sys/string.h>
-#include <ucs/time/time.h>
+#include <ucs/time/time_def.h>
+
+#include <stdbool.h>
 
 BEGIN_C_DECLS
 
@@ -41,41 +43,6 @@ typedef struct ucs_config_array {
     size_t elem_size;
     ucs_config_parser_t parser;
 } ucs_config_array_t;
-
-typedef enum {
-    UCS_NO,
-    UCS_YES,
-    UCS_TRY,
-    UCS_AUTO
-} ucs_ternary_auto_value_t;
-
-typedef enum {
-    UCS_CONFIG_OFF,
-    UCS_CONFIG_ON,
-    UCS_CONFIG_AUTO
-} ucs_on_off_auto_value_t;
-
-/** The value of an array. The last member only keeps the layout. */
-#define UCS_CONFIG_ARRAY_FIELD(type, items) \
-    struct {                                \
-        type *items;                        \
-        unsigned count;                     \
-        unsigned reserved;                  \
-    }
-
-typedef UCS_CONFIG_ARRAY_FIELD(char *, names) ucs_config_names_array_t;
-
-typedef enum {
-    UCS_CONFIG_ALLOW_LIST_ALLOW_ALL, /**< "all"; the array is empty. */
-    UCS_CONFIG_ALLOW_LIST_ALLOW,     /**< "a,b" */
-    UCS_CONFIG_ALLOW_LIST_NEGATE     /**< "^a,b" */
-} ucs_config_allow_list_mode_t;
-
-/** Names keep their letter case: compare them with ucs_config_names_search() or strcasecmp(). */
-typedef struct {
-    ucs_config_names_array_t array;
-    ucs_config_allow_list_mode_t mode;
-} ucs_config_allow_list_t;
 
 /** "5" or "5-9". */
 typedef struct ucs_range_spec {
@@ -148,6 +115,11 @@ bool ucs_config_allow_list_allows(const ucs_config_allow_list_t *list, const cha
 #define UCS_CONFIG_TYPE_STRING UCS_CONFIG_TYPE(string, string, string, string, generic, "text")
 /** unsigned or an enum: an index into @a names, which ends with NULL */
 #define UCS_CONFIG_TYPE_ENUM(names) UCS_CONFIG_TYPE(enum, enum, uint, nop, enum, names)
+/** ucs_log_component_config_t, of which the text is the level */
+#define UCS_CONFIG_TYPE_LOG_COMP \
+    UCS_CONFIG_TYPE(enum, enum, log_comp, nop, enum, ucs_log_level_names)
+/** int */
+#define UCS_CONFIG_TYPE_SIGNO UCS_CONFIG_SCALAR(signo, signo, int, "a signal's name or number")
 /** uint64_t: one bit for each of @a names that is listed */
 #define UCS_CONFIG_TYPE_BITMAP(names) UCS_CONFIG_TYPE(bitmap, bitmap, ulong, nop, bitmap, names)
 /** UCS_CONFIG_ARRAY_FIELD of what the ucs_config_array_t named ucs_config_array_<name> describes */
@@ -168,13 +140,14 @@ ucs_config_read_func_t ucs_config_sscanf_string, ucs_config_sscanf_int, ucs_conf
     ucs_config_sscanf_time, ucs_config_sscanf_time_units, ucs_config_sscanf_memunits,
     ucs_config_sscanf_thresh, ucs_config_sscanf_range_spec, ucs_config_sscanf_enum,
     ucs_config_sscanf_bitmap, ucs_config_sscanf_array, ucs_config_sscanf_allow_list,
-    ucs_config_sscanf_ternary;
+    ucs_config_sscanf_ternary, ucs_config_sscanf_signo;
 ucs_config_write_func_t ucs_config_sprintf_string, ucs_config_sprintf_int, ucs_config_sprintf_uint,
     ucs_config_sprintf_ulong, ucs_config_sprintf_ulunits, ucs_config_sprintf_double,
     ucs_config_sprintf_bool, ucs_config_sprintf_ternary_auto, ucs_config_sprintf_on_off_auto,
     ucs_config_sprintf_time, ucs_config_sprintf_time_units, ucs_config_sprintf_memunits,
     ucs_config_sprintf_thresh, ucs_config_sprintf_range_spec, ucs_config_sprintf_enum,
-    ucs_config_sprintf_bitmap, ucs_config_sprintf_array, ucs_config_sprintf_allow_list;
+    ucs_config_sprintf_bitmap, ucs_config_sprintf_array, ucs_config_sprintf_allow_list,
+    ucs_config_sprintf_signo;
 ucs_config_clone_func_t ucs_config_clone_string, ucs_config_clone_int, ucs_config_clone_uint,
     ucs_config_clone_ulong, ucs_config_clone_double, ucs_config_clone_thresh,
     ucs_config_clone_range_spec, ucs_config_clone_array, ucs_config_clone_allow_list,

@@ -231,7 +231,7 @@ int ucs_callbackq_add(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg)
     return ucs_callbackq_insert(cbq, cb, arg, false);
 }
 
-int ucs_callbackq_add_oneshot(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg)
+int ucs_callbackq_add_once(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg)
 {
     return ucs_callbackq_insert(cbq, cb, arg, true);
 }

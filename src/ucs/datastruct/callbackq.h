@@ -7,7 +7,7 @@
 #ifndef UCS_CALLBACKQ_H
 #define UCS_CALLBACKQ_H
 
-#include <ucs/sys/compiler_def.h>
+#include <ucs/datastruct/list.h>
 #include <ucs/type/status.h>
 
 #include <stddef.h>

@@ -20,7 +20,7 @@ void ucs_callbackq_cleanup(ucs_callbackq_t *cbq);
 int ucs_callbackq_add(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg);
 
 /** The same, but @a cb is removed just before its first call. One-shots run in order. */
-int ucs_callbackq_add_oneshot(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg);
+int ucs_callbackq_add_once(ucs_callbackq_t *cbq, ucs_callback_t cb, void *arg);
 
 /**
  * Remove a callback and return its argument; NULL if @a id is gone already or is

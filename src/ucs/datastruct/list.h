@@ -4,7 +4,7 @@
 #ifndef UCS_LIST_H
 #define UCS_LIST_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/compiler_def.h>
 
 typedef struct ucs_list_link {
     struct ucs_list_link *prev;
@@ -19,7 +19,7 @@ static inline void ucs_list_head_init(ucs_list_link_t *head)
     head->prev = head->next = head;
 }
 
-static inline bool ucs_list_is_empty(const ucs_list_link_t *head)
+static inline int ucs_list_is_empty(const ucs_list_link_t *head)
 {
     return head->next == head;
 }

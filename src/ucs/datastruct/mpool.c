@@ -130,6 +130,11 @@ void ucs_mpool_cleanup(ucs_mpool_t *mp, int leak_check)
     free(data);
 }
 
+const char *ucs_mpool_name(ucs_mpool_t *mp)
+{
+    return mp->data->name;
+}
+
 void *ucs_mpool_priv(ucs_mpool_t *mp)
 {
     return mp->data->priv;

@@ -8,14 +8,15 @@
 #ifndef UCS_MPOOL_H
 #define UCS_MPOOL_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/compiler_def.h>
 #include <ucs/type/status.h>
 
 BEGIN_C_DECLS
 
+struct ucs_string_buffer;
+
 typedef struct ucs_mpool ucs_mpool_t;
 typedef struct ucs_mpool_data ucs_mpool_data_t;
-typedef struct ucs_string_buffer ucs_string_buffer_t;
 
 /* Packed, since an odd align_offset leaves it unaligned. */
 typedef union UCS_S_PACKED ucs_mpool_elem {
@@ -37,7 +38,7 @@ typedef struct ucs_mpool_ops {
     /** Optional. Runs once per object that is in the pool at clean-up. */
     void (*obj_cleanup)(ucs_mpool_t *mp, void *obj);
     /** Never called; it keeps the layout. */
-    void (*obj_str)(ucs_mpool_t *mp, void *obj, ucs_string_buffer_t *strb);
+    void (*obj_str)(ucs_mpool_t *mp, void *obj, struct ucs_string_buffer *strb);
 } ucs_mpool_ops_t;
 
 /** Start from ucs_mpool_params_reset(), which sets the defaults in brackets. */
@@ -62,6 +63,8 @@ ucs_status_t ucs_mpool_init(const ucs_mpool_params_t *params, ucs_mpool_t *mp);
 
 /** Release every chunk. With @a leak_check, warn once if objects are still out. */
 void ucs_mpool_cleanup(ucs_mpool_t *mp, int leak_check);
+
+const char *ucs_mpool_name(ucs_mpool_t *mp);
 
 void *ucs_mpool_priv(ucs_mpool_t *mp);
 

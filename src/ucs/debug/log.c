@@ -3,16 +3,19 @@
  */
 #include <ucs/debug/log.h>
 
-#include <ucs/debug/assert.h>
+#include <ucs/debug/crash.h>
+#include <ucs/sys/math.h>
 #include <ucs/sys/sys.h>
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define UCS_LOG_MESSAGE_MAX 4096
+#define UCS_LOG_MESSAGE_MAX  4096
+#define UCS_LOG_HANDLERS_MAX 32
 
 const char *ucs_log_level_names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO", "DEBUG", "TRACE",
                                      "REQ",   "DATA",  "ASYNC", "FUNC", "POLL", NULL};
@@ -21,11 +24,8 @@ const char *ucs_log_level_names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO", 
 static pthread_mutex_t ucs_log_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static struct {
-    struct {
-        ucs_log_func_t func;
-        void *arg;
-    } handlers[16];
-    unsigned num_handlers;
+    ucs_log_func_t handlers[UCS_LOG_HANDLERS_MAX];
+    unsigned depth; /* counts those that did not fit too, so that each pop undoes its own push */
     char file_name[PATH_MAX];
     FILE *stream; /* NULL until the first message */
     pid_t pid;    /* who opened it: a forked child's %p is another file */
@@ -41,22 +41,40 @@ __attribute__((constructor)) static void ucs_log_init(void)
     pthread_atfork(NULL, NULL, ucs_log_after_fork);
 }
 
-void ucs_log_push_handler(ucs_log_func_t handler, void *arg)
+void ucs_log_push_handler(ucs_log_func_t handler)
 {
     pthread_mutex_lock(&ucs_log_lock);
-    unsigned top = ucs_log_state.num_handlers;
-    ucs_assert_always(top < ucs_static_array_size(ucs_log_state.handlers));
-    ucs_log_state.handlers[top].func = handler;
-    ucs_log_state.handlers[top].arg  = arg;
-    ucs_log_state.num_handlers       = top + 1;
+    if (ucs_log_state.depth < UCS_LOG_HANDLERS_MAX) {
+        ucs_log_state.handlers[ucs_log_state.depth] = handler;
+    }
+    ++ucs_log_state.depth;
     pthread_mutex_unlock(&ucs_log_lock);
 }
 
 void ucs_log_pop_handler(void)
 {
     pthread_mutex_lock(&ucs_log_lock);
-    ucs_assert_always(ucs_log_state.num_handlers > 0);
-    --ucs_log_state.num_handlers;
+    ucs_log_state.depth -= (ucs_log_state.depth > 0);
+    pthread_mutex_unlock(&ucs_log_lock);
+}
+
+unsigned ucs_log_num_handlers(void)
+{
+    pthread_mutex_lock(&ucs_log_lock);
+    unsigned pushed = ucs_min(ucs_log_state.depth, UCS_LOG_HANDLERS_MAX);
+    pthread_mutex_unlock(&ucs_log_lock);
+    return pushed + 1;
+}
+
+size_t ucs_log_get_buffer_size(void)
+{
+    return UCS_LOG_MESSAGE_MAX;
+}
+
+void ucs_log_flush(void)
+{
+    /* A writer flushes before it gives up the lock. */
+    pthread_mutex_lock(&ucs_log_lock);
     pthread_mutex_unlock(&ucs_log_lock);
 }
 
@@ -93,59 +111,103 @@ static FILE *ucs_log_stream(void)
     return ucs_log_state.stream;
 }
 
-static void ucs_log_write(const char *file, unsigned line, ucs_log_level_t level, const char *text)
+static void ucs_log_write(const char *file, unsigned line, ucs_log_level_t level,
+                          const ucs_log_component_config_t *component, const char *format,
+                          va_list args)
 {
     const char *tag = (level < UCS_LOG_LEVEL_LAST) ? ucs_log_level_names[level] : "PRINT";
+    char buffer[UCS_LOG_MESSAGE_MAX];
+    const char *text = buffer;
+
+    vsnprintf(buffer, sizeof(buffer), format, args);
+
+    pthread_mutex_lock(&ucs_log_lock);
     ucs_time_t usec = ucs_read_clock(CLOCK_REALTIME) / 1000;
     FILE *stream    = ucs_log_stream();
-
     do {
         int length = strcspn(text, "\n");
 
-        fprintf(stream, "[%lu.%06lu] [%s:%d:%d] %17s:%-4u UCX  %-5s %.*s\n", usec / 1000000,
-                usec % 1000000, ucs_get_host_name(), getpid(), gettid(), basename(file), line, tag,
-                length, text);
+        fprintf(stream, "[%lu.%06lu] [%s:%d:%d] %17s:%-4u %-4.16s %-5s %.*s\n", usec / 1000000,
+                usec % 1000000, ucs_get_host_name(), getpid(), gettid(), basename(file), line,
+                component->name, tag, length, text);
         text += length + (text[length] == '\n');
     } while (*text != '\0');
     fflush(stream);
+    pthread_mutex_unlock(&ucs_log_lock);
 }
 
-static void ucs_log_deliver(const char *file, unsigned line, ucs_log_level_t level,
-                            const char *format, va_list args)
+static bool ucs_log_is_shown(const char *file, ucs_log_level_t level,
+                             const ucs_log_component_config_t *component)
 {
-    char text[UCS_LOG_MESSAGE_MAX];
-    int saved_errno = errno;
-    bool swallowed  = false;
+    const char *filter = component->file_filter;
+    int saved_errno    = errno;
+    bool is_shown =
+        (level == UCS_LOG_LEVEL_PRINT) || (level == UCS_LOG_LEVEL_FATAL) ||
+        ((level <= component->log_level) && ((filter == NULL) || (fnmatch(filter, file, 0) == 0)));
 
-    vsnprintf(text, sizeof(text), format, args);
+    errno = saved_errno; /* for %m */
+    return is_shown;
+}
+
+ucs_log_func_rc_t ucs_log_default_handler(const char *file, unsigned line, const char *function,
+                                          ucs_log_level_t level,
+                                          const ucs_log_component_config_t *component,
+                                          const char *format, va_list args)
+{
+    if (ucs_log_is_shown(file, level, component)) {
+        ucs_log_write(file, line, level, component, format, args);
+        if (level <= ucs_global_opts.log_level_trigger) {
+            ucs_crash_abort();
+        }
+    }
+    return UCS_LOG_FUNC_RC_CONTINUE;
+}
+
+/* Returns whether a pushed handler took the message. Keeps errno, and leaves args unread. */
+static bool ucs_log_offer(const char *file, unsigned line, const char *function,
+                          ucs_log_level_t level, const ucs_log_component_config_t *component,
+                          const char *format, va_list args)
+{
+    int saved_errno = errno;
+    bool taken      = false;
 
     pthread_mutex_lock(&ucs_log_lock);
-    for (unsigned i = ucs_log_state.num_handlers; !swallowed && (i-- > 0);) {
-        swallowed = ucs_log_state.handlers[i].func(level, text, ucs_log_state.handlers[i].arg);
-    }
-    if (!swallowed || (level == UCS_LOG_LEVEL_FATAL)) {
-        ucs_log_write(file, line, level, text);
+    for (unsigned i = ucs_min(ucs_log_state.depth, UCS_LOG_HANDLERS_MAX); !taken && (i-- > 0);) {
+        va_list copy;
+
+        va_copy(copy, args);
+        taken = ucs_log_state.handlers[i](file, line, function, level, component, format, copy) ==
+                UCS_LOG_FUNC_RC_STOP;
+        va_end(copy);
+        errno = saved_errno;
     }
     pthread_mutex_unlock(&ucs_log_lock);
+    return taken;
+}
+
+void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+                      ucs_log_component_config_t *component, const char *format, ...)
+{
+    int saved_errno = errno;
+    va_list args;
+
+    va_start(args, format);
+    if (!ucs_log_offer(file, line, function, level, component, format, args)) {
+        ucs_log_default_handler(file, line, function, level, component, format, args);
+    }
+    va_end(args);
     errno = saved_errno;
 }
 
-void ucs_log_dispatch(const char *file, unsigned line, ucs_log_level_t level, const char *format,
-                      ...)
+void ucs_fatal_error_format(const char *file, unsigned line, const char *function,
+                            const char *format, ...)
 {
+    const ucs_log_component_config_t *component = &ucs_global_opts.log_component;
     va_list args;
 
     va_start(args, format);
-    ucs_log_deliver(file, line, level, format, args);
+    ucs_log_offer(file, line, function, UCS_LOG_LEVEL_FATAL, component, format, args);
+    ucs_log_write(file, line, UCS_LOG_LEVEL_FATAL, component, format, args);
     va_end(args);
-}
-
-void ucs_log_fatal(const char *file, unsigned line, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    ucs_log_deliver(file, line, UCS_LOG_LEVEL_FATAL, format, args);
-    va_end(args);
-    abort();
+    ucs_crash_abort();
 }

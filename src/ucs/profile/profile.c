@@ -50,8 +50,8 @@ ucs_status_t ucs_profile_init(unsigned modes, const char *file_name, size_t max_
     return UCS_OK;
 }
 
-void ucs_profile_record(ucs_profile_context_t *ctx, char phase, const char *name,
-                        const void *request)
+void ucs_profile_add_event(ucs_profile_context_t *ctx, char phase, const char *name,
+                           const void *request)
 {
     static __thread pid_t thread;
 

@@ -32,8 +32,8 @@ void ucs_profile_cleanup(ucs_profile_context_t *ctx);
 
 /** Add an event. @a phase is the trace format's: 'B' and 'E' for a scope, 'b' and 'e' for a
  * request. */
-void ucs_profile_record(ucs_profile_context_t *ctx, char phase, const char *name,
-                        const void *request);
+void ucs_profile_add_event(ucs_profile_context_t *ctx, char phase, const char *name,
+                           const void *request);
 
 #ifdef ENABLE_PROFILING
 
@@ -43,7 +43,7 @@ extern ucs_profile_context_t *ucs_profile_default_ctx;
 static inline const char *ucs_profile_event(char phase, const char *name, const void *request)
 {
     if (ucs_unlikely(ucs_profile_default_ctx != NULL)) {
-        ucs_profile_record(ucs_profile_default_ctx, phase, name, request);
+        ucs_profile_add_event(ucs_profile_default_ctx, phase, name, request);
     }
     return name;
 }

@@ -140,7 +140,17 @@ static bool ucs_string_same_letter(char a, char b)
     return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
-unsigned ucs_string_distance(const char *a, const char *b)
+ssize_t ucs_string_find_in_list(const char *text, const char **list, int case_sensitive)
+{
+    for (ssize_t i = 0; list[i] != NULL; ++i) {
+        if ((case_sensitive ? strcmp : strcasecmp)(text, list[i]) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+size_t ucs_string_distance(const char *a, const char *b)
 {
     size_t a_length = strlen(a), b_length = strlen(b);
     unsigned rows[3][UCS_STRING_NAME_MAX + 1]; /* the last three of the edit matrix */

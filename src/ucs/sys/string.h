@@ -4,10 +4,11 @@
 #ifndef UCS_STRING_H
 #define UCS_STRING_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/compiler_def.h>
 #include <ucs/type/status.h>
 
 #include <string.h>
+#include <sys/types.h>
 
 BEGIN_C_DECLS
 
@@ -38,8 +39,11 @@ const char *ucs_memunits_range_str(size_t start, size_t end, char *buf, size_t m
 /** Parse "8k", "8 KB", "1.5MiB", "inf" or "auto" into the size_t at @a dest. */
 ucs_status_t ucs_str_to_memunits(const char *text, void *dest);
 
+/** The index of @a text in @a list, which ends with NULL; or -1. */
+ssize_t ucs_string_find_in_list(const char *text, const char **list, int case_sensitive);
+
 /** The number of one-letter edits and swaps from @a a to @a b, ignoring case. */
-unsigned ucs_string_distance(const char *a, const char *b);
+size_t ucs_string_distance(const char *a, const char *b);
 
 /** The one of @a count @a choices that @a name looks like a misspelling of, or NULL. */
 const char *ucs_string_nearest(const char *name, const char *const *choices, size_t count);

@@ -6,11 +6,7 @@
 
 #include <ucs/time/time_def.h>
 
-#include <limits.h>
 #include <time.h>
-
-#define UCS_TIME_INFINITY ULONG_MAX
-#define UCS_TIME_AUTO     (ULONG_MAX - 1)
 
 static inline ucs_time_t ucs_read_clock(clockid_t id)
 {

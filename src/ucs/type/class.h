@@ -21,7 +21,7 @@ typedef struct ucs_class {
     const char *name;
     size_t size;
     struct ucs_class *superclass;
-    void (*init)(void); /**< Never called through here; it keeps the layout. */
+    ucs_status_t (*init)(void *self, ...); /**< Never called through here; it keeps the layout. */
     void (*cleanup)(void *self);
 } ucs_class_t;
 

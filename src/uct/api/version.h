@@ -3,11 +3,18 @@
 #ifndef UCT_API_VERSION_H
 #define UCT_API_VERSION_H
 
-#define UCT_VERNO_MAJOR  1        /**< First number of the version */
-#define UCT_VERNO_MINOR  22       /**< Second number */
-#define UCT_VERNO_PATCH  0        /**< Third number */
-#define UCT_VERNO_EXTRA  ""       /**< Suffix of a pre-release */
-#define UCT_VERNO_STRING "1.22.0" /**< All of them, as text */
+/* Build systems read these lines as text, and expect each to end with its value. */
+
+/** First number of the version */
+#define UCT_VERNO_MAJOR 1
+/** Second number */
+#define UCT_VERNO_MINOR 22
+/** Third number */
+#define UCT_VERNO_PATCH 0
+/** Suffix of a pre-release */
+#define UCT_VERNO_EXTRA ""
+/** All of them, as text */
+#define UCT_VERNO_STRING "1.22.0"
 
 #define UCT_MINOR_BIT 16UL /**< Where UCT_VERSION() puts the minor number */
 #define UCT_MAJOR_BIT 24UL /**< Where it puts the major number */

@@ -91,8 +91,8 @@ void uct_base_ep_fail(uct_base_ep_t *ep, ucs_status_t status)
 void uct_base_ep_fail_later(uct_base_ep_t *ep, ucs_status_t status)
 {
     if (uct_base_ep_shut(ep, status)) {
-        ep->report_id = ucs_callbackq_add_oneshot(&uct_base_ep_iface(ep)->worker->progress_q,
-                                                  uct_base_ep_report, ep);
+        ep->report_id = ucs_callbackq_add_once(&uct_base_ep_iface(ep)->worker->progress_q,
+                                               uct_base_ep_report, ep);
     }
 }
 

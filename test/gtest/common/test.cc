@@ -76,28 +76,33 @@ scoped_env::~scoped_env()
 static std::mutex log_lock;
 static std::vector<std::string> *log_sink;
 
-static bool on_log(ucs_log_level_t level, const char *message, void *)
+static ucs_log_func_rc_t on_log(const char *, unsigned, const char *, ucs_log_level_t level,
+                                const ucs_log_component_config_t *, const char *format,
+                                va_list args)
 {
+    char message[4096];
+
     if (level == UCS_LOG_LEVEL_FATAL) {
-        return false;
+        return UCS_LOG_FUNC_RC_CONTINUE;
     }
+    vsnprintf(message, sizeof(message), format, args);
 
     std::lock_guard<std::mutex> guard(log_lock);
     if (log_sink != nullptr) {
         log_sink->emplace_back(message);
-        return true;
+        return UCS_LOG_FUNC_RC_STOP;
     }
     if (level <= UCS_LOG_LEVEL_WARN) {
         ADD_FAILURE() << "logged outside a log_capture: " << message;
     }
-    return false;
+    return UCS_LOG_FUNC_RC_CONTINUE;
 }
 
 void log_capture::install()
 {
     /* The thread that held the lock does not exist in a child. */
     pthread_atfork(nullptr, nullptr, [] { new (&log_lock) std::mutex; });
-    ucs_log_push_handler(on_log, nullptr);
+    ucs_log_push_handler(on_log);
 }
 
 log_capture::log_capture()

@@ -107,7 +107,8 @@ TEST(ucx_info, prints_settings_that_read_back_the_same)
 
 TEST(ucx_info, filters_settings_and_transports)
 {
-    EXPECT_EQ("UCX_LOG_LEVEL=INFO\n", run("UCX_LOG_LEVEL=info ucx_info -c -F LOG_LEVEL").out);
+    EXPECT_EQ("UCX_LOG_LEVEL=INFO\nUCX_LOG_LEVEL_TRIGGER=FATAL\n",
+              run("UCX_LOG_LEVEL=info ucx_info -c -F LOG_LEVEL").out);
 
     outcome result = run("ucx_info -d -t posix");
     EXPECT_TRUE(has(result.out, "Transport: posix")) << result;
@@ -134,6 +135,15 @@ TEST(ucx_info, writes_everything_as_one_json_object)
               "system topology version worker 1.22.0",
               answer)
         << result;
+}
+
+TEST(ucx_info, gives_build_facts_under_the_names_that_packagers_read)
+{
+    outcome result = run("ucx_info -b");
+
+    EXPECT_TRUE(has(result.out, "#define ENABLE_MT                 1\n")) << result;
+    EXPECT_TRUE(has(result.out, "#define HAVE_TL_RC ")) << result;
+    EXPECT_TRUE(has(result.out, ":cma\"\n")) << result;
 }
 
 TEST(ucx_info, keeps_a_warning_from_loading_out_of_its_output)

@@ -4,6 +4,8 @@
 #include <common/test.h>
 
 #include <ucs/config/global_opts.h>
+#include <ucs/config/parser.h>
+#include <ucs/time/time.h>
 
 #include <sys/stat.h>
 #include <unistd.h>

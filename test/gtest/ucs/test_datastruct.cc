@@ -393,7 +393,7 @@ TEST_F(callbackq, each_callback_runs_once_per_dispatch_under_random_changes)
         for (int changes = rand_r(&seed) % 5; changes > 0; --changes) {
             unsigned i = rand_r(&seed) % 14;
             if (i >= 12) {
-                ucs_callbackq_add_oneshot(&queue, count, &oneshot_calls);
+                ucs_callbackq_add_once(&queue, count, &oneshot_calls);
                 ++oneshots;
             } else if (ids[i] == 0) {
                 ids[i] = ucs_callbackq_add(&queue, count, &calls[i]);
@@ -435,7 +435,7 @@ TEST_F(callbackq, callback_may_remove_itself_and_a_later_one_and_leaves_no_trace
 
 TEST_F(callbackq, oneshot_that_adds_itself_again_does_not_trap_the_dispatch)
 {
-    std::function<void()> again = [&] { ucs_callbackq_add_oneshot(&queue, call, &again); };
+    std::function<void()> again = [&] { ucs_callbackq_add_once(&queue, call, &again); };
 
     again();
     EXPECT_EQ(1u, ucs_callbackq_dispatch(&queue));
@@ -448,7 +448,7 @@ TEST_F(callbackq, other_threads_may_add_and_remove_during_dispatch)
     auto adder = [&] {
         for (int i = 0; i < 2000; ++i) {
             int id = ucs_callbackq_add(&queue, count, &passing_calls);
-            ucs_callbackq_add_oneshot(&queue, count, &calls);
+            ucs_callbackq_add_once(&queue, count, &calls);
             ucs_callbackq_remove(&queue, id);
         }
     };

@@ -206,10 +206,10 @@ TEST(profile, keeps_the_newest_events_and_names_the_end_of_a_request)
     ASSERT_EQ(UCS_OK,
               ucs_profile_init(UCS_BIT(UCS_PROFILE_MODE_LOG), file.setting.c_str(), 256, &ctx));
     for (const char *name : {"oldest", "b", "c", "d"}) {
-        ucs_profile_record(ctx, 'B', name, nullptr);
+        ucs_profile_add_event(ctx, 'B', name, nullptr);
     }
-    ucs_profile_record(ctx, 'b', "send", &file);
-    ucs_profile_record(ctx, 'e', nullptr, &file);
+    ucs_profile_add_event(ctx, 'b', "send", &file);
+    ucs_profile_add_event(ctx, 'e', nullptr, &file);
     ucs_profile_cleanup(ctx);
     EXPECT_TRUE(file.contains(R"({"name":"send","ph":"e")"));
     EXPECT_TRUE(file.contains("}\n]}\n"));

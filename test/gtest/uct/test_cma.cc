@@ -28,7 +28,7 @@ protected:
 
     void TearDown() override
     {
-        ucs_global_opts.log_level = saved_level;
+        ucs_global_opts.log_component.log_level = saved_level;
     }
 
     /* A forked child has the target at the same address. */
@@ -57,7 +57,7 @@ protected:
 
     std::string source          = std::string(16 * segment, 'x');
     std::string target          = std::string(16 * segment, '\0');
-    ucs_log_level_t saved_level = ucs_global_opts.log_level;
+    ucs_log_level_t saved_level = ucs_global_opts.log_component.log_level;
 };
 
 TEST_P(uct_cma, address_is_small_and_endpoints_hold_no_descriptor)
@@ -207,7 +207,7 @@ TEST_P(uct_cma, soft_fault_ends_one_transfer_and_spares_the_endpoint)
 
     ASSERT_EQ(0, mprotect(edge, size, PROT_NONE));
     uct_ext_iface(sender->iface)->hooks.flags |= UCT_EXT_FLAG_SOFT_FAULT;
-    ucs_global_opts.log_level = UCS_LOG_LEVEL_INFO;
+    ucs_global_opts.log_component.log_level = UCS_LOG_LEVEL_INFO;
     for (auto copy : {uct_ep_put_zcopy, uct_ep_get_zcopy}) {
         for (char *start : {edge, edge - 100}) {
             uct_iov_t bad = {start, 300, nullptr, 0, 1};
@@ -283,7 +283,7 @@ TEST_P(uct_cma, refusal_is_said_once_and_does_not_fail_the_endpoint)
             }
 
             log_capture log;
-            ucs_global_opts.log_level = UCS_LOG_LEVEL_DIAG;
+            ucs_global_opts.log_component.log_level = UCS_LOG_LEVEL_DIAG;
             EXPECT_STATUS(UCS_ERR_UNSUPPORTED, put(fresh, 1));
             EXPECT_STATUS(UCS_ERR_UNSUPPORTED, put(fresh, 4 * segment));
             EXPECT_STATUS(UCS_OK, own.flush(fresh));
