@@ -56,7 +56,9 @@ void uct_worker_progress_register_safe(uct_worker_h worker, ucs_callback_t func,
 {
     UCS_ASYNC_BLOCK(uct_worker_async(worker));
     if (*id_p == UCS_CALLBACKQ_ID_NULL) {
-        *id_p = ucs_callbackq_add(&worker->progress_q, func, arg);
+        *id_p = (flags & UCS_CALLBACKQ_FLAG_ONESHOT)
+                    ? ucs_callbackq_add_once(&worker->progress_q, func, arg)
+                    : ucs_callbackq_add(&worker->progress_q, func, arg);
     }
     UCS_ASYNC_UNBLOCK(uct_worker_async(worker));
 }

@@ -168,6 +168,11 @@ TEST(uct_worker_callback, is_registered_once_and_stops_when_unregistered)
     uct_worker_progress_unregister_safe(worker, &id);
     EXPECT_EQ(UCS_CALLBACKQ_ID_NULL, id);
     EXPECT_EQ(0u, uct_worker_progress(worker));
+
+    uct_worker_progress_register_safe(worker, seven, nullptr, UCS_CALLBACKQ_FLAG_ONESHOT, &id);
+    EXPECT_EQ(7u, uct_worker_progress(worker));
+    EXPECT_EQ(0u, uct_worker_progress(worker)) << "a one-shot ran again";
+    uct_worker_progress_unregister_safe(worker, &id);
     uct_worker_destroy(worker);
 }
 

@@ -70,6 +70,17 @@ TEST_P(uct_rma, put_short_writes_exactly_its_bytes)
     check(*local, *remote, 0, sender->attr.cap.put.max_short, put);
 }
 
+TEST_P(uct_rma, domain_that_needs_no_key_takes_the_invalid_one)
+{
+    if (sender->md_attr.cap.flags & UCT_MD_FLAG_NEED_RKEY) {
+        GTEST_SKIP() << "it needs one";
+    }
+    check(*local, *remote, 1, 64, [&](size_t length, uct_completion_t *comp) {
+        uct_iov_t iov = local->iov(guard, length);
+        return uct_ep_put_zcopy(ep, &iov, 1, remote->addr() + guard, UCT_INVALID_RKEY, comp);
+    });
+}
+
 TEST_P(uct_rma, put_bcopy_writes_exactly_its_bytes)
 {
     auto put = [&](size_t length, uct_completion_t *) {

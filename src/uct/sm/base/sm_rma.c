@@ -22,7 +22,8 @@
 
 static inline void *uct_sm_pointer(uint64_t remote_addr, uct_rkey_t rkey)
 {
-    return (void *)(uintptr_t)(remote_addr + rkey);
+    /* self needs no key, so its users may pass the invalid one. */
+    return (void *)(uintptr_t)(remote_addr + ((rkey == UCT_INVALID_RKEY) ? 0 : rkey));
 }
 
 /* A put of one word is one store, so that a peer that polls the word never sees half of it. */
