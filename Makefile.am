@@ -24,7 +24,8 @@ EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian test/fuzz te
 lib_LTLIBRARIES = libucs.la libucm.la libuct.la libucp.la
 
 # $ORIGIN makes each library load its own siblings, never those of a UCX on the same machine.
-library_flags = -version-info 0:0:0 -Wl,-Bsymbolic-functions -Wl,-rpath,'$$ORIGIN'
+# nodelete keeps the code mapped after dlclose(), since a worker's threads may still be running it.
+library_flags = -version-info 0:0:0 -Wl,-Bsymbolic-functions -Wl,-rpath,'$$ORIGIN' -Wl,-z,nodelete
 if !ENABLE_SANITIZER
 library_flags += -Wl,-z,defs
 endif
@@ -63,6 +64,7 @@ ucp_libs = libucp.la $(uct_libs)
 relative   = $$(realpath -ms --relative-to="$(1)" "$(2)")
 tool_flags = -Wl,-rpath,\$$ORIGIN/$(call relative,$(bindir),$(libdir))
 substitute = sed -e 's|@VERSION[@]|$(VERSION)|; s|@UCX_VERSION[@]|1.22.0|' \
+                 -e 's|@STATIC_LIBS[@]|$(NUMA_LIBS) -lm $(LIBS) -pthread|' \
                  -e 's|@prefix[@]|$(prefix)|; s|@libdir[@]|$(libdir)|' \
                  -e "s|@libdir_from_bindir[@]|$(call relative,$(bindir),$(libdir))|" \
                  -e "s|@libdir_from_prefix[@]|$(call relative,$(prefix),$(libdir))|" \

@@ -57,6 +57,8 @@ AS_IF([test "$enable_lto" != no && test "$enable_debug$enable_sanitizer" = nono]
     AC_LINK_IFELSE([AC_LANG_SOURCE([int main(void) { return 0; }])], [LTO=-flto=auto])
     CFLAGS=$weft_cflags
     AC_MSG_RESULT([${LTO:-no}])
+    dnl An archive must also hold machine code, for those who link it with another compiler.
+    AS_IF([test -n "$LTO" && test "$enable_static" = yes], [LTO="$LTO -ffat-lto-objects"])
 ])
 AC_SUBST([LTO])
 

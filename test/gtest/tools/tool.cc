@@ -7,13 +7,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static std::string search_path()
+std::string build_folder()
 {
     char self[PATH_MAX] = "";
     EXPECT_GT(readlink("/proc/self/exe", self, sizeof(self) - 1), 0);
 
     std::string program = self;
-    return program.substr(0, program.rfind('/')) + ":" + getenv("PATH");
+    return program.substr(0, program.rfind('/'));
 }
 
 static std::string contents(int fd)
@@ -35,7 +35,7 @@ std::ostream &operator<<(std::ostream &stream, const outcome &result)
 tool::tool(const std::string &command, const std::string &input,
            const std::function<bool()> &prepare)
 {
-    scoped_env path("PATH", search_path());
+    scoped_env path("PATH", build_folder() + ":" + getenv("PATH"));
 
     for (int &fd : files) {
         fd = memfd_create("tool", MFD_CLOEXEC);

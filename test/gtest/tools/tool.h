@@ -13,6 +13,9 @@ struct outcome {
 
 std::ostream &operator<<(std::ostream &stream, const outcome &result);
 
+/* Where this program and the tools were built. */
+std::string build_folder();
+
 /* A running command. The shell splits its words, and "NAME=value " may come first. */
 class tool
 {
