@@ -97,6 +97,7 @@ static bool check_settings(void)
 
     ucs_config_for_each_unused(UCS_DEFAULT_ENV_PREFIX, report_unused, NULL);
     tool_take_warnings(report_setting);
+    ucs_config_warn_unsupported(UCS_DEFAULT_ENV_PREFIX);
     ucs_list_for_each (entry, &ucs_config_global_list, list) {
         void *values = tool_alloc(1, entry->size);
 

@@ -10,7 +10,8 @@
 
 #define UCS_GLOBAL_OPT(member) offsetof(ucs_global_opts_t, member)
 
-ucs_global_opts_t ucs_global_opts = {.log_component = {UCS_LOG_LEVEL_WARN, "UCX", NULL}};
+ucs_global_opts_t ucs_global_opts = {.log_component = {UCS_LOG_LEVEL_WARN, "UCX", NULL},
+                                     .log_file_size = UCS_MEMUNITS_INF};
 
 static const char *const ucs_handle_error_names[] = {[UCS_HANDLE_ERROR_BACKTRACE] = "bt",
                                                      [UCS_HANDLE_ERROR_FREEZE]    = "freeze",
@@ -36,6 +37,13 @@ static ucs_config_field_t ucs_global_opts_table[] = {
      "Where to log: stdout, stderr, or a file to append to. In its name, %p is the process id and "
      "%h the host.",
      UCS_GLOBAL_OPT(log_file), UCS_CONFIG_TYPE_STRING},
+
+    {"LOG_FILE_SIZE", "inf", "The size past which a log file starts again.",
+     UCS_GLOBAL_OPT(log_file_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"LOG_FILE_ROTATE", "0",
+     "How many full log files to keep, as FILE.1 (the newest), FILE.2 and so on.",
+     UCS_GLOBAL_OPT(log_file_rotate), UCS_CONFIG_TYPE_UINT},
 
     {"HANDLE_ERRORS", "none",
      "What a process does when it crashes: bt prints a backtrace, and freeze or debug also waits "

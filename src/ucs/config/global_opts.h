@@ -21,7 +21,9 @@ BEGIN_C_DECLS
 typedef struct {
     ucs_log_component_config_t log_component; /**< UCX_LOG_LEVEL and UCX_LOG_FILE_FILTER */
     char *log_file;                           /**< UCX_LOG_FILE */
-    uint64_t unused1[5];                      /**< Zero */
+    size_t log_file_size;                     /**< UCX_LOG_FILE_SIZE */
+    unsigned log_file_rotate;                 /**< UCX_LOG_FILE_ROTATE */
+    uint64_t unused1[3];                      /**< Zero */
     uint64_t handle_errors;                   /**< UCX_HANDLE_ERRORS; see ucs_handle_error_t */
     UCS_CONFIG_ARRAY_FIELD(int, signals) error_signals; /**< UCX_ERROR_SIGNALS */
     uint32_t unused2[7];                                /**< Zero */

@@ -4,6 +4,7 @@
  */
 #include <ucs/config/value.h>
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,15 +112,12 @@ static bool ucs_config_check_allow_list(ucs_config_allow_list_t *list)
     for (unsigned i = 0; i < list->array.count; ++i) {
         char *name = list->array.names[i];
 
-        if (name[0] == '^') {
+        /* In a list to use, a later "^name" stays as it is: it matches nothing, as in UCX. */
+        if ((name[0] == '^') && ((i == 0) || (list->mode == UCS_CONFIG_ALLOW_LIST_NEGATE))) {
             const char *bare = ucs_string_trim(name + 1);
 
             memmove(name, bare, strlen(bare) + 1);
-            if (i == 0) {
-                list->mode = UCS_CONFIG_ALLOW_LIST_NEGATE;
-            } else if (list->mode != UCS_CONFIG_ALLOW_LIST_NEGATE) {
-                return false;
-            }
+            list->mode = UCS_CONFIG_ALLOW_LIST_NEGATE;
         }
         if (strcasecmp(name, "all") == 0) {
             bool alone = (list->array.count == 1) && (list->mode == UCS_CONFIG_ALLOW_LIST_ALLOW);
@@ -127,7 +125,7 @@ static bool ucs_config_check_allow_list(ucs_config_allow_list_t *list)
             list->mode = UCS_CONFIG_ALLOW_LIST_ALLOW_ALL;
             return alone;
         }
-        if ((name[0] == '\0') || (name[0] == '^')) {
+        if ((name[0] == '^') && (list->mode == UCS_CONFIG_ALLOW_LIST_NEGATE)) {
             return false;
         }
     }
@@ -181,10 +179,28 @@ void ucs_config_help_allow_list(char *buf, size_t max, const void *arg)
                      max);
 }
 
+/* To the shell, "[8-11]" is 8 to 1, or 1. Here it is also the numbers 8 to 11. */
+static bool ucs_config_range_matches(const char *pattern, const char *name)
+{
+    size_t start = strcspn(pattern, "[");
+    char *end, *name_end;
+
+    if ((pattern[start] == '\0') || (strncasecmp(pattern, name, start) != 0) ||
+        !isdigit((unsigned char)name[start]) || !isdigit((unsigned char)pattern[start + 1])) {
+        return false;
+    }
+
+    unsigned long number = strtoul(name + start, &name_end, 10);
+    return (number >= strtoul(pattern + start + 1, &end, 10)) && (*end == '-') &&
+           (number <= strtoul(end + 1, &end, 10)) && (*end == ']') &&
+           (fnmatch(end + 1, name_end, FNM_CASEFOLD) == 0);
+}
+
 int ucs_config_names_search(const ucs_config_names_array_t *patterns, const char *name)
 {
     for (unsigned i = 0; i < patterns->count; ++i) {
-        if (fnmatch(patterns->names[i], name, FNM_CASEFOLD) == 0) {
+        if ((fnmatch(patterns->names[i], name, FNM_CASEFOLD) == 0) ||
+            ucs_config_range_matches(patterns->names[i], name)) {
             return i;
         }
     }

@@ -4,7 +4,7 @@
  * Every operation is a walk over the table's leaves. A value is replaced only by one that is known
  * to parse, so a wrong setting never damages the struct.
  */
-#include <ucs/config/source.h>
+#include <ucs/config/foreign.h>
 
 #include <ucs/debug/assert.h>
 #include <ucs/sys/math.h>
@@ -256,7 +256,12 @@ static ucs_status_t ucs_config_set_leaf(const ucs_config_leaf_t *leaf, void *arg
 ucs_status_t ucs_config_parser_set_value(void *opts, ucs_config_field_t *fields, const char *prefix,
                                          const char *name, const char *value)
 {
-    ucs_config_job_t job = {.opts = opts, .name = name, .value = value};
+    ucs_config_var_t var = {.name = name, .value = value};
+    char own_name[UCS_CONFIG_NAME_MAX];
+
+    ucs_foreign_translate(&var, own_name);
+
+    ucs_config_job_t job = {.opts = opts, .name = var.name, .value = var.value};
     ucs_status_t status  = ucs_config_parser_walk(fields, prefix, ucs_config_set_leaf, &job);
 
     return (job.count == 0) ? UCS_ERR_NO_ELEM : status;
@@ -297,11 +302,17 @@ typedef struct {
     char fault[1024]; /* empty if its value was good */
 } ucs_config_choice_t;
 
-static ucs_status_t ucs_config_consider(const ucs_config_var_t *var, void *arg)
+static ucs_status_t ucs_config_consider(const ucs_config_var_t *as_written, void *arg)
 {
     ucs_config_choice_t *choice = arg;
-    int level                   = ucs_config_leaf_match(choice->leaf, var->name);
-    int rank                    = (var->strength + 1) * UCS_CONFIG_MAX_DEPTH - level;
+    ucs_config_var_t var        = *as_written;
+    char name[UCS_CONFIG_NAME_MAX];
+
+    /* UCX's names for a setting are narrower than Weft's, so they win within a source. */
+    unsigned narrowness = ucs_foreign_translate(&var, name);
+    int level           = ucs_config_leaf_match(choice->leaf, var.name);
+    int rank = ((var.strength + 1) * UCS_CONFIG_MAX_DEPTH - level) * (UCS_FOREIGN_MAX_RANK + 1) +
+               narrowness;
 
     if ((level < 0) || (rank < choice->rank)) {
         return UCS_OK;
@@ -309,13 +320,13 @@ static ucs_status_t ucs_config_consider(const ucs_config_var_t *var, void *arg)
 
     choice->rank        = rank;
     choice->fault[0]    = '\0';
-    ucs_status_t status = ucs_config_assign(choice->leaf, choice->job->opts, var->value);
+    ucs_status_t status = ucs_config_assign(choice->leaf, choice->job->opts, var.value);
     if (status != UCS_ERR_INVALID_PARAM) {
         return status;
     }
 
     /* Not an error yet: a stronger variable may override it. */
-    ucs_config_describe_fault(choice->leaf, var, choice->fault, sizeof(choice->fault));
+    ucs_config_describe_fault(choice->leaf, &var, choice->fault, sizeof(choice->fault));
     return UCS_OK;
 }
 
@@ -349,6 +360,16 @@ ucs_status_t ucs_config_parser_fill_opts(void *opts, ucs_config_global_list_entr
         ucs_config_parser_release_opts(opts, entry->table);
     }
     return status;
+}
+
+double ucs_config_fit(const char *name, double value, double min, double max)
+{
+    double fitted = ucs_min(ucs_max(value, min), max);
+
+    if ((fitted != value) && ucs_config_first_mention(name)) {
+        ucs_warn("%s must be from %.10g to %.10g; using %.10g", name, min, max, fitted);
+    }
+    return fitted;
 }
 
 /* A sub-table as a type. Unlike other types, it reads into a value that is already built. */

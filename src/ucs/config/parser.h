@@ -119,6 +119,9 @@ void ucs_config_parser_print_all_opts(FILE *stream, const char *env_prefix,
                                       ucs_config_print_flags_t flags, ucs_list_link_t *config_list,
                                       const char *filter);
 
+/** @a value if it is within the bounds; else the nearer bound, with one warning about @a name. */
+double ucs_config_fit(const char *name, double value, double min, double max);
+
 /** A field, as a walk finds it. */
 typedef struct {
     const ucs_config_field_t *field;
@@ -133,11 +136,19 @@ typedef ucs_status_t (*ucs_config_visit_func_t)(const ucs_config_leaf_t *leaf, v
 ucs_status_t ucs_config_parser_walk(const ucs_config_field_t *fields, const char *prefix,
                                     ucs_config_visit_func_t visit, void *arg);
 
-/** Whether a registered table has a setting of this full name (without "UCX_"). */
+/** Whether a registered table has a setting of this full name (without "UCX_"), or of which it is
+ * UCX's name. */
 int ucs_config_global_list_has_field(const char *name);
 
 /** Whether @a name (without "UCX_") is one of UCX's that Weft accepts and has no use for. */
 bool ucs_config_is_ignored(const char *name);
+
+/** Warn, once, if @a name is ignored and that changes what @a value asks for. @a origin may be
+ * NULL. */
+void ucs_config_warn_if_it_matters(const char *name, const char *value, const char *origin);
+
+/** The same for each variable of the environment and ucx.conf. */
+void ucs_config_warn_unsupported(const char *env_prefix);
 
 /** Write the registered name (without "UCX_") that @a name may be a misspelling of, if any. */
 bool ucs_config_nearest_field(const char *name, char *buf, size_t max);
@@ -149,7 +160,8 @@ typedef void (*ucs_config_unused_func_t)(const char *name, const char *nearest, 
 /** Report each variable of the environment and ucx.conf that is neither registered nor ignored. */
 void ucs_config_for_each_unused(const char *env_prefix, ucs_config_unused_func_t report, void *arg);
 
-/** Warn of each, once per process, unless UCX_WARN_UNUSED_ENV_VARS=n. @a env_prefix as in fill. */
+/** Warn of the unsupported, and unless UCX_WARN_UNUSED_ENV_VARS=n of the unused, once per process.
+ */
 void ucs_config_warn_unused_env_vars(const char *env_prefix);
 
 /** Read the ucx.conf files again, as is done by itself before the first fill. */

@@ -1,62 +1,9 @@
 /*
- * unused.c - finds variables that no table reads, and what the user may have meant.
+ * unused.c - finds variables that have no effect, and what the user may have meant.
  */
-#include <ucs/config/source.h>
+#include <ucs/config/foreign.h>
 
 #include <ucs/debug/log.h>
-
-#include <fnmatch.h>
-
-/* Job scripts written for UCX set these, and must run without noise. */
-static const char *const ucs_config_ignored[] = {
-    /* Hardware and kernel modules that Weft has no transport for. */
-    "CUDA_*",
-    "GDR_COPY_*",
-    "ROCM_*",
-    "ZE_*",
-    "GAUDI_*",
-    "*_MLX5_*",
-    "DC_*",
-    "RC_GDA_*",
-    "IB_GDA_*",
-    "SRD_*",
-    "UGNI_*",
-    "KNEM_*",
-    "XPMEM_*",
-    "TM_*",
-    "*_TM_*",
-    "ACC_DEVICES",
-    "IB_GPU_DIRECT_RDMA",
-    "MEMTYPE_*",
-    "RNDV_FRAG_*",
-    "RNDV_PIPELINE_*",
-    /* Machinery that Weft does without. */
-    "HANDLE_ERRORS",
-    "ERROR_SIGNALS",
-    "ERROR_MAIL_*",
-    "DEBUG_SIGNO",
-    "ASYNC_SIGNO",
-    "GDB_COMMAND",
-    "MEM_*",
-    "MEMTRACK_*",
-    "MODULES",
-    "MODULE_*",
-    "VFS_*",
-    "PROTO_ENABLE",
-    "ATOMIC_MODE",
-    "MAX_*_RAILS",
-    "MAX_*_LANES",
-    "UNIFIED_MODE",
-    "USE_MT_MUTEX",
-    "POSIX_USE_PROC_LINK",
-    /* Not settings: where to find files, and what environment modules export. */
-    "CONFIG_DIR",
-    "HOME",
-    "DIR",
-    "ROOT",
-    "PREFIX",
-    "VERSION",
-};
 
 typedef struct {
     const char *name;
@@ -68,16 +15,6 @@ typedef struct {
     ucs_config_unused_func_t report;
     void *arg;
 } ucs_config_reporter_t;
-
-bool ucs_config_is_ignored(const char *name)
-{
-    for (size_t i = 0; i < ucs_static_array_size(ucs_config_ignored); ++i) {
-        if (fnmatch(ucs_config_ignored[i], name, FNM_CASEFOLD) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
 
 static ucs_status_t ucs_config_walk_all(ucs_config_visit_func_t visit, void *arg)
 {
@@ -97,9 +34,53 @@ static ucs_status_t ucs_config_stop_at_name(const ucs_config_leaf_t *leaf, void 
     return (ucs_config_leaf_match(leaf, name) >= 0) ? UCS_ERR_ALREADY_EXISTS : UCS_OK;
 }
 
-int ucs_config_global_list_has_field(const char *name)
+static bool ucs_config_is_registered(const char *name)
 {
     return ucs_config_walk_all(ucs_config_stop_at_name, (void *)name) != UCS_OK;
+}
+
+int ucs_config_global_list_has_field(const char *name)
+{
+    if (ucs_config_is_registered(name)) {
+        return 1;
+    }
+
+    const ucs_foreign_row_t *row = ucs_foreign_find(name);
+    return (row != NULL) && (row->kind == UCS_FOREIGN_WORKS);
+}
+
+bool ucs_config_is_ignored(const char *name)
+{
+    return !ucs_config_global_list_has_field(name) && (ucs_foreign_find(name) != NULL);
+}
+
+void ucs_config_warn_if_it_matters(const char *name, const char *value, const char *origin)
+{
+    const ucs_foreign_row_t *row = ucs_config_is_ignored(name) ? ucs_foreign_find(name) : NULL;
+
+    if ((row != NULL) && (row->kind == UCS_FOREIGN_MATTERS) && !ucs_foreign_is_usual(row, value) &&
+        ucs_config_first_mention(name)) {
+        ucs_warn("%s%sUCX_%s=%.80s is not supported and has no effect; %s", origin ?: "",
+                 (origin != NULL) ? ": " : "", name, value, row->effect);
+    }
+}
+
+/* In a word as short as TX or RC, one other letter is another meaning and no slip. */
+static bool ucs_config_keeps_short_words(const char *name, const char *candidate)
+{
+    char words[UCS_CONFIG_NAME_MAX + 2], word[8];
+
+    snprintf(words, sizeof(words), "_%s_", name);
+    for (size_t length; *candidate != '\0'; candidate += length + (candidate[length] == '_')) {
+        length = strcspn(candidate, "_");
+        if (length <= 2) {
+            snprintf(word, sizeof(word), "_%.*s_", (int)length, candidate);
+            if (strcasestr(words, word) == NULL) {
+                return false;
+            }
+        }
+    }
+    return true;
 }
 
 static ucs_status_t ucs_config_compare_leaf(const ucs_config_leaf_t *leaf, void *arg)
@@ -111,7 +92,8 @@ static ucs_status_t ucs_config_compare_leaf(const ucs_config_leaf_t *leaf, void 
         const char *rivals[] = {search->close ? search->nearest : name, name};
 
         snprintf(name, sizeof(name), "%s%s", leaf->prefixes[i], leaf->field->name);
-        bool close = (ucs_string_nearest(search->name, rivals, 2) == name);
+        bool close = (ucs_string_nearest(search->name, rivals, 2) == name) &&
+                     ucs_config_keeps_short_words(search->name, name);
         if (close || (!search->close && (strcasecmp(search->name, leaf->field->name) == 0))) {
             strcpy(search->nearest, name);
             search->close = close;
@@ -134,7 +116,7 @@ static ucs_status_t ucs_config_check_var(const ucs_config_var_t *var, void *arg)
     const ucs_config_reporter_t *reporter = arg;
     char field[UCS_CONFIG_NAME_MAX], nearest[2 * UCS_CONFIG_NAME_MAX];
 
-    if (!ucs_config_global_list_has_field(var->name) && !ucs_config_is_ignored(var->name)) {
+    if (!ucs_config_is_registered(var->name) && (ucs_foreign_find(var->name) == NULL)) {
         bool found = ucs_config_nearest_field(var->name, field, sizeof(field));
 
         snprintf(nearest, sizeof(nearest), "%.*s%s", (int)(var->name - var->full_name),
@@ -162,8 +144,20 @@ static void ucs_config_warn_unused(const char *name, const char *nearest, const 
     }
 }
 
+static ucs_status_t ucs_config_weigh_var(const ucs_config_var_t *var, void *arg)
+{
+    ucs_config_warn_if_it_matters(var->name, var->value, var->origin);
+    return UCS_OK;
+}
+
+void ucs_config_warn_unsupported(const char *env_prefix)
+{
+    ucs_config_for_each_var(env_prefix, ucs_config_weigh_var, NULL);
+}
+
 void ucs_config_warn_unused_env_vars(const char *env_prefix)
 {
+    ucs_config_warn_unsupported(env_prefix);
     if (ucs_global_opts.warn_unused_env_vars) {
         ucs_config_for_each_unused(env_prefix, ucs_config_warn_unused, NULL);
     }

@@ -91,6 +91,12 @@ static bool ucs_config_at_end(const char *rest)
     return (rest != NULL) && (*rest == '\0');
 }
 
+/* UCX's parser wraps -1 round to the largest value, and sites use it for "no limit". */
+static bool ucs_config_is_inf(const char *text)
+{
+    return ucs_config_is(text, "inf") || ucs_config_is(text, "-1");
+}
+
 int ucs_config_sscanf_int(const char *text, void *dest, const void *arg)
 {
     long double value;
@@ -111,7 +117,7 @@ int ucs_config_sscanf_uint(const char *text, void *dest, const void *arg)
 {
     long double value = UINT_MAX;
 
-    if (!ucs_config_is(text, "inf") &&
+    if (!ucs_config_is_inf(text) &&
         !ucs_config_at_end(ucs_config_scan_whole(text, 0, UINT_MAX, &value))) {
         return 0;
     }
@@ -146,10 +152,10 @@ int ucs_config_sprintf_ulong(char *buf, size_t max, const void *src, const void 
 /* Counts and times encode these two words alike. */
 static bool ucs_config_scan_inf_auto(const char *text, unsigned long *value_p)
 {
-    if (!ucs_config_is(text, "inf") && !ucs_config_is(text, "auto")) {
+    if (!ucs_config_is_inf(text) && !ucs_config_is(text, "auto")) {
         return false;
     }
-    *value_p = ucs_config_is(text, "inf") ? UCS_ULUNITS_INF : UCS_ULUNITS_AUTO;
+    *value_p = ucs_config_is_inf(text) ? UCS_ULUNITS_INF : UCS_ULUNITS_AUTO;
     return true;
 }
 
@@ -229,7 +235,7 @@ static const struct {
 int ucs_config_sscanf_time(const char *text, void *dest, const void *arg)
 {
     long double value = INFINITY;
-    const char *unit  = ucs_config_is(text, "inf") ? "" : ucs_string_scan_number(text, &value);
+    const char *unit  = ucs_config_is_inf(text) ? "" : ucs_string_scan_number(text, &value);
 
     for (size_t i = 0; (unit != NULL) && (i < ucs_static_array_size(ucs_config_time_units)); ++i) {
         if (ucs_config_is(unit, ucs_config_time_units[i].name) && (value >= 0)) {

@@ -56,7 +56,8 @@ typedef struct {
     size_t inter; /**< Between hosts. */
 } ucs_config_thresh_t;
 
-/** The index of the first pattern (as in the shell, in any case) that @a name matches, or -1. */
+/** The index of the first pattern (as in the shell or "eth[8-11]", in any case) that @a name
+ * matches, or -1. */
 int ucs_config_names_search(const ucs_config_names_array_t *patterns, const char *name);
 
 /** Whether @a list lets @a name through. */

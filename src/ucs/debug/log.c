@@ -12,9 +12,11 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define UCS_LOG_MESSAGE_MAX  4096
+#define UCS_LOG_ROTATE_MAX   1000
 #define UCS_LOG_HANDLERS_MAX 32
 
 const char *ucs_log_level_names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO", "DEBUG", "TRACE",
@@ -94,8 +96,42 @@ void ucs_log_set_file(const char *name)
     pthread_mutex_unlock(&ucs_log_lock);
 }
 
+static bool ucs_log_is_full(FILE *stream, struct stat *info)
+{
+    return (ucs_global_opts.log_file_size < UCS_MEMUNITS_AUTO) && (stream != NULL) &&
+           (stream != stdout) && (stream != stderr) && (fstat(fileno(stream), info) == 0) &&
+           S_ISREG(info->st_mode) && ((size_t)info->st_size > ucs_global_opts.log_file_size);
+}
+
+static void ucs_log_rotate_if_full(void)
+{
+    char path[PATH_MAX], older[PATH_MAX + 16], newer[PATH_MAX + 16];
+    struct stat ours, named;
+
+    if (!ucs_log_is_full(ucs_log_state.stream, &ours)) {
+        return;
+    }
+    ucs_log_close();
+
+    /* A process that shares the file may have moved it already, and a link is not ours to move. */
+    ucs_output_path(ucs_log_state.file_name, path, sizeof(path));
+    if ((lstat(path, &named) != 0) || (named.st_ino != ours.st_ino)) {
+        return;
+    }
+    for (unsigned age = ucs_min(ucs_global_opts.log_file_rotate, UCS_LOG_ROTATE_MAX); age > 0;
+         --age) {
+        snprintf(older, sizeof(older), "%s.%u", path, age);
+        snprintf(newer, sizeof(newer), "%s.%u", path, age - 1);
+        rename((age == 1) ? path : newer, older);
+    }
+    if (ucs_global_opts.log_file_rotate == 0) {
+        unlink(path);
+    }
+}
+
 static FILE *ucs_log_stream(void)
 {
+    ucs_log_rotate_if_full();
     if ((ucs_log_state.stream != NULL) && (ucs_log_state.pid == getpid())) {
         return ucs_log_state.stream;
     }

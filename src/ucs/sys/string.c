@@ -109,8 +109,9 @@ ucs_status_t ucs_str_to_memunits(const char *text, void *dest)
     size_t *size_p = dest;
     long double value;
 
-    if ((strcasecmp(text, "inf") == 0) || (strcasecmp(text, "auto") == 0)) {
-        *size_p = (strcasecmp(text, "inf") == 0) ? UCS_MEMUNITS_INF : UCS_MEMUNITS_AUTO;
+    bool is_inf = (strcasecmp(text, "inf") == 0) || (strcmp(text, "-1") == 0);
+    if (is_inf || (strcasecmp(text, "auto") == 0)) {
+        *size_p = is_inf ? UCS_MEMUNITS_INF : UCS_MEMUNITS_AUTO;
         return UCS_OK;
     }
 

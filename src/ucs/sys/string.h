@@ -36,7 +36,7 @@ char *ucs_memunits_to_str(size_t value, char *buf, size_t max);
 /** Write "START..END". Returns @a buf. */
 const char *ucs_memunits_range_str(size_t start, size_t end, char *buf, size_t max);
 
-/** Parse "8k", "8 KB", "1.5MiB", "inf" or "auto" into the size_t at @a dest. */
+/** Parse "8k", "8 KB", "1.5MiB", "inf" (or "-1") or "auto" into the size_t at @a dest. */
 ucs_status_t ucs_str_to_memunits(const char *text, void *dest);
 
 /** The index of @a text in @a list, which ends with NULL; or -1. */

@@ -162,9 +162,26 @@ ucs_status_t ucs_sys_get_proc_start_time(pid_t pid, uint64_t *start_time_p)
     return (((state == 'Z') || (state == 'X')) && (threads <= 1)) ? UCS_ERR_NO_ELEM : UCS_OK;
 }
 
+const char *ucs_output_path(const char *name, char *path, size_t max)
+{
+    ucs_strncpy_safe(path, "", max);
+    for (const char *at = name + ((strncmp(name, "file:", 5) == 0) ? 5 : 0); *at != '\0'; ++at) {
+        if (strncmp(at, "%p", 2) == 0) {
+            ucs_string_appendf(path, max, "%d", getpid());
+            ++at;
+        } else if (strncmp(at, "%h", 2) == 0) {
+            ucs_string_appendf(path, max, "%s", ucs_get_host_name());
+            ++at;
+        } else {
+            ucs_string_appendf(path, max, "%c", *at);
+        }
+    }
+    return path;
+}
+
 FILE *ucs_open_output(const char *name, const char *mode)
 {
-    char path[PATH_MAX] = "", cloexec_mode[8];
+    char path[PATH_MAX], cloexec_mode[8];
 
     if ((name[0] == '\0') || (strcasecmp(name, "stdout") == 0)) {
         return stdout;
@@ -172,20 +189,8 @@ FILE *ucs_open_output(const char *name, const char *mode)
     if (strcasecmp(name, "stderr") == 0) {
         return stderr;
     }
-
-    for (const char *at = name + ((strncmp(name, "file:", 5) == 0) ? 5 : 0); *at != '\0'; ++at) {
-        if (strncmp(at, "%p", 2) == 0) {
-            ucs_string_appendf(path, sizeof(path), "%d", getpid());
-            ++at;
-        } else if (strncmp(at, "%h", 2) == 0) {
-            ucs_string_appendf(path, sizeof(path), "%s", ucs_get_host_name());
-            ++at;
-        } else {
-            ucs_string_appendf(path, sizeof(path), "%c", *at);
-        }
-    }
     snprintf(cloexec_mode, sizeof(cloexec_mode), "%se", mode);
-    return fopen(path, cloexec_mode);
+    return fopen(ucs_output_path(name, path, sizeof(path)), cloexec_mode);
 }
 
 void ucs_close_output(FILE *stream)

@@ -55,6 +55,9 @@ FILE *ucs_open_output(const char *name, const char *mode);
 
 void ucs_close_output(FILE *stream);
 
+/** Write the path that ucs_open_output() would open for @a name. Returns @a path. */
+const char *ucs_output_path(const char *name, char *path, size_t max);
+
 /** The status that stands for errno value @a err. Never UCS_OK or UCS_ERR_NO_RESOURCE. */
 ucs_status_t ucs_errno_status(int err);
 

@@ -141,6 +141,12 @@ TEST_F(config, values_mean_what_they_look_like)
                               {"SIZE", "INF", "inf"},
                               {"SIZE", "0x1000", "4K"},
                               {"SIZE", "0", "0"},
+                              {"SIZE", "-1", "inf"},
+                              {"DEPTH", "-1", "inf"},
+                              {"TIMEOUT", "-1", "inf"},
+                              {"THRESH", "-1", "inf"},
+                              {"TLS", "sm,^tcp", "sm,^tcp"},
+                              {"TLS", "^", "^"},
                               {"DEPTH", "010", "10"},
                               {"DEPTH", "1e3", "1000"},
                               {"DEPTH", "inf", "inf"},
@@ -183,7 +189,7 @@ TEST_F(config, values_mean_what_they_look_like)
 TEST_F(config, wrong_value_draws_one_message_and_changes_nothing)
 {
     const char *cases[][3] = {{"SIZE", "8q", "8k"},
-                              {"SIZE", "-1", "8k"},
+                              {"SIZE", "-8k", "8k"},
                               {"SIZE", "16E", "8k"},
                               {"SIZE", "1.5", "8k"},
                               {"SIZE", "", "8k"},
@@ -201,9 +207,8 @@ TEST_F(config, wrong_value_draws_one_message_and_changes_nothing)
                               {"THRESH", "8,192", "intra"},
                               {"THRESH", "outer:1", "intra"},
                               {"PORTS", "20-10", "range"},
-                              {"TLS", "sm,^tcp", "list"},
                               {"TLS", "all,sm", "list"},
-                              {"TLS", "^", "list"}};
+                              {"TLS", "^^rc", "list"}};
 
     for (auto &c : cases) {
         std::string before = get(c[0]);
@@ -362,4 +367,69 @@ TEST_F(config, warning_about_unused_variables_can_be_turned_off)
     ucs_config_warn_unused_env_vars("UCX_");
     ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "y"));
     EXPECT_EQ(0u, log.count());
+}
+
+TEST_F(config, list_takes_a_range_of_numbers)
+{
+    set("TLS", "mlx5_[8-11]:1");
+    for (const char *name : {"mlx5_8:1", "mlx5_11:1"}) {
+        EXPECT_TRUE(ucs_config_allow_list_allows(&opts.tls, name)) << name;
+    }
+    for (const char *name : {"mlx5_7:1", "mlx5_12:1", "mlx5_9:2", "mlx5_", "mlx"}) {
+        EXPECT_FALSE(ucs_config_allow_list_allows(&opts.tls, name)) << name;
+    }
+}
+
+/* Stands in for the RC transport's table, which libuct has. */
+struct rc_opts {
+    unsigned retries;
+    unsigned queue_length;
+};
+
+static ucs_config_field_t rc_table[] = {
+    {"RETRY_COUNT", "6", "", offsetof(rc_opts, retries), UCS_CONFIG_TYPE_UINT},
+    {"RX_QUEUE_LEN", "512", "", offsetof(rc_opts, queue_length), UCS_CONFIG_TYPE_UINT},
+    {}};
+
+UCS_CONFIG_REGISTER_TABLE(rc_table, "RC", "RC_", rc_opts, &ucs_config_global_list)
+
+TEST_F(config, ucxs_name_for_a_setting_works_and_the_narrowest_wins)
+{
+    rc_opts rc;
+    auto retries = [&] {
+        EXPECT_EQ(UCS_OK,
+                  ucs_config_parser_fill_opts(&rc, UCS_CONFIG_GET_TABLE(rc_table), nullptr, 0));
+        return rc.retries;
+    };
+
+    write_conf("UCX_RC_MLX5_RETRY_COUNT=2\nUCX_RC_VERBS_RETRY_COUNT=7\nUCX_RC_RETRY_COUNT=1\n");
+    EXPECT_EQ(2u, retries()) << "UCX's default, as in a file that it wrote, undid an edited line";
+    scoped_env verbs("UCX_RC_VERBS_RETRY_COUNT", "7"), dc("UCX_DC_MLX5_RETRY_COUNT", "3");
+    EXPECT_EQ(7u, retries());
+    EXPECT_EQ(UCS_OK,
+              ucs_config_parser_set_value(&rc, rc_table, "RC_", "RC_VERBS_RETRY_COUNT", "4"));
+    EXPECT_EQ(4u, rc.retries);
+}
+
+TEST_F(config, setting_of_ucxs_warns_only_if_ignoring_it_matters)
+{
+    scoped_env harmless("UCX_TCP_TX_SEG_SIZE", "1m"), usual("UCX_RC_VERBS_PKEY", "auto");
+    scoped_env partition("UCX_IB_PKEY", "0x8002");
+    log_capture log;
+
+    ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n"));
+    ucs_config_warn_unused_env_vars("UCX_");
+    EXPECT_EQ(1u, log.count("UCX_IB_PKEY=0x8002 is not supported")) << log.text();
+    ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "y"));
+    ucs_config_warn_unused_env_vars("UCX_");
+    EXPECT_EQ(1u, log.count("PKEY") + log.count("SEG_SIZE")) << log.text();
+}
+
+TEST_F(config, hint_never_swaps_a_short_word_for_another)
+{
+    char hint[64];
+
+    EXPECT_TRUE(ucs_config_nearest_field("RC_RX_QUEUE_LNE", hint, sizeof(hint)));
+    EXPECT_FALSE(ucs_config_nearest_field("RC_TX_QUEUE_LNE", hint, sizeof(hint))) << hint;
+    EXPECT_FALSE(ucs_config_nearest_field("UD_RETRY_COUNT", hint, sizeof(hint))) << hint;
 }

@@ -198,6 +198,28 @@ TEST(log, file_gets_a_tag_on_every_line)
     EXPECT_TRUE(child.wait());
 }
 
+TEST(log, full_file_is_rotated_and_the_oldest_dropped)
+{
+    child_process child([](channel &) {
+        output_file file, newer, oldest;
+
+        newer.path  = file.path + ".1";
+        oldest.path = file.path + ".2";
+        ucs_log_pop_handler();
+        ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("LOG_FILE", file.setting.c_str()));
+        ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("LOG_FILE_SIZE", "10"));
+        ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("LOG_FILE_ROTATE", "2"));
+        for (int i = 0; i < 4; i++) {
+            ucs_warn("message %d", i);
+        }
+        EXPECT_TRUE(file.contains("message 3") && !file.contains("message 2"));
+        EXPECT_TRUE(newer.contains("message 2"));
+        EXPECT_TRUE(oldest.contains("message 1"));
+        EXPECT_NE(0, access((file.path + ".3").c_str(), F_OK));
+    });
+    EXPECT_TRUE(child.wait());
+}
+
 TEST(profile, keeps_the_newest_events_and_names_the_end_of_a_request)
 {
     ucs_profile_context_t *ctx;

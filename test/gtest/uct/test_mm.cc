@@ -509,17 +509,22 @@ TEST_P(mm, a_sender_follows_the_settings_of_its_receiver)
     EXPECT_EQ(1u, log.count("UCX_MM_SEG_SIZE"));
 }
 
-TEST_P(mm, a_setting_out_of_range_is_named)
+TEST_P(mm, a_setting_out_of_range_is_named_and_stops_nothing)
 {
     for (auto [name, value] : {std::pair{"UCX_MM_FIFO_SIZE", "0"},
                                {"UCX_MM_FIFO_ELEM_SIZE", "1m"},
                                {"UCX_MM_FIFO_RELEASE_FACTOR", "2"},
                                {"UCX_MM_SEG_SIZE", "inf"}}) {
         scoped_env setting(name, value);
-        log_capture log;
 
-        EXPECT_EQ(UCS_ERR_INVALID_PARAM, mm_node(GetParam(), false).open());
-        EXPECT_EQ(1u, log.count(name));
+        /* A process warns of each setting only once. */
+        child_process child([name = name](channel &) {
+            log_capture log;
+
+            EXPECT_EQ(UCS_OK, mm_node(GetParam(), false).open());
+            EXPECT_EQ(1u, log.count(name));
+        });
+        EXPECT_TRUE(child.wait());
     }
 }
 

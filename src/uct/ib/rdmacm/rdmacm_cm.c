@@ -319,9 +319,13 @@ static ucs_status_t uct_rdmacm_cm_open(uct_component_h component, uct_worker_h w
     return UCS_CLASS_NEW(uct_cm_t, cm_p, &uct_rdmacm_cm_ops, component, worker, config);
 }
 
+/* As a sub-table with no prefix, its settings answer to UCX_CM_* too. */
+static ucs_config_field_t uct_rdmacm_config_table[] = {
+    {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_cm_config_table)}, {0}};
+
 uct_component_t uct_rdmacm_component = {
     .name      = "rdmacm",
     .flags     = UCT_COMPONENT_FLAG_CM,
     .cm_open   = uct_rdmacm_cm_open,
-    .cm_config = UCT_CONFIG_ENTRY("rdmacm connection manager", "RDMA_CM_", uct_cm_config_table,
+    .cm_config = UCT_CONFIG_ENTRY("rdmacm connection manager", "RDMA_CM_", uct_rdmacm_config_table,
                                   uct_cm_config_t)};

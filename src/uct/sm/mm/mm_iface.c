@@ -166,23 +166,16 @@ static const uct_base_iface_ops_t uct_mm_iface_ops = {
     .ep_can_send = uct_mm_ep_can_send,
 };
 
-static bool uct_mm_setting_is_within(const char *name, double value, double min, double max)
+static void uct_mm_config_fit(uct_mm_iface_config_t *config)
 {
-    if ((value >= min) && (value <= max)) {
-        return true;
-    }
-    ucs_error("UCX_MM_%s is %.10g, but must be from %.10g to %.10g", name, value, min, max);
-    return false;
-}
-
-static bool uct_mm_config_is_valid(const uct_mm_iface_config_t *config)
-{
-    return uct_mm_setting_is_within("FIFO_SIZE", config->fifo_size, 1, UCT_MM_MAX_RING_LINES) &&
-           uct_mm_setting_is_within("FIFO_ELEM_SIZE", config->fifo_elem_size, UCT_MM_LINE,
-                                    UINT16_MAX + 1) &&
-           uct_mm_setting_is_within("FIFO_RELEASE_FACTOR", config->release_factor, 0, 1) &&
-           uct_mm_setting_is_within("SEG_SIZE", config->seg_size, UCT_MM_MIN_SEG_SIZE,
-                                    UCT_MM_MAX_SEG_SIZE);
+    config->fifo_size =
+        ucs_config_fit("UCX_MM_FIFO_SIZE", config->fifo_size, 1, UCT_MM_MAX_RING_LINES);
+    config->fifo_elem_size = ucs_config_fit("UCX_MM_FIFO_ELEM_SIZE", config->fifo_elem_size,
+                                            UCT_MM_LINE, UINT16_MAX + 1);
+    config->release_factor =
+        ucs_config_fit("UCX_MM_FIFO_RELEASE_FACTOR", config->release_factor, 0, 1);
+    config->seg_size = ucs_config_fit("UCX_MM_SEG_SIZE", config->seg_size, UCT_MM_MIN_SEG_SIZE,
+                                      UCT_MM_MAX_SEG_SIZE);
 }
 
 static size_t uct_mm_clamp(size_t value, size_t min, size_t max)
@@ -318,12 +311,10 @@ static UCS_CLASS_INIT_FUNC(uct_mm_iface_t, uct_md_h md, uct_worker_h worker,
     UCS_CLASS_CALL_SUPER_INIT(uct_sm_iface_t, &uct_mm_iface_ops, md, worker, params,
                               &config->super);
 
-    if (!uct_mm_config_is_valid(config)) {
-        return UCS_ERR_INVALID_PARAM;
-    }
-
-    uct_mm_iface_init_members(self, config);
-    ucs_status_t status = uct_mm_iface_acquire(self, config);
+    uct_mm_iface_config_t fitted = *config;
+    uct_mm_config_fit(&fitted);
+    uct_mm_iface_init_members(self, &fitted);
+    ucs_status_t status = uct_mm_iface_acquire(self, &fitted);
     if (status != UCS_OK) {
         uct_mm_iface_release(self);
     }

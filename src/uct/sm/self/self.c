@@ -493,11 +493,9 @@ static UCS_CLASS_INIT_FUNC(uct_self_iface_t, uct_md_h md, uct_worker_h worker,
 {
     UCS_CLASS_CALL_SUPER_INIT(uct_sm_iface_t, &uct_self_ops, md, worker, params, config);
 
-    size_t seg_size = ((const uct_self_config_t *)config)->seg_size;
-    if ((seg_size < UCS_KBYTE) || (seg_size > UCT_SELF_MAX_SEG_SIZE)) {
-        ucs_error("UCX_SELF_SEG_SIZE must be between 1k and 1g");
-        return UCS_ERR_INVALID_PARAM;
-    }
+    size_t seg_size =
+        ucs_config_fit("UCX_SELF_SEG_SIZE", ((const uct_self_config_t *)config)->seg_size,
+                       UCS_KBYTE, UCT_SELF_MAX_SEG_SIZE);
 
     uct_base_iface_set_idle(&self->base, true);
     uct_sm_rma_install(&self->base);
