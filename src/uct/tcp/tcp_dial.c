@@ -120,6 +120,14 @@ void uct_tcp_dial_on_hello(uct_tcp_door_t *door, int fd, const void *body, size_
         goto refuse;
     }
 
+    uct_tcp_sockaddr_t local = uct_tcp_socket_local(fd);
+    struct in6_addr local_ip = uct_tcp_sockaddr_ip(&local.any);
+    if (!uct_tcp_host_answers_at(&iface->host, &local_ip)) {
+        ucs_diag("tcp: dropped a connection to %s, which UCX_NET_DEVICES leaves out",
+                 uct_tcp_sockaddr_name(&local).text);
+        goto refuse;
+    }
+
     /* A connection to itself has both ends here, and only the dialing one is listed. */
     bool is_self         = hello->from == hello->to;
     uct_tcp_conn_t *conn = is_self ? NULL : ucs_hash_get(&iface->listed, hello->from);

@@ -198,6 +198,12 @@ ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
         return UCS_ERR_INVALID_PARAM;
     }
 
+    if ((params->field_mask & UCT_EP_PARAM_FIELD_DEV_ADDR_LENGTH) &&
+        !uct_tcp_address_is_valid(params->dev_addr, params->dev_addr_length)) {
+        ucs_error("tcp: the peer's device address is damaged");
+        return UCS_ERR_INVALID_ADDR;
+    }
+
     unsigned num_ips = uct_tcp_address_candidates(&iface->host, params->dev_addr, ips);
     if (num_ips == 0) {
         return UCS_ERR_UNREACHABLE;

@@ -49,7 +49,8 @@ static ucs_config_array_t ucs_config_array_tcp_families = {
 
 static ucs_config_field_t uct_tcp_iface_config_table[] = {
     {"", "", NULL, UCT_TCP_CONFIG(super), UCS_CONFIG_TYPE_TABLE(uct_iface_config_table)},
-    {"AF_PRIO", "inet,inet6", "A device is reached at its address of the first of these families.",
+    {"AF_PRIO", "inet,inet6",
+     "The address families that a worker publishes, in the order in which peers try them.",
      UCT_TCP_CONFIG(families), UCS_CONFIG_TYPE_ARRAY(tcp_families)},
     {"PORT_RANGE", "0", "The ports on which workers listen, one each. 0 lets the system choose.",
      UCT_TCP_CONFIG(ports), UCS_CONFIG_TYPE_RANGE_SPEC},
@@ -217,7 +218,7 @@ static ucs_status_t uct_tcp_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *
                       UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC |
                       UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_EP_CHECK |
                       UCT_IFACE_FLAG_EP_KEEPALIVE | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
-    if ((host->num_used > 1) || !uct_tcp_ip_is_loopback(&host->links[0].ip)) {
+    if (uct_tcp_host_has_way_out(host)) {
         attr->cap.flags |= UCT_IFACE_FLAG_INTER_NODE;
     }
     attr->cap.event_flags =

@@ -11,7 +11,8 @@
 #include <stdint.h>
 
 enum {
-    UCT_TCP_MAX_IPS      = 16,
+    UCT_TCP_MAX_LISTED   = 15, /* IPs that an address spells out. */
+    UCT_TCP_MAX_IPS      = UCT_TCP_MAX_LISTED + 1,
     UCT_TCP_MAX_COPY     = 8192 + 256, /* A short or bcopy message. */
     UCT_TCP_MAX_ZCOPY    = 4 << 20,
     UCT_TCP_MAX_HEADER   = 128,
@@ -20,12 +21,17 @@ enum {
     UCT_TCP_ALIGN        = 8 /* Frames are padded, so that a handler's data is aligned. */
 };
 
-/* Followed by the IPs, fastest device first, each of 4 or 16 bytes. */
+/*
+ * Followed by the IPs, fastest device first, each of 4 or 16 bytes. Every byte counts, since the
+ * name of an MPICH port has room for a worker's address of only 115.
+ */
 typedef struct __attribute__((packed)) uct_tcp_device_addr {
-    uint64_t stack_id;  /* Equal for processes that share a loopback device. */
-    uint16_t ipv6_mask; /* Bit n is set if IP n has 16 bytes. */
-    uint8_t num_ips;
+    uint16_t layout; /* Bit n is set if IP n has 16 bytes. The highest bit that is set ends them. */
+    uint32_t stack_id : 23;     /* Equal for processes that share a loopback device. */
+    uint32_t has_localhost : 1; /* Stands for 127.0.0.1. */
 } uct_tcp_device_addr_t;
+
+static_assert(sizeof(uct_tcp_device_addr_t) == 5, "a device address has no padding");
 
 typedef struct __attribute__((packed)) uct_tcp_iface_addr {
     uint64_t token; /* Random: names the interface, and admits whoever knows it. */

@@ -3,6 +3,8 @@
  */
 #include "ucp_test.h"
 
+#include <uct/tcp/tcp_wire.h>
+
 #include <fstream>
 #include <sched.h>
 #include <sys/mount.h>
@@ -246,6 +248,60 @@ TEST_P(hosts, link_that_has_only_ipv6_is_used)
         GTEST_SKIP() << "this kernel has no IPv6";
     }
     run_on_two_hosts(":", "ip addr add fd07::$N/64 dev eth0 nodad", one_rank_each);
+}
+
+TEST_P(hosts, ipv6_is_used_where_ipv4_leads_nowhere_and_the_address_fits_an_mpich_port)
+{
+    if (!hosts_can("ip addr add fd07::1/64 dev eth0")) {
+        GTEST_SKIP() << "this kernel has no IPv6";
+    }
+    run_on_two_hosts(":",
+                     "ip addr add 169.254.7.$N/32 dev eth0; ip addr add fd07::$N/64 dev eth0 nodad;"
+                     "ip addr add fd07::1$N/64 dev eth0 nodad",
+                     [](side_channel &other_host, int host) {
+                         EXPECT_LE(node().address().size(), 115u);
+                         one_rank_each(other_host, host);
+                     });
+}
+
+TEST_P(hosts, second_ip_of_a_device_is_used)
+{
+    configure("NET_DEVICES", "eth0");
+    run_on_two_hosts(":", "ip addr add 192.168.$N.1/24 dev eth0;" + ipv4_link, one_rank_each);
+}
+
+TEST_P(hosts, routed_ip_on_loopback_is_used)
+{
+    run_on_two_hosts("ip addr add 10.7.0.$N/32 dev lo",
+                     "ip link set eth0 up; ip route add 10.7.0.$((3 - N)) dev eth0", one_rank_each);
+}
+
+TEST_P(hosts, ip_with_a_label_goes_by_that_and_by_its_device)
+{
+    for (const char *name : {"eth0", "eth0:1"}) {
+        configure("NET_DEVICES", name);
+        run_on_two_hosts(":", ipv4_link + " label eth0:1", one_rank_each);
+    }
+}
+
+/* Devices that are up, and lead nowhere. */
+std::string container_links(int count)
+{
+    return "for i in $(seq " + std::to_string(count) +
+           "); do"
+           "  echo link add c$i up type veth peer name p$i; echo link set p$i up;"
+           "  echo addr add 172.2$N.$i.1/24 dev c$i; "
+           "done | ip -batch -";
+}
+
+TEST_P(hosts, uplink_is_found_among_more_devices_than_an_address_holds)
+{
+    /* The last that fits, the oldest of too many, and the youngest but with the default route. */
+    run_on_two_hosts(container_links(UCT_TCP_MAX_LISTED - 1), ipv4_link, one_rank_each);
+    run_on_two_hosts(":", container_links(UCT_TCP_MAX_LISTED) + ";" + ipv4_link, one_rank_each);
+    run_on_two_hosts(container_links(20),
+                     ipv4_link + "; ip link set eth0 up; ip route add default dev eth0",
+                     one_rank_each);
 }
 
 constexpr double keepalive = 3;

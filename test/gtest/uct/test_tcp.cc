@@ -231,11 +231,15 @@ protected:
         return ep;
     }
 
-    /* b's address with other IPs, each 127.0.0.n. */
-    string address_of_b_at(std::initializer_list<uint8_t> hosts)
+    /* The node's address with other IPs, each 127.0.0.n. */
+    static string address_at(const tcp_node &node, const std::vector<uint8_t> &hosts)
     {
-        string result = b.address.substr(0, sizeof(b.id) + sizeof(uct_tcp_device_addr_t));
-        result.back() = hosts.size();
+        uct_tcp_device_addr_t device;
+        memcpy(&device, &node.address[sizeof(node.id)], sizeof(device));
+        device.layout        = 1 << hosts.size();
+        device.has_localhost = false;
+
+        string result = raw(node.id) + raw(device);
         for (uint8_t host : hosts) {
             result += raw(loopback(0, host).sin_addr);
         }
@@ -536,7 +540,7 @@ TEST_F(tcp, silent_and_foreign_candidates_are_passed_over)
     echo.bind(loopback(b.id.port, 3)).listen();
 
     /* Nothing listens on the first, and the last two both lead to b. */
-    ASSERT_EQ(UCS_OK, try_send(a.connect(address_of_b_at({4, 2, 3, 1, 1})), "found"));
+    ASSERT_EQ(UCS_OK, try_send(a.connect(address_at(b, {4, 2, 3, 1, 1})), "found"));
     raw_socket echoed(accept(echo.fd, nullptr, nullptr));
     ASSERT_TRUE(wait_until([&] { return echoed.ended(), !echoed.received.empty(); }));
     echoed.send(echoed.received);
@@ -552,10 +556,9 @@ TEST_F(tcp, dial_that_cannot_succeed_takes_the_connection_that_the_peer_made)
     tcp_node &high = (a.id.token > b.id.token) ? a : b;
     tcp_node &low  = (&high == &a) ? b : a;
     auto firewall  = std::make_unique<raw_socket>();
-    string blocked = low.address;
+    string blocked = address_at(low, {2});
 
     firewall->bind(loopback(low.id.port, 2)).listen();
-    blocked.back() = 2;
     ASSERT_EQ(UCS_OK, try_send(high.connect(blocked), "down"));
     ASSERT_EQ(UCS_OK, try_send(low.connect(high.address), "up"));
     ASSERT_TRUE(wait_until([&] { return open_descriptor_count() == idle_descriptors + 4; }));
@@ -570,14 +573,13 @@ TEST_F(tcp, dial_that_gets_no_answer_does_not_keep_the_peers_dial_waiting)
 {
     tcp_node &high = (a.id.token > b.id.token) ? a : b;
     tcp_node &low  = (&high == &a) ? b : a;
-    string blocked = low.address;
+    string blocked = address_at(low, {2});
     raw_socket firewall, filler;
 
     /* A listener whose queue is full drops connection requests in silence. */
     firewall.bind(loopback(low.id.port, 2));
     ASSERT_EQ(0, listen(firewall.fd, 0));
     filler.connect(firewall.address());
-    blocked.back() = 2;
     ASSERT_EQ(UCS_OK, try_send(high.connect(blocked), "down"));
     ASSERT_EQ(UCS_OK, try_send(low.connect(high.address), "up"));
 
@@ -794,6 +796,30 @@ TEST(tcp_settings, ipv6_and_ipv4_interfaces_reach_each_other)
     ASSERT_TRUE(four.await(1));
 }
 
+TEST_F(tcp, address_whose_count_is_damaged_is_refused)
+{
+    string address         = address_at(b, std::vector<uint8_t>(UCT_TCP_MAX_LISTED, 1));
+    uct_ep_params_t params = {UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR |
+                              UCT_EP_PARAM_FIELD_IFACE_ADDR | UCT_EP_PARAM_FIELD_DEV_ADDR_LENGTH};
+    auto device            = (uct_tcp_device_addr_t *)&address[sizeof(b.id)];
+    uct_ep_h ep;
+
+    params.iface           = a.iface;
+    params.iface_addr      = (const uct_iface_addr_t *)address.data();
+    params.dev_addr        = (const uct_device_addr_t *)device;
+    params.dev_addr_length = address.size() - sizeof(b.id);
+    device->has_localhost  = true;
+    ASSERT_EQ(UCS_OK, uct_ep_create(&params, &ep));
+    uct_ep_destroy(ep);
+
+    for (uint16_t layout : {0, 1, 0x4000, 0x8001, 0xffff}) {
+        log_capture log;
+        device->layout = layout;
+        EXPECT_EQ(UCS_ERR_INVALID_ADDR, uct_ep_create(&params, &ep));
+        EXPECT_EQ(1u, log.count("damaged"));
+    }
+}
+
 TEST_F(tcp, loopback_of_another_host_is_out_of_reach)
 {
     auto iface_addr = (const uct_iface_addr_t *)b.address.data();
@@ -805,7 +831,7 @@ TEST_F(tcp, loopback_of_another_host_is_out_of_reach)
                   uct_iface_address_is_valid(a.iface, dev_addr, length, iface_addr, sizeof(b.id)));
     }
     EXPECT_TRUE(uct_iface_is_reachable(a.iface, dev_addr, iface_addr));
-    device[0] ^= 1;
+    reinterpret_cast<uct_tcp_device_addr_t *>(device.data())->stack_id ^= 1;
     EXPECT_FALSE(uct_iface_is_reachable(a.iface, dev_addr, iface_addr));
 }
 
