@@ -4,7 +4,7 @@
 #ifndef UCP_FUZZ_H
 #define UCP_FUZZ_H
 
-#include <ucp/core/seal.h>
+#include <ucp/base/seal.h>
 #include <ucp/wireup/wireup.h>
 
 #include <stdlib.h>

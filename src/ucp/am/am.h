@@ -8,7 +8,7 @@
 #ifndef UCP_AM_H
 #define UCP_AM_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 #define UCP_AM_MAX_HEADER 8192
 

@@ -4,7 +4,7 @@
  * A handler sees a message where the transport left it, unless it needs a descriptor: to be
  * assembled, aligned or kept, or because it is an offer.
  */
-#include "am.h"
+#include <ucp/am/am.h>
 
 #include <ucp/proto/assemble.h>
 #include <ucp/proto/send.h>

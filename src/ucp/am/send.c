@@ -1,7 +1,7 @@
 /*
  * send.c - sending active messages.
  */
-#include "am.h"
+#include <ucp/am/am.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/rndv/rndv.h>

@@ -5,7 +5,7 @@
  * way; the goodbyes follow behind the user's back. A source that closes without a goodbye belongs
  * to a peer that died or forced its endpoint shut.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucp/proto/assemble.h>
 #include <ucp/proto/send.h>

@@ -1,7 +1,7 @@
 /*
  * compat.c - the older calls of ucp_compat.h, each in terms of its successor.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 /* The old callbacks lack only the last argument, which every supported ABI lets a callee ignore. */
 #define UCP_COMPAT_CB(_type, _cb) ((_type)(void (*)(void))(_cb))

@@ -1,7 +1,7 @@
 /*
  * dispatch.c - routes each kind of message to its protocol, having checked its length and sender.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucp/am/am.h>
 #include <ucp/proto/assemble.h>

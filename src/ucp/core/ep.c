@@ -1,7 +1,7 @@
 /*
  * ep.c - creating an endpoint, querying it, and its service.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/rma/rma.h>

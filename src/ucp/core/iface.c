@@ -1,7 +1,7 @@
 /*
  * iface.c - opens a worker's interfaces, ranks them, and works out their protocol thresholds.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucp/wireup/wireup.h>
 #include <ucs/debug/log.h>

@@ -1,7 +1,7 @@
 /*
  * print.c - describing contexts, workers, endpoints and memory for people.
  */
-#include "print.h"
+#include <ucp/core/print.h>
 
 #include <ucs/debug/log.h>
 

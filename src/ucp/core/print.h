@@ -4,7 +4,7 @@
 #ifndef UCP_PRINT_H
 #define UCP_PRINT_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 /*
  * For UCX_PROTO_INFO and the info log level, once for each kind of endpoint. reasons says for each

@@ -1,7 +1,7 @@
 /*
  * progress.c - the progress call: poll the transports, serve endpoints, and share the CPU.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucs/debug/log.h>
 

@@ -4,8 +4,8 @@
  * Every key works by messages. Unpacking looks for something better, once: the region mapped into
  * this process, or else a key for the endpoint's RDMA.
  */
-#include "ep.h"
-#include "seal.h"
+#include <ucp/base/ep.h>
+#include <ucp/base/seal.h>
 
 #include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>

@@ -1,7 +1,7 @@
 /*
  * wakeup.c - lets a worker sleep: one epoll set holds its transports' descriptors and a signal.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/wireup/wireup.h>

@@ -1,7 +1,7 @@
 /*
  * worker.c - creating, destroying and querying a worker.
  */
-#include "ep.h"
+#include <ucp/base/ep.h>
 
 #include <ucp/am/am.h>
 #include <ucp/wireup/wireup.h>

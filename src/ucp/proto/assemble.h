@@ -6,7 +6,7 @@
 #ifndef UCP_ASSEMBLE_H
 #define UCP_ASSEMBLE_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 /* Fills the request's cursor with these bytes and those that follow, then drops a reference. */
 void ucp_assemble_start(ucp_ep_t *ep, ucp_request_t *req, const void *data, size_t length);

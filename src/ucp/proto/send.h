@@ -7,7 +7,7 @@
 #ifndef UCP_SEND_H
 #define UCP_SEND_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 /* Runs the request's steps now, or when its turn comes, and then drops one reference. */
 void ucp_send_submit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step);

@@ -1,7 +1,7 @@
 /*
  * atomic.c - atomics, at their origin.
  */
-#include "rma.h"
+#include <ucp/rma/rma.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/rndv/rndv.h>

@@ -5,7 +5,7 @@
  * peer if there are emulated writes, and flushes the lane. It completes when the ping is answered
  * and it is the oldest of the endpoint's unfinished RMA requests.
  */
-#include "rma.h"
+#include <ucp/rma/rma.h>
 
 #include <ucp/proto/send.h>
 

@@ -1,7 +1,7 @@
 /*
  * native.c - put and get as RDMA on the lane: through its bounce buffers, or with no copy.
  */
-#include "rma.h"
+#include <ucp/rma/rma.h>
 
 #include <ucp/rndv/rndv.h>
 

@@ -4,7 +4,7 @@
  * A fence costs nothing while later operations take the same ordered path as the earlier ones.
  * Otherwise they are held, in order, until the endpoint is quiet.
  */
-#include "rma.h"
+#include <ucp/rma/rma.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/rndv/rndv.h>

@@ -8,7 +8,7 @@
 #ifndef UCP_RMA_H
 #define UCP_RMA_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 /* The kinds in flight that an operation of this kind cannot pass. Mapped memory's kind is 0. */
 static inline bool ucp_rma_must_wait(const ucp_ep_t *ep, unsigned kind)

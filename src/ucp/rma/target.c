@@ -3,7 +3,7 @@
  *
  * Every access is checked against a live region and its permissions, each piece of a get anew.
  */
-#include "rma.h"
+#include <ucp/rma/rma.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/rndv/rndv.h>

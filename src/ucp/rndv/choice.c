@@ -6,7 +6,7 @@
  * instead. Such an offer is fetched at once if it has no receive, and never keeps its sender
  * waiting for one.
  */
-#include "rndv.h"
+#include <ucp/rndv/rndv.h>
 
 #include <ucp/proto/send.h>
 

@@ -4,7 +4,7 @@
  * The receiver reads from the front. In a split the sender is given its half from the back, one
  * piece at a time, and a receiver that runs out of work takes what the sender has not begun.
  */
-#include "rndv.h"
+#include <ucp/rndv/rndv.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/wireup/wireup.h>

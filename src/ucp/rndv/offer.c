@@ -1,7 +1,7 @@
 /*
  * offer.c - the sender's side of a rendezvous: it offers a payload, then does as it is asked.
  */
-#include "rndv.h"
+#include <ucp/rndv/rndv.h>
 
 #include <ucp/proto/send.h>
 

@@ -1,7 +1,7 @@
 /*
  * rdma.c - zero-copy transfers on a lane that reaches registered memory.
  */
-#include "rndv.h"
+#include <ucp/rndv/rndv.h>
 
 #include <ucp/proto/send.h>
 

@@ -13,7 +13,7 @@
 #ifndef UCP_RNDV_H
 #define UCP_RNDV_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 #define UCP_OFFER_MAX 128UL /* a ucp_offer_hdr_t and a key */
 

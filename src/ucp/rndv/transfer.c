@@ -3,7 +3,7 @@
  *
  * The cursor's offset is the one measure of progress: all before it has arrived, by any way.
  */
-#include "rndv.h"
+#include <ucp/rndv/rndv.h>
 
 #include <ucp/proto/send.h>
 

@@ -1,7 +1,7 @@
 /*
  * stream.c - see stream.h. Bytes go straight to a posted receive, and are kept only without one.
  */
-#include "stream.h"
+#include <ucp/stream/stream.h>
 
 #include <ucp/proto/send.h>
 

@@ -4,7 +4,7 @@
 #ifndef UCP_STREAM_H
 #define UCP_STREAM_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 ucp_msg_handler_t ucp_stream_on_bytes;
 void ucp_stream_recv_cancel(ucp_request_t *req);

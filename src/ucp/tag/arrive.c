@@ -1,7 +1,7 @@
 /*
  * arrive.c - tagged messages as they come in: each goes to a posted receive, or is kept.
  */
-#include "tag.h"
+#include <ucp/tag/tag.h>
 
 #include <ucp/proto/assemble.h>
 #include <ucp/proto/send.h>

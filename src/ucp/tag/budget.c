@@ -6,7 +6,7 @@
  * A program that sends everything before it receives would now wait for ever, so a sender that has
  * been held for a second with nothing matched has its payloads fetched, into a larger budget.
  */
-#include "tag.h"
+#include <ucp/tag/tag.h>
 
 #include <ucp/proto/assemble.h>
 #include <ucp/proto/send.h>

@@ -1,7 +1,7 @@
 /*
  * match.c - see match.h. Without memory for an index, a search just walks the list.
  */
-#include "tag.h"
+#include <ucp/tag/tag.h>
 
 #include <stdlib.h>
 

@@ -8,8 +8,8 @@
 #ifndef UCP_TAG_MATCH_H
 #define UCP_TAG_MATCH_H
 
-#include <ucp/core/desc.h>
-#include <ucp/tag/index.h>
+#include <ucp/base/desc.h>
+#include <ucp/base/tag_index.h>
 
 typedef struct {
     ucp_tag_t tag;

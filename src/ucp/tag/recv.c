@@ -1,7 +1,7 @@
 /*
  * recv.c - tagged receives and probes.
  */
-#include "tag.h"
+#include <ucp/tag/tag.h>
 
 #include <ucp/proto/send.h>
 #include <ucp/rndv/rndv.h>

@@ -4,7 +4,7 @@
 #ifndef UCP_TAG_H
 #define UCP_TAG_H
 
-#include <ucp/core/ep.h>
+#include <ucp/base/ep.h>
 
 /* arrive.c. The first is the transport's handler itself, with an interface as its argument. */
 ucs_status_t ucp_tag_on_whole(void *arg, void *data, size_t length, unsigned flags);

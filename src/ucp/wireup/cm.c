@@ -1,7 +1,7 @@
 /*
  * cm.c - see cm.h.
  */
-#include "cm.h"
+#include <ucp/wireup/cm.h>
 
 #include <ucs/datastruct/callbackq_int.h>
 #include <ucs/debug/log.h>

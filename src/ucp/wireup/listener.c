@@ -3,7 +3,7 @@
  *
  * A request belongs to the listener's worker, but the user may answer it from another.
  */
-#include "cm.h"
+#include <ucp/wireup/cm.h>
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/sock.h>

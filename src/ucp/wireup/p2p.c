@@ -11,7 +11,7 @@
  * Over UD, messages are handled by the async thread, whose lock guards everything here. Endpoints
  * are touched only from the application's calls.
  */
-#include "wireup.h"
+#include <ucp/wireup/wireup.h>
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/checksum.h>

@@ -5,7 +5,7 @@
  * whichever exists first and whoever speaks first. Each has a lane of its own and names itself in a
  * hello, so a simultaneous connect needs no winner.
  */
-#include "wireup.h"
+#include <ucp/wireup/wireup.h>
 
 #include <ucp/proto/assemble.h>
 #include <ucp/proto/send.h>

@@ -3,7 +3,7 @@
  *
  * It is a transport endpoint that is always full, so the rest of UCP queues on it as on any other.
  */
-#include "wireup.h"
+#include <ucp/wireup/wireup.h>
 
 #include <ucs/debug/log.h>
 

@@ -2,7 +2,7 @@
  * select.c - chooses an endpoint's lanes: the first of the worker's interfaces, best first, that
  * reaches the peer and really connects.
  */
-#include "wireup.h"
+#include <ucp/wireup/wireup.h>
 
 #include <ucp/core/print.h>
 #include <ucs/debug/log.h>

@@ -6,7 +6,7 @@
  * peer's hello has come, the manager's connection is what tells of its loss. From then on the lane
  * does, in order with the messages, and that connection is closed.
  */
-#include "cm.h"
+#include <ucp/wireup/cm.h>
 
 #include <ucs/debug/log.h>
 

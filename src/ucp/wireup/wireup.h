@@ -9,8 +9,8 @@
 #ifndef UCP_WIREUP_H
 #define UCP_WIREUP_H
 
-#include <ucp/core/ep.h>
-#include <ucp/wireup/address.h>
+#include <ucp/base/ep.h>
+#include <ucp/base/address.h>
 
 /* select.c. Does nothing if the endpoint has a transport. Logs why none reaches the peer. */
 ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address);

@@ -1,7 +1,7 @@
 /*
  * desc.c - allocating descriptors, with a small cache in front of the heap.
  */
-#include "desc.h"
+#include <ucp/base/desc.h>
 
 #include <ucs/debug/log.h>
 

@@ -1,7 +1,7 @@
 /*
  * dt.c - iov and generic datatypes.
  */
-#include "dt.h"
+#include <ucp/base/dt.h>
 
 #include <ucs/debug/log.h>
 

@@ -8,7 +8,7 @@
 #ifndef UCP_EP_H
 #define UCP_EP_H
 
-#include <ucp/core/request.h>
+#include <ucp/base/request.h>
 #include <ucp/rndv/tuner.h>
 
 #define UCP_SERVICE_DELAY 32 /* progress calls; a round trip on one host takes fewer */

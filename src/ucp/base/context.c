@@ -1,8 +1,8 @@
 /*
  * context.c - creating and querying a context, and the library's version.
  */
-#include "context.h"
-#include "request.h"
+#include <ucp/base/context.h>
+#include <ucp/base/request.h>
 
 #include <ucs/debug/log.h>
 

@@ -1,5 +1,5 @@
 /*
- * index.h - finds the oldest entry whose tag, under one mask, has a given value.
+ * tag_index.h - finds the oldest entry whose tag, under one mask, has a given value.
  *
  * Entries with equal keys form a ring in the order of insertion. Only a ring's oldest entry is in
  * a bucket's chain, so many equal keys do not slow down the search for another.
@@ -7,7 +7,7 @@
 #ifndef UCP_TAG_INDEX_H
 #define UCP_TAG_INDEX_H
 
-#include <ucp/core/types.h>
+#include <ucp/base/types.h>
 
 typedef struct ucp_tag_node {
     ucp_tag_t key;

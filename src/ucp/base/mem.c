@@ -1,7 +1,7 @@
 /*
  * mem.c - mapping memory for remote access.
  */
-#include "context.h"
+#include <ucp/base/context.h>
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>

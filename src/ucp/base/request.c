@@ -1,7 +1,7 @@
 /*
  * request.c - the pool of requests, their callbacks, and the calls that take a request.
  */
-#include "request.h"
+#include <ucp/base/request.h>
 
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>

@@ -2,7 +2,7 @@
  * resources.c - opens the memory domains and picks the transports and devices that the settings
  * allow. A domain that ends up with no resource is closed again.
  */
-#include "context.h"
+#include <ucp/base/context.h>
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/checksum.h>

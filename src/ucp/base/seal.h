@@ -4,8 +4,8 @@
 #ifndef UCP_SEAL_H
 #define UCP_SEAL_H
 
-#include <ucp/core/types.h>
-#include <ucp/core/wire.h>
+#include <ucp/base/types.h>
+#include <ucp/base/wire.h>
 
 /* Fills in the ucp_seal_t that starts length bytes. */
 void ucp_seal(void *buffer, size_t length, uint8_t magic);

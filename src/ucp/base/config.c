@@ -1,7 +1,7 @@
 /*
  * config.c - UCP's settings.
  */
-#include "context.h"
+#include <ucp/base/context.h>
 
 #include <ucs/debug/log.h>
 

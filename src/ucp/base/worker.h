@@ -9,9 +9,9 @@
 #ifndef UCP_WORKER_H
 #define UCP_WORKER_H
 
-#include <ucp/core/context.h>
-#include <ucp/core/desc.h>
-#include <ucp/core/wire.h>
+#include <ucp/base/context.h>
+#include <ucp/base/desc.h>
+#include <ucp/base/wire.h>
 #include <ucp/tag/match.h>
 #include <ucs/async/async.h>
 #include <ucs/datastruct/handle_table.h>

@@ -7,7 +7,7 @@
 #ifndef UCP_MEM_H
 #define UCP_MEM_H
 
-#include <ucp/core/types.h>
+#include <ucp/base/types.h>
 
 #include <pthread.h>
 

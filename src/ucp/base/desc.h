@@ -4,7 +4,7 @@
 #ifndef UCP_DESC_H
 #define UCP_DESC_H
 
-#include <ucp/tag/index.h>
+#include <ucp/base/tag_index.h>
 
 #define UCP_DESC_CLASSES 13 /* room for 16 bytes, 32, and so on; larger ones are not cached */
 

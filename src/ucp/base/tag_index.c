@@ -1,7 +1,7 @@
 /*
- * index.c - a chained hash table of rings; see index.h.
+ * tag_index.c - a chained hash table of rings; see tag_index.h.
  */
-#include "index.h"
+#include <ucp/base/tag_index.h>
 
 #include <stdlib.h>
 

@@ -8,8 +8,8 @@
 #ifndef UCP_REQUEST_H
 #define UCP_REQUEST_H
 
-#include <ucp/core/worker.h>
-#include <ucp/dt/dt.h>
+#include <ucp/base/worker.h>
+#include <ucp/base/dt.h>
 #include <ucs/profile/profile.h>
 
 enum {

@@ -4,7 +4,7 @@
 #ifndef UCP_CONTEXT_H
 #define UCP_CONTEXT_H
 
-#include <ucp/core/mem.h>
+#include <ucp/base/mem.h>
 #include <ucs/config/parser.h>
 
 #define UCP_MAX_MDS 64 /* sets of them are bit maps */

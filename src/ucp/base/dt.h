@@ -4,7 +4,7 @@
 #ifndef UCP_DT_H
 #define UCP_DT_H
 
-#include <ucp/core/types.h>
+#include <ucp/base/types.h>
 #include <ucs/sys/copy.h>
 
 #include <string.h>

@@ -1,9 +1,9 @@
 /*
  * address.c - see address.h, and wire.h for the layout.
  */
-#include "address.h"
+#include <ucp/base/address.h>
 
-#include <ucp/core/seal.h>
+#include <ucp/base/seal.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>

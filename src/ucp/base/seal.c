@@ -1,7 +1,7 @@
 /*
  * seal.c - see seal.h.
  */
-#include "seal.h"
+#include <ucp/base/seal.h>
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/checksum.h>

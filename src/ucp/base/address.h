@@ -4,7 +4,7 @@
 #ifndef UCP_ADDRESS_H
 #define UCP_ADDRESS_H
 
-#include <ucp/core/worker.h>
+#include <ucp/base/worker.h>
 
 /* MPICH 5 reads this many bytes from the buffer of an address, whatever its length. */
 #define UCP_ADDRESS_MAX 4096
