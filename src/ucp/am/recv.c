@@ -6,8 +6,8 @@
  */
 #include <ucp/am/am.h>
 
-#include <ucp/proto/assemble.h>
-#include <ucp/proto/send.h>
+#include <ucp/link/assemble.h>
+#include <ucp/link/send.h>
 #include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>
 

@@ -3,7 +3,7 @@
  */
 #include <ucp/am/am.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 #include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>
 

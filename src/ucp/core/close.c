@@ -7,8 +7,8 @@
  */
 #include <ucp/base/ep.h>
 
-#include <ucp/proto/assemble.h>
-#include <ucp/proto/send.h>
+#include <ucp/link/assemble.h>
+#include <ucp/link/send.h>
 #include <ucp/rma/rma.h>
 #include <ucp/rndv/rndv.h>
 #include <ucp/stream/stream.h>

@@ -4,7 +4,7 @@
 #include <ucp/base/ep.h>
 
 #include <ucp/am/am.h>
-#include <ucp/proto/assemble.h>
+#include <ucp/link/assemble.h>
 #include <ucp/rma/rma.h>
 #include <ucp/rndv/rndv.h>
 #include <ucp/stream/stream.h>

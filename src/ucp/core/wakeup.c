@@ -3,7 +3,7 @@
  */
 #include <ucp/base/ep.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>

@@ -7,7 +7,7 @@
  */
 #include <ucp/rma/rma.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 static ucs_status_t ucp_flush_step(ucp_request_t *req)
 {

@@ -6,7 +6,7 @@
  */
 #include <ucp/rma/rma.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 #include <ucp/rndv/rndv.h>
 
 static void ucp_rma_finish(uct_completion_t *comp)

@@ -8,7 +8,7 @@
  */
 #include <ucp/rndv/rndv.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 static bool ucp_choice_can_split(const ucp_ep_t *ep)
 {

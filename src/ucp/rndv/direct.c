@@ -6,7 +6,7 @@
  */
 #include <ucp/rndv/rndv.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/debug/log.h>
 

@@ -3,7 +3,7 @@
  */
 #include <ucp/rndv/rndv.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 void ucp_offer_finish(uct_completion_t *comp)
 {

@@ -3,7 +3,7 @@
  */
 #include <ucp/rndv/rndv.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 bool ucp_rdma_register(ucp_request_t *req, unsigned access)
 {

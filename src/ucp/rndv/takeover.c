@@ -7,7 +7,7 @@
  */
 #include <ucp/rndv/rndv.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 #include <ucp/rma/rma.h>
 
 #include <sched.h>

@@ -5,7 +5,7 @@
  */
 #include <ucp/rndv/rndv.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 /*
  * Each running offer puts a request into the sender's lane. One that computes takes none out, and

@@ -3,7 +3,7 @@
  */
 #include <ucp/stream/stream.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 static ucs_status_t ucp_stream_send_step(ucp_request_t *req)
 {

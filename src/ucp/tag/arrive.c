@@ -3,8 +3,8 @@
  */
 #include <ucp/tag/tag.h>
 
-#include <ucp/proto/assemble.h>
-#include <ucp/proto/send.h>
+#include <ucp/link/assemble.h>
+#include <ucp/link/send.h>
 #include <ucp/rndv/rndv.h>
 
 static UCS_F_ALWAYS_INLINE ucp_request_t *ucp_tag_match(ucp_tag_match_t *tags, ucp_tag_t tag)

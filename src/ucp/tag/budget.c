@@ -8,8 +8,8 @@
  */
 #include <ucp/tag/tag.h>
 
-#include <ucp/proto/assemble.h>
-#include <ucp/proto/send.h>
+#include <ucp/link/assemble.h>
+#include <ucp/link/send.h>
 #include <ucp/rndv/rndv.h>
 #include <ucs/debug/log.h>
 

@@ -3,7 +3,7 @@
  */
 #include <ucp/tag/tag.h>
 
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 #include <ucp/rndv/rndv.h>
 
 void ucp_tag_deliver(ucp_request_t *req, ucp_recv_desc_t *desc)

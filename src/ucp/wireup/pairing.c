@@ -7,8 +7,8 @@
  */
 #include <ucp/wireup/wireup.h>
 
-#include <ucp/proto/assemble.h>
-#include <ucp/proto/send.h>
+#include <ucp/link/assemble.h>
+#include <ucp/link/send.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /*
  * queue.c - an endpoint's queues of requests that send, and of those that wait for a reply.
  */
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 #include <ucp/wireup/wireup.h>
 

@@ -1,7 +1,7 @@
 /*
  * assemble.c - see assemble.h.
  */
-#include <ucp/proto/assemble.h>
+#include <ucp/link/assemble.h>
 
 void ucp_assemble_abort(ucp_ep_t *ep, ucs_status_t status)
 {

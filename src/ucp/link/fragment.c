@@ -1,7 +1,7 @@
 /*
  * fragment.c - cuts a request's payload into the messages of a lane: short, bcopy or zcopy.
  */
-#include <ucp/proto/send.h>
+#include <ucp/link/send.h>
 
 #include <ucs/debug/log.h>
 
