@@ -4,7 +4,7 @@
 #include <ucp/am/am.h>
 
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>

@@ -9,7 +9,7 @@
 #define UCP_EP_H
 
 #include <ucp/base/request.h>
-#include <ucp/rndv/tuner.h>
+#include <ucp/xfer/tuner.h>
 
 #define UCP_SERVICE_DELAY 32 /* progress calls; a round trip on one host takes fewer */
 

@@ -5,7 +5,7 @@
 
 #include <ucp/link/send.h>
 #include <ucp/rma/rma.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
 #include <ucp/wireup/wireup.h>

@@ -7,7 +7,7 @@
 #include <ucp/base/ep.h>
 #include <ucp/base/seal.h>
 
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>

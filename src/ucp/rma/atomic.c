@@ -4,7 +4,7 @@
 #include <ucp/rma/rma.h>
 
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
 /* Sequentially consistent, since users build locks from these and give no order of their own. */

@@ -3,7 +3,7 @@
  */
 #include <ucp/rma/rma.h>
 
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 static size_t ucp_native_pack(void *dest, void *arg)
 {

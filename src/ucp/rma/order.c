@@ -7,7 +7,7 @@
 #include <ucp/rma/rma.h>
 
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 static void ucp_rma_finish(uct_completion_t *comp)
 {

@@ -4,7 +4,7 @@
 #include <ucp/rma/rma.h>
 
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
 ucs_status_t ucp_rma_check_range(const ucp_rkey_t *rkey, size_t allowed, uint64_t address,

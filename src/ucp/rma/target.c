@@ -6,7 +6,7 @@
 #include <ucp/rma/rma.h>
 
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
 /* The region, or NULL if the peer may not touch this part of it. */

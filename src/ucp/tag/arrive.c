@@ -5,7 +5,7 @@
 
 #include <ucp/link/assemble.h>
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 static UCS_F_ALWAYS_INLINE ucp_request_t *ucp_tag_match(ucp_tag_match_t *tags, ucp_tag_t tag)
 {

@@ -10,7 +10,7 @@
 
 #include <ucp/link/assemble.h>
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>

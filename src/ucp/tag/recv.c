@@ -4,7 +4,7 @@
 #include <ucp/tag/tag.h>
 
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 void ucp_tag_deliver(ucp_request_t *req, ucp_recv_desc_t *desc)
 {

@@ -2,7 +2,7 @@
  * send.c - tagged sends. A queued one chooses its protocol only when its turn comes.
  */
 #include <ucp/link/send.h>
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
 {

@@ -4,7 +4,7 @@
  * The receiver reads from the front. In a split the sender is given its half from the back, one
  * piece at a time, and a receiver that runs out of work takes what the sender has not begun.
  */
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 #include <ucp/link/send.h>
 #include <ucp/wireup/wireup.h>

@@ -3,7 +3,7 @@
  *
  * The cursor's offset is the one measure of progress: all before it has arrived, by any way.
  */
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 #include <ucp/link/send.h>
 

@@ -1,7 +1,7 @@
 /*
  * rdma.c - zero-copy transfers on a lane that reaches registered memory.
  */
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 #include <ucp/link/send.h>
 

@@ -1,7 +1,7 @@
 /*
  * tuner.c - see tuner.h.
  */
-#include <ucp/rndv/tuner.h>
+#include <ucp/xfer/tuner.h>
 
 #include <ucs/sys/math.h>
 

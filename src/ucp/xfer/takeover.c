@@ -5,7 +5,7 @@
  * silence, those that the peer has not begun are taken back and carried out through the copy lane,
  * in order. Only then may later operations go directly, or an old put would land on top of them.
  */
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 #include <ucp/link/send.h>
 #include <ucp/rma/rma.h>

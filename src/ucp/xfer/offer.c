@@ -1,7 +1,7 @@
 /*
  * offer.c - the sender's side of a rendezvous: it offers a payload, then does as it is asked.
  */
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 #include <ucp/link/send.h>
 

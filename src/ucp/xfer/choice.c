@@ -6,7 +6,7 @@
  * instead. Such an offer is fetched at once if it has no receive, and never keeps its sender
  * waiting for one.
  */
-#include <ucp/rndv/rndv.h>
+#include <ucp/xfer/xfer.h>
 
 #include <ucp/link/send.h>
 
