@@ -4,7 +4,7 @@
  */
 #include <ucp/wireup/wireup.h>
 
-#include <ucp/core/print.h>
+#include <ucp/worker/print.h>
 #include <ucs/debug/log.h>
 
 ucs_status_t ucp_wireup_own_lane(ucp_ep_t *ep, uct_ep_h lane)

@@ -1,7 +1,7 @@
 /*
  * print.c - describing contexts, workers, endpoints and memory for people.
  */
-#include <ucp/core/print.h>
+#include <ucp/worker/print.h>
 
 #include <ucs/debug/log.h>
 
