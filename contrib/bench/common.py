@@ -87,13 +87,14 @@ class Programs:
             subprocess.run([*command, "-o", str(program)], check=True)
         return program
 
-    def run(self, entrant: Entrant, name: str, *words: object, **settings: str) -> list[float]:
-        """Returns the numbers on the program's last line."""
+    def run(
+        self, entrant: Entrant, name: str, *words: object, tool: Sequence[str] = (), **settings: str
+    ) -> list[float]:
+        """Returns the numbers on the program's last line. `tool` is a command that starts it."""
         env = entrant.environment() | settings | {"LD_LIBRARY_PATH": str(entrant.folder or "")}
         arguments = [str(word) for word in words]
-        done = subprocess.run(
-            [self.build(name), *arguments], env=env, capture_output=True, text=True, check=False
-        )
+        command = [*tool, str(self.build(name)), *arguments]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise Failure(
                 f"{entrant.name}: {name} {' '.join(arguments)}: status {done.returncode}\n"

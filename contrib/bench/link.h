@@ -90,6 +90,28 @@ static inline void tag_bw(void)
     acknowledge();
 }
 
+static inline void get(void)
+{
+    if (rank == 0) {
+        complete(ucp_get_nbx(ep, recv_buffer, size, remote_address, rkey, &plain));
+    }
+}
+
+static inline void fetch_add(void)
+{
+    static uint64_t adds;
+    uint64_t one              = 1, before;
+    ucp_request_param_t param = {.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+                                 .datatype     = ucp_dt_make_contig(sizeof(one)),
+                                 .reply_buffer = &before};
+
+    if (rank == 0) {
+        complete(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, remote_address, rkey, &param));
+        REQUIRE(before == adds++);
+    }
+}
+
 static inline void open_worker(const ucp_config_t *config)
 {
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_TAG_SENDER_MASK,

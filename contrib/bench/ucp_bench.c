@@ -4,7 +4,6 @@
 
 #define AM_ID 1
 
-static uint64_t adds;
 static unsigned long am_arrived, am_taken;
 
 /* SIZE any-source receives are posted, and the messages come in reverse. */
@@ -58,27 +57,6 @@ static void put(void)
     }
 }
 
-static void get(void)
-{
-    if (rank == 0) {
-        complete(ucp_get_nbx(ep, recv_buffer, size, remote_address, rkey, &plain));
-    }
-}
-
-static void fadd(void)
-{
-    uint64_t one              = 1, before;
-    ucp_request_param_t param = {.op_attr_mask =
-                                     UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
-                                 .datatype     = ucp_dt_make_contig(sizeof(one)),
-                                 .reply_buffer = &before};
-
-    if (rank == 0) {
-        complete(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, remote_address, rkey, &param));
-        REQUIRE(before == adds++);
-    }
-}
-
 int main(int argc, char **argv)
 {
     static const struct {
@@ -88,7 +66,7 @@ int main(int argc, char **argv)
     } tests[]                      = {{"tag_lat", tag_lat, 2}, {"tag_bw", tag_bw, WINDOW},
                                       {"match", match, 0},     {"am_lat", am_lat, 2},
                                       {"put", put, WINDOW},    {"get", get, 1},
-                                      {"fadd", fadd, 1},       {NULL, NULL, 0}},
+                                      {"fadd", fetch_add, 1},  {NULL, NULL, 0}},
       *test                        = tests;
     ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                     UCP_AM_HANDLER_PARAM_FIELD_CB,
@@ -102,7 +80,7 @@ int main(int argc, char **argv)
     }
     connect_ranks(NULL, UCP_ERR_HANDLING_MODE_NONE);
     REQUIRE(ucp_worker_set_am_recv_handler(worker, &handler) == UCS_OK);
-    if ((test->round == put) || (test->round == get) || (test->round == fadd)) {
+    if ((test->round == put) || (test->round == get) || (test->round == fetch_add)) {
         expose_memory(strstr(argv[1], "_heap") != NULL);
     }
 
@@ -112,7 +90,7 @@ int main(int argc, char **argv)
     /* One more round with other bytes, so that nothing stale can pass. */
     fill((test->round == get) ? exposed : send_buffer, 2);
     time_batch(test->round, 1);
-    if ((test->round != fadd) && (rank == (test->round != get))) {
+    if ((test->round != fetch_add) && (rank == (test->round != get))) {
         verify((test->round == put) ? exposed : recv_buffer, 2);
     }
     disconnect_ranks();
