@@ -94,7 +94,7 @@ static void fill(uint8_t *message, size_t *length, unsigned how)
         words[1] += (uintptr_t)buffer;
     } else if (how == FILL_REQUEST) {
         size_t iter        = words[0] % 8;
-        ucp_request_t *req = ucs_handle_table_next(&run.worker->waiting, &iter);
+        ucp_request_t *req = ucs_handle_table_next(&run.worker->link.waiting, &iter);
 
         words[0] = (req != NULL) ? req->id : 0;
     } else if (how == FILL_HELLO) {
@@ -113,10 +113,10 @@ static void inject(uint8_t action, const uint8_t *data, size_t length)
 
     memcpy(message, data, length);
     fill(message, &length, action >> 5);
-    if ((run.ep != NULL) && (run.ep->status == UCS_OK) && ((action & 31) < UCP_MSG_LAST)) {
+    if ((run.ep != NULL) && (ucp_ep_status(run.ep) == UCS_OK) && ((action & 31) < UCP_MSG_LAST)) {
         uct_iov_t iov = {.buffer = message, .length = length, .count = 1};
 
-        uct_ep_am_short_iov(run.ep->lane, action & 31, &iov, 1);
+        uct_ep_am_short_iov(run.ep->link.lane, action & 31, &iov, 1);
     }
 }
 
@@ -126,7 +126,7 @@ static ucs_status_ptr_t call(uint8_t action, size_t length)
     ucp_ep_h ep               = run.ep;
     size_t received;
 
-    switch ((ep == NULL) ? 0 : action % 10) {
+    switch ((ep == NULL) ? 0 : action % 11) {
     case 1:
         return ucp_tag_send_nbx(ep, "a payload for a rendezvous", 26, length, &plain);
     case 2:
@@ -146,6 +146,14 @@ static ucs_status_ptr_t call(uint8_t action, size_t length)
         run.am_data = NULL;
         return (data != NULL) ? ucp_am_recv_data_nbx(run.worker, data, buffer, length, &plain)
                               : NULL;
+    }
+    case 10: {
+        ucs_status_ptr_t send = ucp_tag_send_sync_nbx(ep, buffer, length, length, &plain);
+
+        if (UCS_PTR_IS_PTR(send)) {
+            ucp_request_cancel(run.worker, send);
+        }
+        return send;
     }
     case 9:
         run.ep = NULL;
@@ -184,8 +192,8 @@ static void begin_run(void)
     run.ep      = fuzz_loopback(run.worker);
     run.am_data = NULL;
 
-    run.ep->lane->iface->ops.ep_get_zcopy = checked_get;
-    run.ep->lane->iface->ops.ep_put_zcopy = checked_put;
+    run.ep->link.lane->iface->ops.ep_get_zcopy = checked_get;
+    run.ep->link.lane->iface->ops.ep_put_zcopy = checked_put;
     require(ucp_worker_set_am_recv_handler(run.worker, &handler) == UCS_OK);
     require(ucp_rkey_pack(context, memh, &key, &key_size) == UCS_OK);
     require(ucp_ep_rkey_unpack(run.ep, key, &run.rkey) == UCS_OK);

@@ -12,6 +12,9 @@
 
 #define UCP_AM_MAX_HEADER 8192
 
+void ucp_am_init_worker(ucp_worker_t *worker, size_t alignment);
+void ucp_am_cleanup_worker(ucp_worker_t *worker);
+
 ucp_msg_handler_t ucp_am_on_whole, ucp_am_on_first;
 
 #endif

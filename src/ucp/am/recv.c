@@ -2,7 +2,7 @@
  * recv.c - receiving active messages.
  *
  * A handler sees a message where the transport left it, unless it needs a descriptor: to be
- * assembled, aligned or kept, or because it is an offer.
+ * assembled, aligned or kept, because it is an offer, or because the helper has received it.
  */
 #include <ucp/am/am.h>
 
@@ -12,6 +12,16 @@
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>
+
+void ucp_am_init_worker(ucp_worker_t *worker, size_t alignment)
+{
+    worker->am.alignment = alignment;
+}
+
+void ucp_am_cleanup_worker(ucp_worker_t *worker)
+{
+    free(worker->am.handlers);
+}
 
 static ucs_status_t ucp_am_set_handler(ucp_worker_t *worker, unsigned id, ucp_am_handler_t handler)
 {
@@ -66,6 +76,22 @@ ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_
                               (ucp_am_handler_t){.legacy_cb = cb, .arg = arg, .flags = flags});
 }
 
+/*
+ * What a handler may reply on; NULL if the message is to be dropped. The user may have freed all
+ * that goes with an endpoint whose close has completed, so a handler never sees that one again.
+ */
+static ucp_ep_t *ucp_am_lend(ucp_ep_t *ep)
+{
+    if (ucs_likely(ep->link.life.handle != UCP_HANDLE_CLOSED)) {
+        ep->am.was_lent = true;
+        return ep;
+    }
+    /* The user has ended the conversation, unless it was only one direction between two workers. */
+    return ((ep->wireup.sockaddr != NULL) || (ucp_ep_status(ep) == UCS_ERR_CANCELED))
+               ? NULL
+               : ucp_ep_tombstone();
+}
+
 static UCS_F_ALWAYS_INLINE ucs_status_t ucp_am_invoke(ucp_ep_t *ep, ucp_am_hdr_t hdr,
                                                       const void *header, void *data, size_t length,
                                                       uint64_t attr)
@@ -75,10 +101,13 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_am_invoke(ucp_ep_t *ep, ucp_am_hdr_t
         (hdr.id < worker->am.count) ? worker->am.handlers[hdr.id] : (ucp_am_handler_t){0};
     ucp_am_recv_param_t param = {attr, NULL};
 
+    ucs_assert(worker->driver == UCP_DRIVER_USER);
     if (hdr.flags & UCP_AM_HDR_REPLY) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
-        param.reply_ep = ep;
-        ep->was_lent   = true;
+        param.reply_ep = ucp_am_lend(ep);
+        if (ucs_unlikely(param.reply_ep == NULL)) {
+            return UCS_ERR_CONNECTION_RESET;
+        }
     }
     if (ucs_likely(handler.cb != NULL)) {
         return handler.cb(handler.arg, (hdr.header_length > 0) ? header : NULL, hdr.header_length,
@@ -144,7 +173,11 @@ static void ucp_am_on_assembled(uct_completion_t *comp)
 {
     ucp_request_t *req = ucp_request_of_comp(comp);
 
-    if (comp->status == UCS_OK) {
+    if ((comp->status == UCS_OK) && ucp_worker_is_on_helper(req->worker)) {
+        ucp_request_postpone(req);
+        return;
+    }
+    if ((comp->status == UCS_OK) && (req->worker->driver == UCP_DRIVER_USER)) {
         ucp_am_deliver(req->ep, req->am_hdr, req->desc);
     } else {
         ucp_desc_put(&req->worker->descs, req->desc);
@@ -152,7 +185,7 @@ static void ucp_am_on_assembled(uct_completion_t *comp)
     ucp_request_complete(req, comp->status);
 }
 
-/* A descriptor for a body, placed so that the payload is aligned. NULL has failed the endpoint. */
+/* A descriptor for a body, placed so that the payload is aligned. NULL has lost the input. */
 static ucp_recv_desc_t *ucp_am_get_desc(ucp_ep_t *ep, ucp_am_hdr_t hdr, size_t length)
 {
     size_t alignment = ucs_max(ep->worker->am.alignment, sizeof(uint64_t));
@@ -160,16 +193,17 @@ static ucp_recv_desc_t *ucp_am_get_desc(ucp_ep_t *ep, ucp_am_hdr_t hdr, size_t l
         hdr.header_length + ((hdr.flags & UCP_AM_HDR_OFFER) ? sizeof(ucp_offer_hdr_t) : 0);
 
     if ((hdr.header_length > UCP_AM_MAX_HEADER) || (length < least) || (length > SSIZE_MAX)) {
-        ucp_ep_protocol_error(ep, "an active message of impossible size");
+        ucp_link_protocol_error(ep, "an active message of impossible size");
         return NULL;
     }
 
     ucp_recv_desc_t *desc =
         ucp_desc_get(&ep->worker->descs, UCP_DESC_BACKLINK + alignment + length);
     if (desc == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY);
+        ucp_link_out_of_memory(ep, length);
         return NULL;
     }
+    ucp_worker_set_aside(ep->worker, sizeof(ucp_request_t) + sizeof(*desc) + desc->capacity);
 
     char *start  = desc->storage + UCP_DESC_BACKLINK;
     desc->data   = start + (-((uintptr_t)start + hdr.header_length) & (alignment - 1));
@@ -177,10 +211,11 @@ static ucp_recv_desc_t *ucp_am_get_desc(ucp_ep_t *ep, ucp_am_hdr_t hdr, size_t l
     return desc;
 }
 
-void ucp_am_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+/* Collects a body of this length, which begins with the bytes that have come. */
+static void ucp_am_assemble(ucp_ep_t *ep, ucp_am_hdr_t hdr, size_t length, const void *start,
+                            size_t start_length)
 {
-    ucp_am_first_hdr_t hdr = *(const ucp_am_first_hdr_t *)data;
-    ucp_recv_desc_t *desc  = ucp_am_get_desc(ep, hdr.am, hdr.length);
+    ucp_recv_desc_t *desc = ucp_am_get_desc(ep, hdr, length);
 
     if (desc == NULL) {
         return;
@@ -191,8 +226,15 @@ void ucp_am_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fla
         ucp_desc_put(&ep->worker->descs, desc);
         return;
     }
-    req->am_hdr = hdr.am;
-    ucp_assemble_start(ep, req, (const char *)data + sizeof(hdr), length - sizeof(hdr));
+    req->am_hdr = hdr;
+    ucp_assemble_start(ep, req, start, start_length);
+}
+
+void ucp_am_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+{
+    const ucp_am_first_hdr_t *hdr = data;
+
+    ucp_am_assemble(ep, hdr->am, hdr->length, hdr + 1, length - sizeof(*hdr));
 }
 
 void ucp_am_on_whole(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
@@ -202,6 +244,10 @@ void ucp_am_on_whole(ucp_ep_t *ep, const void *data, size_t length, unsigned fla
     char *body                 = (char *)data + sizeof(hdr);
 
     length -= sizeof(hdr);
+    if (ucp_worker_is_on_helper(worker)) {
+        ucp_am_assemble(ep, hdr, length, body, length);
+        return;
+    }
     if (ucs_likely((hdr.header_length <= length) && !(hdr.flags & UCP_AM_HDR_OFFER) &&
                    (hdr.id < worker->am.count) &&
                    !(worker->am.handlers[hdr.id].flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
@@ -254,7 +300,7 @@ static ucs_status_ptr_t ucp_am_recv_data(ucp_worker_t *worker, ucp_recv_desc_t *
     if (is_offer) {
         desc->state = UCP_DESC_WHOLE;
         ucp_transfer_accept(req, ucp_ep_lookup(worker, desc->ep_id), (const void *)desc->data,
-                            desc->offer_size);
+                            desc->offer_size, false);
     } else {
         ucp_request_expect(req, desc->length);
         ucp_request_unpack(req, desc->data, desc->length);

@@ -14,7 +14,7 @@ static ucs_status_t ucp_am_send_head(ucp_request_t *req)
 {
     const ucp_am_hdr_t *hdr  = (const void *)req->am.head;
     bool has_payload         = !(hdr->flags & UCP_AM_HDR_OFFER) && (req->cursor.length > 0);
-    size_t room              = req->ep->iface->max_message;
+    size_t room              = req->ep->link.iface->max_message;
     size_t at                = ucs_max(req->am.head_sent, sizeof(*hdr));
     size_t length            = req->am.head_length - at;
     ucp_am_first_hdr_t first = {*hdr, length + (has_payload ? req->cursor.length : 0)};
@@ -50,9 +50,14 @@ static ucs_status_t ucp_am_send_rndv(ucp_request_t *req)
     return ucp_am_send_head(req);
 }
 
+static const ucp_proto_row_t *ucp_am_protocol(const ucp_request_t *req)
+{
+    return ucp_protocol_for(req->ep->link.iface, UCP_OP_SEND, req->cursor.length);
+}
+
 static ucs_status_t ucp_am_send_eager(ucp_request_t *req)
 {
-    if (ucp_send_is_single(req, req->am.head_length)) {
+    if (ucp_send_is_single(req, ucp_am_protocol(req), req->am.head_length)) {
         return ucp_send_single(req, UCP_MSG_AM, req->am.head, req->am.head_length);
     }
     req->worker->protocols[UCP_PROTO_EAGER_MULTI]++;
@@ -62,8 +67,8 @@ static ucs_status_t ucp_am_send_eager(ucp_request_t *req)
 
 static ucs_status_t ucp_am_send_auto(ucp_request_t *req)
 {
-    return (req->cursor.length >= req->ep->iface->rndv_thresh) ? ucp_am_send_rndv(req)
-                                                               : ucp_am_send_eager(req);
+    return ucp_protocol_is_rndv(ucp_am_protocol(req)) ? ucp_am_send_rndv(req)
+                                                      : ucp_am_send_eager(req);
 }
 
 static void ucp_am_send_finish(uct_completion_t *comp)
@@ -93,8 +98,9 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_am_send_start(ucp_ep_t *ep, const ucp
                                                          size_t count,
                                                          const ucp_request_param_t *param)
 {
-    unsigned flags     = UCP_OP_PARAM(param, FLAGS, flags, 0);
-    ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, UCP_DT_SEND);
+    unsigned flags = UCP_OP_PARAM(param, FLAGS, flags, 0);
+    ucp_request_t *req =
+        ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_AM_SEND, UCP_DT_SEND);
 
     if (UCS_PTR_IS_ERR(req)) {
         return req;
@@ -110,6 +116,7 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_am_send_start(ucp_ep_t *ep, const ucp
     }
     memcpy(req->am.head, hdr, sizeof(*hdr));
     ucp_copy(req->am.head + sizeof(*hdr), header, hdr->header_length);
+    ucp_offer_init(req);
     req->comp.func = ucp_am_send_finish;
 
     /* MPICH cannot take a rendezvous with no payload. */
@@ -128,33 +135,36 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_am_send_short(ucp_ep_t *ep, ucp_am_h
 
     if (hdr.header_length == 0) {
         memcpy(&word, &hdr, sizeof(word));
-        return uct_ep_am_short(ep->lane, UCP_MSG_AM, word, buffer, length);
+        return uct_ep_am_short(ep->link.lane, UCP_MSG_AM, word, buffer, length);
     }
 
     uct_iov_t iov[] = {ucp_iov(&hdr, sizeof(hdr)), ucp_iov(header, hdr.header_length),
                        ucp_iov(buffer, length)};
-    return uct_ep_am_short_iov(ep->lane, UCP_MSG_AM, iov, (length > 0) ? 3 : 2);
+    return uct_ep_am_short_iov(ep->link.lane, UCP_MSG_AM, iov, (length > 0) ? 3 : 2);
 }
 
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
                                  const void *buffer, size_t count, const ucp_request_param_t *param)
 {
     UCS_PROFILE_SCOPE("ucp_am_send_nbx");
-    ucp_worker_t *worker    = ep->worker;
+    ucp_worker_t *worker    = ucp_ep_enter(ep);
     unsigned flags          = UCP_OP_PARAM(param, FLAGS, flags, 0);
     ucs_status_ptr_t result = NULL;
     ucp_am_hdr_t hdr = {id, (flags & UCP_AM_SEND_FLAG_REPLY) ? UCP_AM_HDR_REPLY : 0, header_length};
     size_t length;
 
-    ucs_status_t status = ucp_am_check(worker, id, header_length, flags);
-    if (ucs_unlikely(status != UCS_OK)) {
-        return UCS_STATUS_PTR(status);
+    if (ucs_unlikely(worker == NULL)) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
     }
 
-    ucp_worker_lock(worker);
-    if (ucs_likely(ucp_param_is_plain(param, count, &length) && !(flags & UCP_AM_SEND_FLAG_RNDV) &&
-                   (header_length + length < ep->eager_limit) &&
-                   (ucp_am_send_short(ep, hdr, header, buffer, length) == UCS_OK))) {
+    ucs_status_t status = ucp_am_check(worker, id, header_length, flags);
+    if (ucs_unlikely(status != UCS_OK)) {
+        result = UCS_STATUS_PTR(status);
+    } else if (ucs_likely(ucp_param_is_plain(param, count, &length) &&
+                          !(flags & UCP_AM_SEND_FLAG_RNDV) &&
+                          (header_length + length < ep->link.eager_limit) &&
+                          (ucp_am_send_short(ep, hdr, header, buffer, length) == UCS_OK))) {
+        ucp_link_note_send(ep);
         worker->protocols[UCP_PROTO_EAGER_SHORT]++;
     } else {
         result = ucp_am_send_start(ep, &hdr, header, buffer, count, param);

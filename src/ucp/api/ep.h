@@ -36,7 +36,7 @@ enum ucp_ep_params_flags_field {
 };
 
 /**
- * Create an endpoint. It never waits for the peer, and takes sends at once. The peer need not
+ * Create an endpoint. It needs no call by the peer, and takes sends at once. The peer need not
  * create one back. If connecting fails later, that shows in requests and in the error handler.
  *
  * @return UCS_OK and an endpoint to close with ucp_ep_close_nbx(); UCS_ERR_UNREACHABLE if no
@@ -52,7 +52,8 @@ typedef enum {
 
 /**
  * Flush and close @a ep, which must not be used again whatever the outcome. Close a failed endpoint
- * too. The closing itself needs no call by the peer, which may be gone.
+ * too. The peer may be gone. It need not post a receive or close its own endpoint, but sends that
+ * are queued or held back wait for it to take them.
  *
  * @return As request.h describes.
  */

@@ -86,7 +86,9 @@ ucs_status_t ucp_request_check_status(void *request);
 
 /**
  * Withdraw a tagged or stream receive that still waits for data: it completes with UCS_ERR_CANCELED
- * before this returns. Any other request goes on unchanged. Either way the caller still frees it.
+ * before this returns. So does a tagged, active or stream send that is still queued. A tagged send
+ * that has begun to leave ends likewise, later, unless the peer has matched it. A cancelled message
+ * is never delivered. Any other request goes on unchanged. Either way the caller still frees it.
  */
 void ucp_request_cancel(ucp_worker_h worker, void *request);
 

@@ -56,8 +56,8 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 
 /**
  * Start flushing the puts, gets and atomics already issued on @a ep. On completion their writes are
- * visible at the peer and their results have arrived. Later operations are not covered, and it does
- * not wait for tagged sends to be matched.
+ * visible at the peer and their results have arrived. Earlier eager sends have left. Later operations
+ * are not covered, and it does not wait for tagged sends to be matched.
  */
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 

@@ -41,9 +41,10 @@ static ucs_config_field_t ucp_config_table[] = {
     {"ZCOPY_THRESH", "auto",
      "The size from which data moves without a bounce buffer, where the transport can do that.",
      offsetof(ucp_config_t, zcopy_thresh), UCS_CONFIG_TYPE_MEMUNITS},
-    {"UNEXPECTED_LIMIT", "64m",
+    {"UNEXPECTED_LIMIT", "auto",
      "A worker's memory for tagged messages that arrive before their receive. Past it, senders\n"
-     "keep their payloads.",
+     "keep their payloads, and it doubles whenever one has waited in vain for a second. auto is\n"
+     "64m, and doubles after 20 ms.",
      offsetof(ucp_config_t, unexpected_limit), UCS_CONFIG_TYPE_MEMUNITS},
     {"KEEPALIVE_INTERVAL", "auto", "How often a network transport checks on a silent peer.",
      offsetof(ucp_config_t, keepalive_interval), UCS_CONFIG_TYPE_TIME_UNITS},
@@ -52,6 +53,13 @@ static ucs_config_field_t ucp_config_table[] = {
      offsetof(ucp_config_t, proto_info), UCS_CONFIG_TYPE_BOOL},
     {"YIELD", "y", "Let a worker that polls in vain offer its CPU to other processes.",
      offsetof(ucp_config_t, yield), UCS_CONFIG_TYPE_BOOL},
+    {"HELPER", "y",
+     "Give each worker a thread that serves its peers while the program makes no call.",
+     offsetof(ucp_config_t, helper), UCS_CONFIG_TYPE_BOOL},
+    {"KEYLESS_RMA", "auto",
+     "Take stray bytes as a remote key, and let peers reach any mapped region by its address.\n"
+     "auto does so only for Open MPI's one-sided component, whose dynamic windows need it.",
+     offsetof(ucp_config_t, keyless_rma), UCS_CONFIG_TYPE_TERNARY_AUTO},
     {0}};
 
 UCS_CONFIG_REGISTER_TABLE(ucp_config_table, "UCP context", "", ucp_config_t,

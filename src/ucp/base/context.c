@@ -6,6 +6,7 @@
 
 #include <ucs/debug/log.h>
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #define UCP_UNSUPPORTED_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
@@ -48,16 +49,26 @@ static void ucp_context_take_params(ucp_context_t *context, const ucp_params_t *
     context->mt_workers_shared =
         UCP_PARAM(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, mt_workers_shared, 0);
 
-    /* This is how Open MPI's one-sided component, and no other known client, sets up a context. */
-    context->allows_keyless =
-        (context->request.init != NULL) &&
-        (context->features == (UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64));
-
     if (name != NULL) {
         ucs_strncpy_safe(context->name, name, sizeof(context->name));
     } else {
         snprintf(context->name, sizeof(context->name), "%p", (void *)context);
     }
+}
+
+/* Its features alone do not tell, since any program may ask for the same. */
+static bool ucp_context_is_open_mpi_osc(const ucp_context_t *context)
+{
+    Dl_info caller;
+
+    if ((context->features != (UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64)) ||
+        (dladdr((void *)context->request.init, &caller) == 0) || (caller.dli_fname == NULL)) {
+        return false;
+    }
+
+    /* The component is a plug-in, or is built into the library. */
+    return (strstr(caller.dli_fname, "mca_osc_ucx") != NULL) ||
+           (strstr(caller.dli_fname, "libmpi") != NULL);
 }
 
 ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_version,
@@ -93,6 +104,9 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         goto err_cleanup_config;
     }
     ucp_region_table_init(&context->regions);
+    context->allows_keyless = (context->config.keyless_rma == UCS_AUTO)
+                                  ? ucp_context_is_open_mpi_osc(context)
+                                  : (context->config.keyless_rma != UCS_NO);
 
     ucs_info("Weft %s (UCP %s): context %s has %u resources", PACKAGE_VERSION, UCT_VERNO_STRING,
              context->name, context->num_resources);

@@ -33,6 +33,8 @@ struct ucp_config {
     ucs_time_t keepalive_interval;
     int proto_info;
     int yield;
+    int helper;
+    ucs_ternary_auto_value_t keyless_rma;
 
     char *env_prefix; /* as the user gave it, or NULL */
     ucp_config_override_t *overrides;
@@ -58,7 +60,7 @@ struct ucp_context {
     ucp_config_t config;
     char name[UCP_ENTITY_NAME_MAX];
     bool mt_workers_shared;
-    bool allows_keyless; /* see rkey.c */
+    bool allows_keyless; /* see rma/rkey.c */
     struct {
         size_t size;
         ucp_request_init_callback_t init;

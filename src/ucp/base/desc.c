@@ -3,8 +3,6 @@
  */
 #include <ucp/base/desc.h>
 
-#include <ucs/debug/log.h>
-
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,17 +16,24 @@ static ucp_recv_desc_t **ucp_desc_free_list(ucp_desc_cache_t *cache, size_t capa
     return &cache->free[__builtin_ctzl(capacity / UCP_DESC_MIN_CAPACITY)];
 }
 
-static ucp_recv_desc_t *ucp_desc_allocate(size_t capacity)
+/* The size is a peer's word, and the kernel might promise more than it has. */
+static void *ucp_desc_allocate(size_t header, size_t size)
 {
-    /* The size is a peer's word, and the kernel might promise more than it has. */
-    bool is_plausible = (capacity <= UCS_GBYTE) ||
-                        (capacity / sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES));
-    ucp_recv_desc_t *desc = is_plausible ? malloc(sizeof(*desc) + capacity) : NULL;
+    bool is_plausible =
+        (size <= UCS_GBYTE) || (size / sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES));
 
-    if (desc == NULL) {
-        ucs_error("cannot keep an incoming message of %zu bytes: out of memory", capacity);
+    return is_plausible ? malloc(header + size) : NULL;
+}
+
+bool ucp_desc_allocate_data(ucp_recv_desc_t *desc)
+{
+    char *data = desc->owns_data ? desc->data : ucp_desc_allocate(1, desc->length);
+
+    if (data != NULL) {
+        desc->data      = data;
+        desc->owns_data = true;
     }
-    return desc;
+    return data != NULL;
 }
 
 ucp_recv_desc_t *ucp_desc_get(ucp_desc_cache_t *cache, size_t capacity)
@@ -42,7 +47,7 @@ ucp_recv_desc_t *ucp_desc_get(ucp_desc_cache_t *cache, size_t capacity)
     if (desc != NULL) {
         *ucp_desc_free_list(cache, capacity) = (ucp_recv_desc_t *)desc->link.next;
         cache->bytes -= sizeof(*desc) + capacity;
-    } else if ((desc = ucp_desc_allocate(capacity)) == NULL) {
+    } else if ((desc = ucp_desc_allocate(sizeof(*desc), capacity)) == NULL) {
         return NULL;
     }
 

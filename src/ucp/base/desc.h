@@ -21,13 +21,16 @@ struct ucp_recv_desc {
     size_t length; /* of the payload */
     char *data;    /* within the storage, or a block of its own from malloc */
     uint64_t ep_id;
-    uint64_t sync_id;         /* wants to hear of the match, unless 0 */
-    ucp_tag_entry_t *entries; /* its places in the indexes of the unexpected queue */
-    ucp_request_t *receiver;  /* waits for the rest to arrive */
-    size_t capacity;          /* of the storage */
-    uint16_t offer_size;      /* with its key */
-    uint8_t state;            /* ucp_desc_state_t */
-    ucs_status_t status;      /* why the payload will never be whole */
+    uint64_t sync_id;            /* wants to hear of the match, unless 0 */
+    uint64_t serial;             /* by which its sender may recall it, unless it is an offer */
+    uint64_t arrival;            /* orders the worker's unexpected messages */
+    ucs_list_link_t sender_link; /* in its endpoint's held or recallable list; zeros if neither */
+    ucp_tag_entry_t *entries;    /* its places in the indexes of the unexpected queue */
+    ucp_request_t *receiver;     /* waits for the rest to arrive */
+    size_t capacity;             /* of the storage */
+    uint16_t offer_size;         /* with its key */
+    uint8_t state;               /* ucp_desc_state_t */
+    ucs_status_t status;         /* why the payload will never be whole */
     bool owns_data;
     bool is_lent;                /* to an active message handler that has not returned */
     bool is_released;            /* by that handler */
@@ -41,8 +44,12 @@ typedef struct {
     size_t bytes;
 } ucp_desc_cache_t;
 
-/* A whole, empty descriptor with at least this much storage; NULL without memory. */
+/* A whole, empty descriptor with at least this much storage; NULL, unlogged, without memory. */
 ucp_recv_desc_t *ucp_desc_get(ucp_desc_cache_t *cache, size_t capacity);
+
+/* Gives a descriptor a block for its whole payload. False, unlogged, without memory. */
+bool ucp_desc_allocate_data(ucp_recv_desc_t *desc);
+
 void ucp_desc_put(ucp_desc_cache_t *cache, ucp_recv_desc_t *desc);
 void ucp_desc_put_all(ucp_desc_cache_t *cache, ucs_list_link_t *list);
 void ucp_desc_cache_cleanup(ucp_desc_cache_t *cache);

@@ -116,7 +116,7 @@ void ucp_dt_close_generic(ucp_dt_cursor_t *cursor)
 
 void ucp_dt_abandon(ucp_dt_cursor_t *cursor)
 {
-    if (cursor->kind == UCP_DT_GENERIC) {
+    if (ucp_dt_is_generic(cursor)) {
         ucp_dt_generic_unref(cursor->generic.type);
     }
     cursor->kind = UCP_DT_DISCARD;
@@ -181,18 +181,28 @@ size_t ucp_dt_pack(ucp_dt_cursor_t *cursor, void *dest, size_t max)
     return length;
 }
 
+ucs_status_t ucp_dt_unpack_generic(ucp_dt_cursor_t *cursor, size_t offset, const void *data,
+                                   size_t length)
+{
+    ucs_status_t status = UCS_OK;
+
+    if ((cursor->kind == UCP_DT_GENERIC) && (length > 0)) {
+        status = cursor->generic.type->ops.unpack(cursor->generic.state, offset, data, length);
+    }
+    if (status != UCS_OK) {
+        ucp_dt_discard(cursor);
+    }
+    return status;
+}
+
 ucs_status_t ucp_dt_unpack_scattered(ucp_dt_cursor_t *cursor, const void *data, size_t length)
 {
     ucs_status_t status = UCS_OK;
 
     if (cursor->kind == UCP_DT_IOV) {
         ucp_dt_walk_iov(cursor, (char *)data, length, UCP_DT_RECV);
-    } else if ((cursor->kind == UCP_DT_GENERIC) && (length > 0)) {
-        status =
-            cursor->generic.type->ops.unpack(cursor->generic.state, cursor->offset, data, length);
-        if (status != UCS_OK) {
-            ucp_dt_discard(cursor);
-        }
+    } else {
+        status = ucp_dt_unpack_generic(cursor, cursor->offset, data, length);
     }
     cursor->offset += length;
     return status;

@@ -19,8 +19,9 @@ typedef struct {
 typedef enum {
     UCP_DT_CONTIG,
     UCP_DT_IOV,
+    UCP_DT_DISCARD, /* takes bytes and stores none */
     UCP_DT_GENERIC,
-    UCP_DT_DISCARD /* takes bytes and stores none */
+    UCP_DT_GENERIC_DISCARD /* the same, and the user's datatype has yet to be told of the end */
 } ucp_dt_kind_t;
 
 typedef struct {
@@ -50,6 +51,10 @@ typedef enum {
 ucs_status_t ucp_dt_open_scattered(ucp_dt_cursor_t *cursor, const void *buffer, size_t count,
                                    ucp_datatype_t datatype, ucp_dt_direction_t direction);
 ucs_status_t ucp_dt_unpack_scattered(ucp_dt_cursor_t *cursor, const void *data, size_t length);
+
+/* Gives a generic datatype bytes that the cursor has passed already. */
+ucs_status_t ucp_dt_unpack_generic(ucp_dt_cursor_t *cursor, size_t offset, const void *data,
+                                   size_t length);
 void ucp_dt_close_generic(ucp_dt_cursor_t *cursor);
 
 /* Packs up to max bytes and returns how many. Only a generic type may stop short. */
@@ -84,10 +89,16 @@ static inline ucs_status_t ucp_dt_open(ucp_dt_cursor_t *cursor, const void *buff
     return ucp_dt_open_scattered(cursor, buffer, count, datatype, direction);
 }
 
+/* Whether using or closing the cursor runs the user's code. */
+static inline bool ucp_dt_is_generic(const ucp_dt_cursor_t *cursor)
+{
+    return cursor->kind >= UCP_DT_GENERIC;
+}
+
 /* May be called twice. */
 static inline void ucp_dt_close(ucp_dt_cursor_t *cursor)
 {
-    if (ucs_unlikely(cursor->kind == UCP_DT_GENERIC)) {
+    if (ucs_unlikely(ucp_dt_is_generic(cursor))) {
         ucp_dt_close_generic(cursor);
     }
 }
@@ -98,8 +109,12 @@ void ucp_dt_abandon(ucp_dt_cursor_t *cursor);
 /* From now on the user's buffer is left alone. */
 static inline void ucp_dt_discard(ucp_dt_cursor_t *cursor)
 {
-    ucp_dt_close(cursor);
-    cursor->kind = UCP_DT_DISCARD;
+    cursor->kind = ucp_dt_is_generic(cursor) ? UCP_DT_GENERIC_DISCARD : UCP_DT_DISCARD;
+}
+
+static inline bool ucp_dt_discards(const ucp_dt_cursor_t *cursor)
+{
+    return (cursor->kind == UCP_DT_DISCARD) || (cursor->kind == UCP_DT_GENERIC_DISCARD);
 }
 
 static inline size_t ucp_dt_remaining(const ucp_dt_cursor_t *cursor)

@@ -1,232 +1,251 @@
 /*
  * ep.h - an endpoint: one lane of ordered messages to a peer, and all that is under way on it.
  *
- * The user's handle is only one stage of its life. An endpoint is hidden when a peer's hello made
- * it, until ucp_ep_create() adopts it; and after a close it stays to answer its peer, until both
- * have said goodbye. It is freed only by its own service, once no source of messages refers to it.
+ * Any folder may read any part, and only the folder that a part is named for writes it; worker/
+ * has the user's part. contrib/lint holds them to that. The parts are embedded, so that the fast
+ * paths load from fixed offsets.
  */
 #ifndef UCP_EP_H
 #define UCP_EP_H
 
 #include <ucp/base/request.h>
-#include <ucp/xfer/tuner.h>
 
-#define UCP_SERVICE_DELAY 32 /* progress calls; a round trip on one host takes fewer */
+/* What an endpoint can want service for. worker/service.c says who serves each. */
+enum {
+    UCP_WORK_SEND    = UCS_BIT(0), /* its queues can run */
+    UCP_WORK_READ    = UCS_BIT(1), /* transfers have bytes for this side to read */
+    UCP_WORK_SILENCE = UCS_BIT(2), /* it waits for a peer that may not be polling */
+    UCP_WORK_RMA     = UCS_BIT(3), /* a flush or a delayed operation may be able to go on */
+    UCP_WORK_BUDGET  = UCS_BIT(4), /* its peer may have been held for long enough */
+    UCP_WORK_WIREUP  = UCS_BIT(5), /* the time for its peer's hello may be up */
+    UCP_WORK_LIFE    = UCS_BIT(6)  /* it may be able to go on to its next state */
+};
 
+/* The queues that share a lane, the most urgent first. Each keeps its own order. */
 typedef enum {
-    UCP_EP_HIDDEN,
-    UCP_EP_OWNED,
-    UCP_EP_CLOSED
-} ucp_ep_owner_t;
+    UCP_QUEUE_CONTROL, /* the protocols' own short messages */
+    UCP_QUEUE_SENDS,   /* the user's operations */
+    UCP_QUEUE_PUSHES,  /* the bytes of transfers: payloads that the peer has asked for, and RDMA
+                          reads */
+    UCP_QUEUE_LAST
+} ucp_queue_t;
+
+typedef struct {
+    uct_ep_h lane; /* a proxy until connected; NULL once dead */
+
+    /* Anything shorter may go straight to the lane. Each is 0 whenever that could break order. */
+    size_t tag_limit;     /* payloads of tagged messages */
+    size_t eager_limit;   /* payloads of active messages */
+    size_t fast_limit;    /* other messages of the user's, with their headers */
+    size_t control_limit; /* the protocols' own, likewise */
+
+    ucp_iface_t *iface; /* the lane's; NULL until the peer's address is known */
+    ucp_life_t life;
+    uint8_t work;       /* UCP_WORK_*; not 0 while it is in the worker's schedule */
+    uint8_t timed_work; /* what becomes due at the deadline */
+    bool is_connected;
+    bool has_greeted;
+    bool is_pending;    /* the lane will call back when it has room */
+    bool is_stale;      /* the head of a queue may no longer need that room */
+    bool is_backlogged; /* a queue has something in it */
+    bool is_throttled;  /* the peer wants no more eager payloads */
+    bool has_unflushed; /* the user has sent since the last flush */
+    bool has_gap;       /* a message from the peer was lost, so later ones cannot be trusted */
+    uint8_t peer_md_index;
+
+    ucs_list_link_t queues[UCP_QUEUE_LAST];
+    ssize_t shares[UCP_QUEUE_LAST]; /* bytes that each may still send in this round */
+    uint64_t num_steps;             /* that the queues have taken; it shows that they move */
+    ucs_list_link_t waiting;        /* requests that wait for a reply */
+    ucp_request_t *arriving;        /* takes the next UCP_MSG_MORE */
+
+    /* See silence.c. */
+    struct {
+        ucs_time_t since;    /* 0 until a service finds that something waits for the peer */
+        ucs_time_t patience; /* how long after that it counts as late; 0 stands for the first */
+        bool is_absent;      /* this side has had to do the peer's part of a transfer */
+    } silence;
+
+    uint64_t peer_id; /* the partner's id, once known */
+    uint64_t peer_uuid;
+    uct_source_t *source; /* the latest, or NULL */
+    uct_iface_h source_iface;
+    uct_pending_req_t pending;
+    ucs_time_t deadline;
+    ucs_list_link_t deadline_link;
+    ucs_list_link_t service_link;
+    ucs_list_link_t active_link;
+} ucp_ep_link_t;
 
 /* Kinds of RMA that may be in flight. Each of them keeps its own order, except reads. */
 enum {
-    UCP_RMA_WRITES = UCS_BIT(0), /* emulated puts and atomics */
-    UCP_RMA_READS  = UCS_BIT(1), /* emulated gets */
-    UCP_RMA_NATIVE = UCS_BIT(2), /* RDMA on the lane */
-    UCP_RMA_HELD   = UCS_BIT(3)  /* only in fenced: operations are held, or the endpoint failed */
+    UCP_RMA_WRITES  = UCS_BIT(0), /* emulated puts and atomics */
+    UCP_RMA_READS   = UCS_BIT(1), /* emulated gets */
+    UCP_RMA_NATIVE  = UCS_BIT(2), /* RDMA on the lane */
+    UCP_RMA_DELAYED = UCS_BIT(3)  /* only in fenced: operations wait behind a fence */
 };
 
 typedef struct {
+    /* The UCP_FEATURE_* whose calls may use mapped memory without holding the worker. */
+    atomic_uchar shortcuts;
     uint8_t fenced;     /* the kinds that new operations must not pass */
     uint8_t in_flight;  /* the kinds issued since everything was last known to be complete */
+    uint8_t unfenced;   /* the kinds issued since the last fence */
     bool needs_ping;    /* there are writes that no ping follows yet */
     bool has_writes;    /* in the lane, perhaps; only revoking tells that there are none */
     bool needs_flush;   /* there is RDMA that no flush of the lane follows yet */
-    bool peer_is_away;  /* it stopped polling, and no write of ours is left in the lane */
-    bool has_marker;    /* a ping waits in the lane, and will show when the peer is back */
+    bool goes_direct;   /* the peer stopped polling, and no write of ours is left in the lane */
+    bool has_probe;     /* a ping waits in the lane, and will show when the peer is back */
+    bool has_lost_work; /* the endpoint's failure ended something that a flush covers */
     ucs_status_t error; /* of a write, for the next flush to report */
     unsigned num_gets;  /* unfinished, and not on mapped memory; they lie within the next two */
     uint64_t gets_start;
     uint64_t gets_end;
     uint64_t pings;
     uint64_t pongs;
-    ucs_list_link_t issued; /* unfinished requests, flushes among them, oldest first */
-    ucs_list_link_t held;   /* requests behind a fence */
+    ucs_list_link_t issued;  /* unfinished requests, flushes among them, oldest first */
+    ucs_list_link_t delayed; /* requests behind a fence */
+    ucs_list_link_t unfenced_link;
 } ucp_ep_rma_t;
 
-struct ucp_ep {
-    uct_ep_h lane; /* a proxy until connected; NULL once torn down */
-    ucp_worker_t *worker;
-    size_t fast_limit;  /* shorter messages may go straight to the lane; 0 if none may */
-    size_t eager_limit; /* the same for the payloads of tagged and active messages */
-    ucp_iface_t *iface; /* the lane's; NULL until the peer's address is known */
-    ucs_status_t status;
-    ucp_ep_owner_t owner;
-    uint16_t unlocked_features; /* those of the context, or none if the worker has a lock */
+/* Where an endpoint keeps an incoming transfer. It has a list for each but the last. */
+typedef enum {
+    UCP_TRANSFER_BACKLOG,  /* an offer that waits for a running one to end */
+    UCP_TRANSFER_READING,  /* it has bytes that this side is to read */
+    UCP_TRANSFER_HELPING,  /* only the sender's half of a split is left */
+    UCP_TRANSFER_PUSHED,   /* the peer is to push an offer that this side could read */
+    UCP_TRANSFER_ASKED,    /* the same for a get */
+    UCP_TRANSFER_ORPHANED, /* its endpoint is dead, but the peer may still write into its buffer */
+    UCP_TRANSFER_WAITING   /* this side can do nothing for it */
+} ucp_transfer_state_t;
 
-    bool is_connected;
-    bool is_pending; /* the lane will call back when it has room */
-    bool is_scheduled;
-    bool hello_sent;
-    bool lost_work; /* its failure ended operations */
-    bool was_lent;  /* to an active message handler, for replies */
-    bool bye_sent;
-    bool bye_received;
-    bool is_throttled;  /* the peer wants no more eager payloads */
+typedef struct {
+    uct_ep_h copy_lane; /* reads and writes the peer's memory inside the call; NULL if none can */
+    const ucp_iface_t *copy_iface;
     bool offers_memory; /* the peer is on this host, and may be able to read our buffers */
     bool peer_cannot_write;
     bool peer_is_prompt;  /* it asked for the last offered payload at once */
     uint8_t advice_given; /* see choice.c */
     uint8_t advice_taken;
+    unsigned num_running; /* offers being received */
+    uint64_t prompt_id;   /* the transfer that takes the last tagged offer's head start, or 0 */
+    ucs_list_link_t transfers[UCP_TRANSFER_WAITING];
 
-    ucp_ep_rma_t rma;
-    ucs_list_link_t queue;   /* requests that send, in order */
-    ucs_list_link_t pushes;  /* payloads that the peer has asked for; these keep no order */
-    ucs_list_link_t waiting; /* requests that wait for a reply */
-    ucp_request_t *arriving; /* takes the next UCP_MSG_MORE */
-    uint64_t prompt_id;      /* the transfer that takes the last tagged offer's head start, or 0 */
-    unsigned num_reads;      /* offers being read by RDMA */
+    ucs_list_link_t owed;      /* held offers, oldest first; see offer.c */
+    uint64_t num_owed;         /* ever */
+    uint64_t num_claimed;      /* of those, that the peer has been asked to fetch */
+    struct ucp_tuners *tuners; /* NULL until the first large transfer */
+} ucp_ep_xfer_t;
 
-    /* Reads and writes the peer's memory inside the call; NULL if there is no way. */
-    uct_ep_h copy_lane;
-    const ucp_iface_t *copy_iface;
-    ucs_list_link_t pulls;   /* transfers with bytes for this side to read */
-    ucs_list_link_t splits;  /* transfers of which only the sender's half is left */
-    ucs_list_link_t copies;  /* offers that the peer is to push, and this side could read */
-    ucs_list_link_t backlog; /* offers that wait for a running one to end */
-    unsigned num_running;
-    struct {
-        bool sender_is_away; /* this side has had to do its part of a rendezvous */
-        unsigned polls;      /* since the peer last showed that it is polling */
-        ucs_time_t since;
-        bool is_stuck; /* nothing could be done without it */
-    } silence;
+typedef struct {
+    uint64_t serial;            /* of the last UCP_MSG_TAG_FIRST sent */
+    unsigned num_recalls;       /* sends whose cancel the peer has not answered */
+    unsigned num_fetches;       /* sends that a close has asked the peer to fetch */
+    bool is_pausing;            /* the peer was asked to hold its payloads */
+    ucs_time_t held_since;      /* when the peer last got nearer to being let go */
+    ucs_list_link_t held;       /* its unexpected messages whose payload it holds, oldest first */
+    ucs_list_link_t recallable; /* its other unexpected messages that it may still cancel */
+} ucp_ep_tag_t;
 
-    struct {
-        bool is_pausing;  /* the peer was asked to hold its payloads */
-        bool had_match;   /* since the last look */
-        size_t num_held;  /* unexpected messages whose payload it holds */
-        ucs_time_t since; /* when one was last seen to be matched */
-    } budget;
+typedef struct {
+    bool was_lent; /* to a handler, which may keep the pointer for any length of time */
+} ucp_ep_am_t;
 
-    struct {
-        ucs_list_link_t receives;
-        ucs_list_link_t data; /* descriptors; empty unless there is no receive */
-        size_t bytes;
-        ucs_list_link_t link; /* in the worker's readable list */
-    } stream;
+typedef struct {
+    ucs_list_link_t receives;
+    ucs_list_link_t data; /* descriptors; empty unless there is no receive */
+    size_t bytes;
+    ucs_list_link_t link; /* in the worker's readable list */
+} ucp_ep_stream_t;
 
-    uint64_t id;
-    uint64_t peer_id; /* the partner's id, once known */
-    uint64_t peer_uuid;
-    uint32_t conn_number;
-    bool is_counted; /* in the worker's count of connections to this peer */
-    uint8_t peer_md_index;
-    uint64_t reachable; /* the interfaces that reach the peer */
-    unsigned num_sources;
-    uct_source_t *source; /* the latest, or NULL; its interface follows */
-    uct_iface_h source_iface;
+typedef struct {
+    ucp_pair_t pair;
+    uint64_t reachable;               /* the interfaces that reach the peer */
+    struct ucp_sockaddr_ep *sockaddr; /* NULL unless it is a client's or a server's */
+} ucp_ep_wireup_t;
 
-    struct ucp_sockaddr_ep *sockaddr; /* see wireup.h */
-    ucp_request_t *close_request;
-    ucs_time_t close_deadline;
+typedef struct {
     ucp_err_handling_mode_t err_mode;
     ucp_err_handler_t err_handler;
     void *user_data;
-    uct_pending_req_t pending;
-    ucs_list_link_t service_link;
-    ucs_list_link_t active_link;
+    bool lost_work; /* its failure ended operations */
+    struct {
+        ucp_request_t *request;
+        bool has_asked;      /* the peer, to fetch the rendezvous that it has not matched */
+        ucs_time_t deadline; /* after which the close stops waiting for a silent peer */
+        uint64_t mark;       /* changes whenever the close gets nearer to its end */
+    } close;
     char name[UCP_ENTITY_NAME_MAX];
-    ucp_tuner_t tuner; /* for the peer's sends */
-    ucp_tuner_t get_tuner;
-    ucp_tuner_t put_tuner;
+} ucp_ep_user_t;
+
+struct ucp_ep {
+    ucp_worker_t *worker; /* NULL in a tombstone */
+    ucp_ep_link_t link;
+    ucp_ep_rma_t rma;
+    ucp_ep_xfer_t xfer;
+    ucp_ep_tag_t tag;
+    ucp_ep_am_t am;
+    ucp_ep_stream_t stream;
+    ucp_ep_wireup_t wireup;
+    ucp_ep_user_t user;
+    uint64_t id;
+    struct ucp_ep_chunk *chunk;
 };
 
-/* A hidden endpoint that is not connected; NULL without memory. */
-ucp_ep_t *ucp_ep_new(ucp_worker_t *worker);
+/* ep_store.c. An endpoint that has an id, and whose parts are all zeros; NULL without memory. */
+ucp_ep_t *ucp_ep_store_get(ucp_worker_t *worker);
 
-/* Takes the user's handler, data and name, and makes the endpoint theirs. */
-void ucp_ep_adopt(ucp_ep_t *ep, const ucp_ep_params_t *params);
+/* Takes an endpoint back. If the user may still point to it, it becomes a tombstone. */
+void ucp_ep_store_put(ucp_ep_t *ep, bool leaves_tombstone);
+void ucp_ep_store_cleanup(ucp_worker_t *worker);
 
-/* Frees an endpoint at once, cancelling its requests. Its error handler does not run. */
-void ucp_ep_discard(ucp_ep_t *ep);
+/* A tombstone that never was an endpoint. */
+ucp_ep_t *ucp_ep_tombstone(void);
 
-/* Ends every endpoint of a worker that is being destroyed. */
-void ucp_ep_destroy_all(ucp_worker_t *worker);
+/* What every call on a tombstone returns. Each checks for one before it does anything else. */
+#define UCP_TOMBSTONE_STATUS UCS_ERR_CONNECTION_RESET
 
-/*
- * The one way in which an endpoint fails. It only marks; the service then completes each request
- * with the status and runs the user's handler. Later failures are ignored.
+/* For a thread that does not hold the worker. NULL for a tombstone. */
+static UCS_F_ALWAYS_INLINE ucp_worker_t *ucp_ep_worker(const ucp_ep_t *ep)
+{
+    /* Relaxed: a caller that goes on looks again once it has the worker. */
+    return __atomic_load_n(&ep->worker, __ATOMIC_RELAXED);
+}
+
+/* ucp_lock_detour() for a call on an endpoint. False, and counted out, if that has ended meanwhile.
  */
-void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status);
+bool ucp_ep_detour(const ucp_ep_t *ep, ucp_worker_t *worker);
 
-/* Logs that the peer sent something impossible, and fails the endpoint. */
-void ucp_ep_protocol_error(ucp_ep_t *ep, const char *what);
-
-/* close.c: the service of an endpoint that is not the user's, or has failed. The latter may free
- * it. */
-unsigned ucp_ep_service_close(ucp_ep_t *ep);
-unsigned ucp_ep_service_failure(ucp_ep_t *ep);
-
-/* Does what is due on an endpoint that has just left the schedule, and may free it. */
-unsigned ucp_ep_service(ucp_ep_t *ep);
-
-/* Asks for service at every progress call that the user makes anyway. */
-static inline void ucp_ep_watch(ucp_ep_t *ep)
+/* Begins a call on an endpoint, and returns the worker that it now holds; NULL for a tombstone. */
+static UCS_F_ALWAYS_INLINE ucp_worker_t *ucp_ep_enter(const ucp_ep_t *ep)
 {
-    ep->worker->service_delay = 0;
-    if (!ep->is_scheduled) {
-        ep->is_scheduled = true;
-        ep->worker->num_scheduled++;
-        ucs_list_add_tail(&ep->worker->scheduled, &ep->service_link);
-    }
+    ucp_worker_t *worker = ucp_ep_worker(ep);
+
+    return (ucs_likely(worker != NULL) &&
+            (ucp_lock_count_in(&worker->lock) || ucp_ep_detour(ep, worker)))
+               ? worker
+               : NULL;
 }
 
-static inline void ucp_ep_unschedule(ucp_ep_t *ep)
+/* UCS_OK until the endpoint fails or ends. */
+static inline ucs_status_t ucp_ep_status(const ucp_ep_t *ep)
 {
-    if (ep->is_scheduled) {
-        ep->is_scheduled = false;
-        ep->worker->num_scheduled--;
-        ucs_list_del(&ep->service_link);
-    }
+    return ep->link.life.status;
 }
 
-/* Asks for service, and keeps the worker awake until it has had it. */
-static inline void ucp_ep_schedule(ucp_ep_t *ep)
+static inline bool ucp_ep_is_dead(const ucp_ep_t *ep)
 {
-    ucp_ep_watch(ep);
-    ep->worker->service_due = true;
-    ucp_wakeup_disarm(ep->worker);
+    return ep->link.life.state == UCP_EP_DEAD;
 }
 
-/* The same, for work that is needed only if a reply is late. Until then, polls stay short. */
-static inline void ucp_ep_schedule_later(ucp_ep_t *ep)
+static inline bool ucp_ep_is_owned(const ucp_ep_t *ep)
 {
-    bool can_wait = (ep->worker->num_scheduled == 0) || (ep->worker->service_delay > 0);
-
-    ucp_ep_schedule(ep);
-    ep->worker->service_delay = can_wait ? UCP_SERVICE_DELAY : 0;
-}
-
-/* Call after anything changes that the limits depend on. */
-static inline void ucp_ep_update_limits(ucp_ep_t *ep)
-{
-    bool is_clear = ep->is_connected && ep->hello_sent && (ep->status == UCS_OK) &&
-                    ucs_list_is_empty(&ep->queue);
-
-    ep->fast_limit  = is_clear ? ep->iface->max_short + 1 : 0;
-    ep->eager_limit = (is_clear && !ep->is_throttled) ? ep->iface->short_limit : 0;
-}
-
-/* Puts the endpoint where a flush or fence of its worker will find it. */
-static inline void ucp_ep_set_active(ucp_ep_t *ep)
-{
-    if (ucs_list_is_empty(&ep->active_link)) {
-        ucs_list_add_tail(&ep->worker->active, &ep->active_link);
-    }
-}
-
-static inline void ucp_ep_peer_is_polling(ucp_ep_t *ep)
-{
-    ep->silence.polls          = 0;
-    ep->silence.is_stuck       = false;
-    ep->silence.sender_is_away = false;
+    return ep->link.life.handle == UCP_HANDLE_OWNED;
 }
 
 static inline bool ucp_ep_has_rdma(const ucp_ep_t *ep)
 {
-    return (ep->iface != NULL) && ep->iface->has_rdma;
+    return (ep->link.iface != NULL) && ep->link.iface->has_rdma;
 }
 
 static inline ucp_ep_t *ucp_ep_lookup(const ucp_worker_t *worker, uint64_t id)
@@ -239,13 +258,5 @@ static inline ucp_ep_t *ucp_iface_sender(const ucp_iface_t *iface)
 {
     return ucp_ep_lookup(iface->worker, uct_ext_iface(iface->uct)->source->owner);
 }
-
-/* Handles one kind of message, whose fixed header is known to be there. */
-typedef void ucp_msg_handler_t(ucp_ep_t *ep, const void *data, size_t length, unsigned flags);
-
-ucp_msg_handler_t ucp_ep_on_bye;
-
-/* Says where a message's payload belongs, or NULL; see uct_am_locate_cb_t. */
-typedef void *ucp_msg_locator_t(ucp_ep_t *ep, const void *header, size_t length);
 
 #endif

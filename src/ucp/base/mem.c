@@ -4,11 +4,17 @@
 #include <ucp/base/context.h>
 
 #include <ucs/debug/log.h>
+#include <ucs/sys/barrier.h>
 #include <ucs/sys/sys.h>
 
+#include <sched.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define UCP_REGION_FIRST_CHUNK 64U
+
+/* If a filter installed later refuses the barrier, a timer tick on every CPU has to do instead. */
+#define UCP_REGION_SETTLE_USEC 20000
 
 #define UCP_MEM_PROT_ALL                                                                         \
     (UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_READ | \
@@ -22,10 +28,19 @@ static uint32_t ucp_region_chunk_start(unsigned chunk)
 void ucp_region_table_init(ucp_region_table_t *table)
 {
     pthread_mutex_init(&table->lock, NULL);
+    ucs_list_head_init(&table->guards);
+    table->has_barrier = ucs_barrier_init();
 }
 
 void ucp_region_table_cleanup(ucp_region_table_t *table)
 {
+    ucp_region_guard_t *guard;
+
+    ucs_list_for_each (guard, &table->guards, link) {
+        if (guard->on_cleanup != NULL) {
+            guard->on_cleanup(guard);
+        }
+    }
     for (unsigned i = 0; i < table->num_chunks; i++) {
         ucp_mem_t *records = table->chunks[i];
 
@@ -59,23 +74,102 @@ ucp_mem_t *ucp_region_lookup(ucp_region_table_t *table, uint64_t region)
     return (atomic_load_explicit(&memh->region, memory_order_acquire) == region) ? memh : NULL;
 }
 
-ucp_mem_t *ucp_region_search(ucp_region_table_t *table, uint64_t address, size_t length)
+uint64_t ucp_region_search(ucp_region_table_t *table, uint64_t address, size_t length)
 {
-    ucp_mem_t *found = NULL;
+    uint64_t found = 0;
 
     pthread_mutex_lock(&table->lock);
-    for (unsigned i = 0; (found == NULL) && (i < table->num_chunks); i++) {
-        for (size_t r = 0; (found == NULL) && (r < (UCP_REGION_FIRST_CHUNK << i)); r++) {
-            ucp_mem_t *memh = &table->chunks[i][r];
+    for (unsigned i = 0; (found == 0) && (i < table->num_chunks); i++) {
+        for (size_t r = 0; (found == 0) && (r < (UCP_REGION_FIRST_CHUNK << i)); r++) {
+            const ucp_mem_t *memh = &table->chunks[i][r];
+            uint64_t region       = memh->region;
 
-            if ((memh->region != 0) &&
+            if ((region != 0) &&
                 ucp_range_contains((uintptr_t)memh->address, memh->length, address, length)) {
-                found = memh;
+                found = region;
             }
         }
     }
     pthread_mutex_unlock(&table->lock);
     return found;
+}
+
+void ucp_region_guard_attach(ucp_region_table_t *table, ucp_region_guard_t *guard)
+{
+    pthread_mutex_lock(&table->lock);
+    ucs_list_add_tail(&table->guards, &guard->link);
+    if (ucp_region_table_is_used(table) && (guard->on_first_region != NULL)) {
+        guard->on_first_region(guard);
+    }
+    pthread_mutex_unlock(&table->lock);
+}
+
+void ucp_region_guard_detach(ucp_region_table_t *table, ucp_region_guard_t *guard)
+{
+    pthread_mutex_lock(&table->lock);
+    ucs_list_del(&guard->link);
+    pthread_mutex_unlock(&table->lock);
+}
+
+const ucp_mem_t *ucp_region_pin(ucp_region_table_t *table, ucp_region_guard_t *guard,
+                                uint64_t region)
+{
+    const ucp_mem_t *memh = ucp_region_lookup(table, region);
+
+    if (ucs_unlikely(memh == NULL)) {
+        return NULL;
+    }
+
+    /* The pin first, then the id again. Pairs with the barrier in ucp_region_await_unpinned(). */
+    atomic_store_explicit(&guard->pinned, memh, memory_order_release);
+    if (ucs_likely(table->has_barrier)) {
+        atomic_signal_fence(memory_order_seq_cst);
+    } else {
+        atomic_thread_fence(memory_order_seq_cst);
+    }
+    if (ucs_unlikely(atomic_load_explicit(&memh->region, memory_order_relaxed) != region)) {
+        ucp_region_unpin(guard);
+        return NULL;
+    }
+    return memh;
+}
+
+/* The region's id has been cleared, so no worker can pin it anew. */
+static void ucp_region_await_unpinned(ucp_region_table_t *table, const ucp_mem_t *memh)
+{
+    const ucp_region_guard_t *guard;
+
+    /* The id first, then the pins. Pairs with the fence in ucp_region_pin(). */
+    if (table->has_barrier && !ucs_barrier_threads()) {
+        usleep(UCP_REGION_SETTLE_USEC);
+    }
+    atomic_thread_fence(memory_order_seq_cst);
+
+    pthread_mutex_lock(&table->lock);
+    ucs_list_for_each (guard, &table->guards, link) {
+        /* The access first. Pairs with the release in ucp_region_unpin() or ucp_region_pin(). */
+        while (atomic_load_explicit(&guard->pinned, memory_order_acquire) == memh) {
+            sched_yield();
+        }
+    }
+    pthread_mutex_unlock(&table->lock);
+}
+
+/* With the first region, the workers become targets that peers may wait for. */
+static void ucp_region_note_use(ucp_region_table_t *table)
+{
+    ucp_region_guard_t *guard;
+
+    if (atomic_exchange(&table->is_used, true)) {
+        return;
+    }
+    pthread_mutex_lock(&table->lock);
+    ucs_list_for_each (guard, &table->guards, link) {
+        if (guard->on_first_region != NULL) {
+            guard->on_first_region(guard);
+        }
+    }
+    pthread_mutex_unlock(&table->lock);
 }
 
 static void ucp_region_table_grow(ucp_region_table_t *table)
@@ -244,6 +338,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     /* The record first, then its id. Pairs with the acquire in ucp_region_lookup(). */
     uint64_t random = (ucs_random_u64() | UCS_BIT(63)) & ~UCP_REGION_INDEX_MASK;
     atomic_store_explicit(&memh->region, random | memh->index, memory_order_release);
+    ucp_region_note_use(&context->regions);
     *memh_p = memh;
     return UCS_OK;
 }
@@ -254,6 +349,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
         ucs_error("ucp_mem_unmap needs a handle that is mapped in this context");
         return UCS_ERR_INVALID_PARAM;
     }
+    ucp_region_await_unpinned(&context->regions, memh);
 
     for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {
         if (memh->registrations[i] != UCT_MEM_HANDLE_NULL) {

@@ -2,7 +2,8 @@
  * mem.h - mapped regions, and the keys by which peers reach them.
  *
  * Any thread may map memory while workers serve their peers, so the table of regions is read
- * without a lock: a record never moves, and is not freed before its context.
+ * without a lock: a record never moves, and is not freed before its context. A worker pins the
+ * region that it is touching with a plain store, and an unmap pays for the barrier and waits.
  */
 #ifndef UCP_MEM_H
 #define UCP_MEM_H
@@ -26,8 +27,20 @@ struct ucp_mem {
     ucp_mem_t *next_free;
 };
 
+/* What the table knows of each worker. */
+typedef struct ucp_region_guard {
+    const ucp_mem_t *_Atomic pinned;
+    /* Each may be NULL, and runs on any thread. The second is for a worker that was left alive. */
+    void (*on_first_region)(struct ucp_region_guard *guard);
+    void (*on_cleanup)(struct ucp_region_guard *guard);
+    ucs_list_link_t link;
+} ucp_region_guard_t;
+
 typedef struct {
     pthread_mutex_t lock; /* for changes */
+    bool has_barrier;     /* ucs_barrier_threads() works, so that pinning needs no fence */
+    atomic_bool is_used;  /* a region has been mapped, ever */
+    ucs_list_link_t guards;
     ucp_mem_t *_Atomic chunks[UCP_REGION_CHUNKS];
     unsigned num_chunks;
     ucp_mem_t *free;
@@ -44,7 +57,7 @@ struct ucp_rkey {
     bool is_native;            /* the endpoint's transport reaches the region by RDMA */
     uct_component_h component; /* of the bundle; NULL if there is none */
     uct_rkey_bundle_t bundle;
-    atomic_uint refs; /* the user's, and one for each operation that is held back */
+    atomic_uint refs; /* the user's, and one for each operation that waits behind a fence */
 };
 
 void ucp_region_table_init(ucp_region_table_t *table);
@@ -53,8 +66,30 @@ void ucp_region_table_cleanup(ucp_region_table_t *table);
 /* The live region that an id from a peer names, or NULL. */
 ucp_mem_t *ucp_region_lookup(ucp_region_table_t *table, uint64_t region);
 
-/* A live region that holds the range, or NULL. It searches them all. */
-ucp_mem_t *ucp_region_search(ucp_region_table_t *table, uint64_t address, size_t length);
+/* The id of a live region that holds the range, or 0. It searches them all. */
+uint64_t ucp_region_search(ucp_region_table_t *table, uint64_t address, size_t length);
+
+void ucp_region_guard_attach(ucp_region_table_t *table, ucp_region_guard_t *guard);
+void ucp_region_guard_detach(ucp_region_table_t *table, ucp_region_guard_t *guard);
+
+/*
+ * The same as ucp_region_lookup(), and the region stays mapped until ucp_region_unpin(). In between
+ * the caller runs no code of the user's and takes no lock that an unmap could hold.
+ */
+const ucp_mem_t *ucp_region_pin(ucp_region_table_t *table, ucp_region_guard_t *guard,
+                                uint64_t region);
+
+static inline void ucp_region_unpin(ucp_region_guard_t *guard)
+{
+    /* The access first. Pairs with the acquire in ucp_region_await_unpinned(). */
+    atomic_store_explicit(&guard->pinned, NULL, memory_order_release);
+}
+
+static inline bool ucp_region_table_is_used(const ucp_region_table_t *table)
+{
+    /* Relaxed: on_first_region follows its one change, with a system call. */
+    return atomic_load_explicit(&table->is_used, memory_order_relaxed);
+}
 
 /* Whether length bytes at address lie within size bytes at start. */
 static inline bool ucp_range_contains(uint64_t start, size_t size, uint64_t address, size_t length)

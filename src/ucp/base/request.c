@@ -3,13 +3,24 @@
  */
 #include <ucp/base/request.h>
 
-#include <ucp/stream/stream.h>
-#include <ucp/tag/tag.h>
 #include <ucs/debug/log.h>
 
-static ucp_request_t *ucp_request_of_handle(void *request)
+const char *const ucp_stage_names[UCP_STAGE_LAST] = {[UCP_STAGE_ACTIVE]  = "under way",
+                                                     [UCP_STAGE_POSTED]  = "unmatched",
+                                                     [UCP_STAGE_DELAYED] = "behind a fence",
+                                                     [UCP_STAGE_QUEUED]  = "queued",
+                                                     [UCP_STAGE_SENDING] = "sending",
+                                                     [UCP_STAGE_PUSHING] = "pushing",
+                                                     [UCP_STAGE_POSTPONED] =
+                                                         "waiting for progress"};
+
+bool ucp_stage_may_follow(ucp_stage_t from, ucp_stage_t to)
 {
-    return (ucp_request_t *)request - 1;
+    if (to == UCP_STAGE_SENDING) {
+        return (from == UCP_STAGE_QUEUED) || (from == UCP_STAGE_SENDING);
+    }
+    /* A request is in one queue at most, so it leaves one before it enters the next. */
+    return (from == UCP_STAGE_ACTIVE) != (to == UCP_STAGE_ACTIVE);
 }
 
 static const ucp_context_t *ucp_request_pool_context(ucs_mpool_t *pool)
@@ -56,10 +67,12 @@ ucs_status_t ucp_request_pool_init(ucp_worker_t *worker)
 ucp_request_t *ucp_request_get_internal(ucp_worker_t *worker)
 {
     static const ucp_request_param_t none;
-    ucp_request_t *req = ucp_request_get(worker, &none, UCP_REQUEST_SEND);
+    ucp_request_t *req = ucp_request_get(worker, &none, UCP_REQUEST_OTHER);
 
     if (req != NULL) {
         req->flags = UCP_REQUEST_RELEASED;
+        req->id    = 0;
+        req->memh  = UCT_MEM_HANDLE_NULL;
         ucp_dt_open_contig(&req->cursor, NULL, 0);
     }
     return req;
@@ -76,7 +89,7 @@ void ucp_request_notify(ucp_request_t *req, ucs_status_t status)
 
     ucp_request_publish(req, status);
     if (cb.send != NULL) {
-        if (kind == UCP_REQUEST_SEND) {
+        if (kind < UCP_REQUEST_TAG_RECV) {
             cb.send(req + 1, status, user_data);
         } else if (kind == UCP_REQUEST_TAG_RECV) {
             cb.tag_recv(req + 1, status, &info, user_data);
@@ -89,28 +102,131 @@ void ucp_request_notify(ucp_request_t *req, ucs_status_t status)
     }
 }
 
+void ucp_request_postpone(ucp_request_t *req)
+{
+    ucp_worker_t *worker = req->worker;
+
+    ucp_request_set_stage(req, UCP_STAGE_POSTPONED);
+    ucs_list_add_tail(&worker->postponed, &req->link);
+    ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
+}
+
+unsigned ucp_request_run_postponed(ucp_worker_t *worker)
+{
+    unsigned count = 0;
+
+    ucs_assert(!ucp_worker_is_on_helper(worker));
+    for (; !ucs_list_is_empty(&worker->postponed); count++) {
+        ucp_request_t *req = ucp_request_first(&worker->postponed);
+
+        ucs_list_del(&req->link);
+        ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
+        if ((worker->driver == UCP_DRIVER_DESTRUCTOR) && (req->kind == UCP_REQUEST_TAG_RECV)) {
+            req->cb.send = NULL; /* to the user it is still posted, and may be long forgotten */
+        }
+        req->comp.func(&req->comp);
+    }
+    return count;
+}
+
+/* Whether nobody is there to hear of the request's end. */
+static bool ucp_request_is_unheard(const ucp_request_t *req)
+{
+    return (req->flags & UCP_REQUEST_RELEASED) && (req->cb.send == NULL) &&
+           !ucp_dt_is_generic(&req->cursor);
+}
+
 void ucp_request_finish(uct_completion_t *comp)
 {
     ucp_request_t *req = ucp_request_of_comp(comp);
 
-    /* Open MPI frees the state of its datatypes before it destroys the worker. */
-    if (ucs_unlikely(req->worker->is_ending)) {
-        ucp_dt_abandon(&req->cursor);
+    if (ucs_unlikely(req->worker->driver != UCP_DRIVER_USER)) {
+        if (req->worker->driver == UCP_DRIVER_DESTRUCTOR) {
+            /* Open MPI frees the state of its datatypes before it destroys the worker. */
+            ucp_dt_abandon(&req->cursor);
+        } else if (!ucp_request_is_unheard(req)) {
+            comp->func = ucp_request_finish;
+            ucp_request_postpone(req);
+            return;
+        }
     }
     ucp_dt_close(&req->cursor);
     ucp_request_complete(req, comp->status);
+}
+
+static void ucp_request_unpack_piece(uct_completion_t *comp)
+{
+    ucp_request_t *piece = ucp_request_of_comp(comp);
+    ucp_request_t *req   = piece->parent;
+    ucs_status_t status  = UCS_ERR_CANCELED;
+
+    if (req->worker->driver != UCP_DRIVER_DESTRUCTOR) {
+        status = ucp_dt_unpack_generic(&req->cursor, piece->piece_offset, piece->desc->data,
+                                       piece->desc->length);
+    }
+    ucp_desc_put(&req->worker->descs, piece->desc);
+    ucp_request_complete(piece, UCS_OK);
+    ucp_request_unref(req, status);
+}
+
+/* Keeps a copy of bytes that only the user's code can unpack. */
+static ucs_status_t ucp_request_set_piece_aside(ucp_request_t *req, const void *data, size_t length)
+{
+    ucp_worker_t *worker  = req->worker;
+    ucp_recv_desc_t *desc = ucp_desc_get(&worker->descs, length);
+    ucp_request_t *piece  = (desc != NULL) ? ucp_request_get_internal(worker) : NULL;
+
+    if (piece == NULL) {
+        ucs_error("cannot keep %zu bytes for a generic datatype: out of memory", length);
+        if (desc != NULL) {
+            ucp_desc_put(&worker->descs, desc);
+        }
+        ucp_dt_discard(&req->cursor);
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    memcpy(desc->data, data, length);
+    desc->length        = length;
+    piece->desc         = desc;
+    piece->parent       = req;
+    piece->piece_offset = req->cursor.offset;
+    piece->comp.func    = ucp_request_unpack_piece;
+    ucp_request_ref(req);
+    ucp_request_postpone(piece);
+    ucp_worker_set_aside(worker, sizeof(*piece) + length);
+    return UCS_OK;
+}
+
+void ucp_request_unpack_scattered(ucp_request_t *req, const void *data, size_t length)
+{
+    if (ucp_worker_is_on_helper(req->worker) && (req->cursor.kind == UCP_DT_GENERIC)) {
+        ucp_request_set_error(req, ucp_request_set_piece_aside(req, data, length));
+        req->cursor.offset += length;
+    } else {
+        ucp_request_set_error(req, ucp_dt_unpack_scattered(&req->cursor, data, length));
+    }
 }
 
 ucs_status_ptr_t ucp_request_return_finished(ucp_request_t *req, const ucp_request_param_t *param)
 {
     ucs_status_t status = ucp_request_status(req);
 
+    /* Receives that the helper finished are older, and the user must hear of them first. */
+    if (ucs_unlikely(!ucs_list_is_empty(&req->worker->postponed)) && ucp_request_is_recv(req) &&
+        !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+        req->comp = (uct_completion_t){ucp_request_finish, 0, status};
+        UCS_PROFILE_REQUEST_BEGIN(req, "receive");
+        ucp_request_publish(req, UCS_INPROGRESS);
+        ucp_request_postpone(req);
+        return req + 1;
+    }
+
     if (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
         ucp_request_notify(req, status);
         return req + 1;
     }
 
-    if ((param->op_attr_mask & UCP_OP_ATTR_FIELD_RECV_INFO) && (req->kind != UCP_REQUEST_SEND)) {
+    if ((param->op_attr_mask & UCP_OP_ATTR_FIELD_RECV_INFO) && ucp_request_is_recv(req)) {
         if (req->kind == UCP_REQUEST_TAG_RECV) {
             *param->recv_info.tag_info = req->info;
         } else {
@@ -209,42 +325,39 @@ void *ucp_request_alloc(ucp_worker_h worker)
     return (req != NULL) ? req + 1 : NULL;
 }
 
-void ucp_request_cancel(ucp_worker_h worker, void *request)
+/*
+ * Reads a request that another thread may be working on, since that thread may be in a callback
+ * which waits for this one. Each word is read once, so the text is at worst a moment old.
+ */
+static __attribute__((no_sanitize("thread"))) void
+ucp_request_describe(const volatile ucp_request_t *req, ucs_status_t status, char *text, size_t max)
 {
-    ucp_request_t *req = ucp_request_of_handle(request);
+    static const char *const kinds[] = {[UCP_REQUEST_OTHER]       = "send",
+                                        [UCP_REQUEST_TAG_SEND]    = "tag send",
+                                        [UCP_REQUEST_AM_SEND]     = "active message send",
+                                        [UCP_REQUEST_STREAM_SEND] = "stream send",
+                                        [UCP_REQUEST_TAG_RECV]    = "tag receive",
+                                        [UCP_REQUEST_AM_RECV]     = "active message receive",
+                                        [UCP_REQUEST_STREAM_RECV] = "stream receive"};
 
-    ucp_worker_lock(worker);
-    if ((ucp_request_status(req) == UCS_INPROGRESS) && (req->flags & UCP_REQUEST_POSTED)) {
-        if (req->kind == UCP_REQUEST_TAG_RECV) {
-            ucp_tag_recv_cancel(req);
-        } else {
-            ucp_stream_recv_cancel(req);
-        }
-    }
-    ucp_worker_unlock(worker);
+    snprintf(text, max, "%s (%s), %zu of %zu bytes: %s", kinds[req->kind],
+             (status == UCS_INPROGRESS) ? ucp_stage_names[req->stage] : "finished",
+             req->cursor.offset, req->cursor.length, ucs_status_string(status));
 }
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
 {
-    static const char *const kinds[] = {[UCP_REQUEST_SEND]        = "send",
-                                        [UCP_REQUEST_TAG_RECV]    = "tag receive",
-                                        [UCP_REQUEST_STREAM_RECV] = "stream receive",
-                                        [UCP_REQUEST_AM_RECV]     = "active message receive"};
-    const ucp_request_t *req         = ucp_request_of_handle(request);
+    const ucp_request_t *req = ucp_request_of_handle(request);
+    ucs_status_t status      = ucp_request_status(req);
 
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
         if (!(attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)) {
             return UCS_ERR_INVALID_PARAM;
         }
-        ucp_worker_lock(req->worker);
-        snprintf(attr->debug_string, attr->debug_string_size, "%s%s, %zu of %zu bytes: %s",
-                 kinds[req->kind], (req->flags & UCP_REQUEST_POSTED) ? " (unmatched)" : "",
-                 req->cursor.offset, req->cursor.length,
-                 ucs_status_string(ucp_request_status(req)));
-        ucp_worker_unlock(req->worker);
+        ucp_request_describe(req, status, attr->debug_string, attr->debug_string_size);
     }
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS) {
-        attr->status = ucp_request_status(req);
+        attr->status = status;
     }
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) {
         attr->mem_type = UCS_MEMORY_TYPE_HOST;

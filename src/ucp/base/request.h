@@ -8,25 +8,38 @@
 #ifndef UCP_REQUEST_H
 #define UCP_REQUEST_H
 
-#include <ucp/base/worker.h>
 #include <ucp/base/dt.h>
+#include <ucp/base/lock.h>
 #include <ucs/profile/profile.h>
 
 enum {
     UCP_REQUEST_IN_CALL  = UCS_BIT(0), /* the call that made it has not returned */
     UCP_REQUEST_RELEASED = UCS_BIT(1), /* the user has let go; recycle it when it finishes */
-    UCP_REQUEST_EXTERNAL = UCS_BIT(2), /* the memory is the user's */
-    UCP_REQUEST_QUEUED   = UCS_BIT(3), /* in its endpoint's send queue */
-    UCP_REQUEST_POSTED   = UCS_BIT(4)  /* a receive that has nothing yet, and can be cancelled */
+    UCP_REQUEST_EXTERNAL = UCS_BIT(2)  /* the memory is the user's */
 };
 
-/* Decides the callback's type, and where a cancel looks. */
+/* Decides the callback's type, and what a cancel does. Receives come last. */
 typedef enum {
-    UCP_REQUEST_SEND,
+    UCP_REQUEST_OTHER, /* RMA, a flush, a close, or the library's own */
+    UCP_REQUEST_TAG_SEND,
+    UCP_REQUEST_AM_SEND,
+    UCP_REQUEST_STREAM_SEND,
     UCP_REQUEST_TAG_RECV,
-    UCP_REQUEST_STREAM_RECV,
-    UCP_REQUEST_AM_RECV
+    UCP_REQUEST_AM_RECV,
+    UCP_REQUEST_STREAM_RECV
 } ucp_request_kind_t;
+
+/* Where an unfinished request is. It begins and ends in the first; request.c has the moves. */
+typedef enum {
+    UCP_STAGE_ACTIVE,    /* in no queue: being worked on, or waiting for the peer or the lane */
+    UCP_STAGE_POSTED,    /* a receive that no message has matched */
+    UCP_STAGE_DELAYED,   /* RMA behind a fence */
+    UCP_STAGE_QUEUED,    /* it has to send, and has sent nothing */
+    UCP_STAGE_SENDING,   /* it has sent some of its messages */
+    UCP_STAGE_PUSHING,   /* it sends a payload that the peer has asked for */
+    UCP_STAGE_POSTPONED, /* its comp.func waits for the user's next progress call */
+    UCP_STAGE_LAST
+} ucp_stage_t;
 
 /* Which replies may name a request. */
 typedef enum {
@@ -42,31 +55,78 @@ typedef enum {
  */
 typedef ucs_status_t (*ucp_step_t)(ucp_request_t *req);
 
-/* Where the bytes of an incoming transfer are; see transfer.c. */
+/* What the bytes of an incoming transfer are. */
 typedef enum {
     UCP_ORIGIN_OFFER,
     UCP_ORIGIN_REGION,
-    UCP_ORIGIN_ATOMIC
+    UCP_ORIGIN_ATOMIC /* the old value of a word */
 } ucp_origin_t;
 
+/* A request that receives a payload from where it lies at the peer; see xfer/transfer.c. */
 typedef struct {
-    ucp_proto_t proto;
-    ucp_origin_t origin;
-    bool is_running;  /* and counted by its endpoint */
-    size_t split;     /* the sender's half starts here */
-    size_t limit;     /* bytes from here on are written by the sender, or being written */
-    size_t writing;   /* how many of those it has not confirmed */
-    ucs_time_t start; /* 0 unless the tuner is timing it */
+    ucp_plan_t plan;
+    uint8_t origin;        /* ucp_origin_t */
+    uint8_t state;         /* ucp_transfer_state_t */
+    bool is_running;       /* and counted by its endpoint */
+    bool is_prompt;        /* its offer is being handled right now, so a head start may follow */
+    uint64_t id;           /* the request's, which an orphan is still known by */
+    uint64_t source;       /* the id of the offer, or of the region */
+    uint64_t address;      /* of the payload; 0 if it cannot be read there */
+    uint64_t witness;      /* the region's */
+    ucs_time_t start;      /* 0 unless a tuner is timing it */
+    ucp_request_t *reader; /* prepared for UCP_MOVER_RDMA */
 } ucp_transfer_t;
+
+/* A send whose payload stays here until the peer asks for it; see xfer/offer.c. */
+typedef struct {
+    uint64_t address;     /* where the peer may read it, or 0 */
+    uint64_t recv_id;     /* the peer's request that it is pushed to */
+    bool is_remote;       /* and counted by its worker */
+    uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
+    ucs_list_link_t owed_link;
+} ucp_offer_t;
+
+/* A put, a get, an atomic or a flush, at its origin. */
+typedef struct {
+    ucs_list_link_t link; /* among the endpoint's issued or delayed */
+    uint8_t kind;         /* UCP_RMA_*, or 0 for mapped memory and for a flush */
+    bool is_get;          /* and counted by its endpoint */
+    bool after_fence;     /* while it is delayed */
+    bool wants_direct;    /* the copy lane was chosen for it */
+    uint64_t address;
+    union {
+        ucp_rkey_t *mapped_key;
+        uct_rkey_t native_key;
+        struct {
+            uint64_t region;
+            uint64_t witness;
+        };
+    };
+    union {
+        ucs_time_t put_start; /* 0 unless a tuner is timing it */
+        struct {
+            uint64_t value;
+            uint64_t compare;
+            uint8_t opcode;
+            uint8_t size;
+        } atomic;
+        struct {
+            uint64_t ping; /* done once this has been answered */
+            uint64_t owed; /* and so many held offers have been fetched; 0 if it waits for none */
+            bool is_sent;
+            bool is_users; /* it reports errors, and covers held offers */
+            bool has_claimed;
+            bool forgives_reset; /* the user has sent nothing that it could have lost */
+        } flush;
+    };
+} ucp_rma_op_t;
 
 struct ucp_request {
     _Atomic int8_t status; /* UCS_INPROGRESS until it finishes; other threads poll it */
+    uint8_t wait;          /* ucp_wait_t, while id is not 0 */
     uint8_t flags;
-    uint8_t kind;     /* ucp_request_kind_t */
-    uint8_t wait;     /* ucp_wait_t, while id is not 0 */
-    uint8_t rma_kind; /* UCP_RMA_*, or 0 for mapped memory and for a flush */
-    bool is_get;      /* counted by its endpoint */
-    bool after_fence; /* while RMA is held back */
+    uint8_t kind;  /* ucp_request_kind_t */
+    uint8_t stage; /* ucp_stage_t */
     ucp_worker_t *worker;
     union {
         ucp_send_nbx_callback_t send;
@@ -76,35 +136,40 @@ struct ucp_request {
     void *user_data;
     ucp_dt_cursor_t cursor;
     ucp_tag_recv_info_t info; /* of a receive; streams and active messages use the length */
-    ucs_list_link_t link;     /* in one queue: to send, to push, to pull, or of receives */
+    ucs_list_link_t link;     /* in the list that its stage, or its transfer's state, names */
     uct_completion_t comp;
 
-    ucp_ep_t *ep;
-    ucp_step_t step;
-    uint64_t id;
-    ucs_list_link_t wait_link;
-    ucs_list_link_t rma_link;
-    union {
-        ucp_request_t *parent; /* waits for this one */
-        ucp_recv_desc_t *desc; /* is being filled by this one */
-        ucp_rkey_t *rkey;      /* of an operation on mapped memory that is held back */
-        uct_mem_h memh;        /* the buffer's registration, if this request made it */
-    };
-
-    struct {
-        uint64_t id; /* of a request or a region */
-        uint64_t address;
-        uint64_t key; /* a region's witness, or a uct_rkey_t */
-    } remote;
-
+    /* How its payload moves. */
     union {
         ucp_tag_posted_t posted;
         ucp_transfer_t transfer;
+        ucp_offer_t offer;
+        struct {
+            ucs_time_t start;
+            size_t first_piece;
+        } timed_eager;
+    };
+
+    ucp_ep_t *ep;
+    ucp_step_t step;
+    uint64_t id; /* by which the peer's reply will name it, or 0 */
+    ucs_list_link_t wait_link;
+    ucp_request_t *parent; /* waits for this one */
+    ucp_recv_desc_t *desc; /* holds the bytes of a request of the library's */
+    uct_mem_h memh;        /* the buffer's registration, if this request made it */
+
+    /* What its protocol keeps. */
+    union {
+        ucp_rma_op_t rma;
         struct {
             ucp_tag_t tag;
+            uint64_t serial; /* of its UCP_MSG_TAG_FIRST, or 0 */
             bool is_sync;
-            bool is_fast; /* the user wants the buffer back soon */
+            bool is_fast;     /* the user wants the buffer back soon */
+            bool is_recalled; /* and counted by its endpoint */
+            bool is_fetched;  /* likewise */
         } tag;
+        uint64_t sync_id; /* of the synchronous send that a receive is to answer */
         struct {
             char *head; /* a ucp_am_hdr_t and the user's header, from malloc */
             size_t head_length;
@@ -117,31 +182,50 @@ struct ucp_request {
         } stream;
         struct {
             uint64_t region;
-        } served;
-        struct {
-            ucp_transfer_t transfer; /* of the old value */
-            uint64_t value;
-            uint64_t compare;
-            uint8_t opcode;
-            uint8_t size;
-        } atomic;
-        struct {
-            uint64_t ping; /* done once this has been answered */
-            bool is_sent;
-            bool reports_errors; /* it is the user's */
-        } flush;
+            uint64_t recv_id;
+        } served; /* a peer's get */
         struct {
             uint8_t id;
             uint8_t length;
-            char data[sizeof(ucp_get_hdr_t)];
+            char data[UCP_MAX_HEADER];
         } control;
-        uct_rkey_bundle_t rdma_key;
+        struct {
+            uct_rkey_bundle_t key;
+            uint64_t address;
+        } reader;
+        size_t piece_offset; /* of bytes that wait to be unpacked into the parent */
     };
 };
 
 _Static_assert(sizeof(ucp_request_t) % 8 == 0, "the user's area must be aligned");
 
 ucs_status_t ucp_request_pool_init(ucp_worker_t *worker);
+
+extern const char *const ucp_stage_names[UCP_STAGE_LAST];
+
+bool ucp_stage_may_follow(ucp_stage_t from, ucp_stage_t to);
+
+static UCS_F_ALWAYS_INLINE void ucp_request_set_stage(ucp_request_t *req, ucp_stage_t stage)
+{
+    ucs_assert(ucp_stage_may_follow(req->stage, stage));
+    req->stage = stage;
+}
+
+static inline bool ucp_request_is_recv(const ucp_request_t *req)
+{
+    return req->kind >= UCP_REQUEST_TAG_RECV;
+}
+
+static inline ucp_request_t *ucp_request_of_handle(void *request)
+{
+    return (ucp_request_t *)request - 1;
+}
+
+/* Has the user's next progress call run the request's comp.func, after those postponed before. */
+void ucp_request_postpone(ucp_request_t *req);
+
+/* Runs the postponed requests, and returns how many. */
+unsigned ucp_request_run_postponed(ucp_worker_t *worker);
 
 /* The default comp.func: closes the cursor and completes the request. */
 void ucp_request_finish(uct_completion_t *comp);
@@ -216,11 +300,12 @@ ucp_request_get(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_requ
 
     atomic_store_explicit(&req->status, UCS_INPROGRESS, memory_order_relaxed);
     req->kind      = kind;
+    req->stage     = UCP_STAGE_ACTIVE;
     req->worker    = worker;
     req->cb.send   = UCP_OP_PARAM(param, CALLBACK, cb.send, NULL);
     req->user_data = UCP_OP_PARAM(param, USER_DATA, user_data, NULL);
     req->comp      = (uct_completion_t){ucp_request_finish, 1, UCS_OK};
-    UCS_PROFILE_REQUEST_BEGIN(req, (kind == UCP_REQUEST_SEND) ? "send" : "receive");
+    UCS_PROFILE_REQUEST_BEGIN(req, ucp_request_is_recv(req) ? "receive" : "send");
     return req;
 }
 
@@ -235,6 +320,8 @@ static UCS_F_ALWAYS_INLINE void ucp_request_put(ucp_request_t *req)
 /* Once the status is out, a request that is the user's memory may be gone. */
 static UCS_F_ALWAYS_INLINE void ucp_request_complete(ucp_request_t *req, ucs_status_t status)
 {
+    ucs_assert(req->stage == UCP_STAGE_ACTIVE);
+    ucs_assert(!ucp_worker_is_on_helper(req->worker) || (req->cb.send == NULL));
     UCS_PROFILE_REQUEST_END(req);
     if ((req->flags & UCP_REQUEST_IN_CALL) ||
         ((req->cb.send == NULL) && !(req->flags & UCP_REQUEST_RELEASED))) {
@@ -283,17 +370,24 @@ static inline void ucp_request_ref(ucp_request_t *req)
 
 static inline void ucp_request_unref(ucp_request_t *req, ucs_status_t status)
 {
+    ucs_assert(req->comp.count > 0);
     ucp_request_set_error(req, status);
     if (--req->comp.count == 0) {
         req->comp.func(&req->comp);
     }
 }
 
+void ucp_request_unpack_scattered(ucp_request_t *req, const void *data, size_t length);
+
 /* Unpacks bytes that fit, and keeps an error of the datatype's for the request's end. */
 static UCS_F_ALWAYS_INLINE void ucp_request_unpack(ucp_request_t *req, const void *data,
                                                    size_t length)
 {
-    ucp_request_set_error(req, ucp_dt_unpack(&req->cursor, data, length));
+    if (ucs_likely(req->cursor.kind == UCP_DT_CONTIG)) {
+        ucp_dt_unpack(&req->cursor, data, length);
+    } else {
+        ucp_request_unpack_scattered(req, data, length);
+    }
 }
 
 /* Sizes a receive to its message. One that is too long will be read and dropped. */

@@ -24,6 +24,15 @@ typedef struct {
     ucs_list_link_t *last_seen; /* for the unexpected queue, which is indexed on demand */
 } ucp_tag_index_t;
 
+/* A posted receive. */
+typedef struct {
+    ucp_tag_t tag;
+    ucp_tag_t mask;
+    ucp_tag_index_t *index; /* NULL while it is in the plain list */
+    uint64_t sequence;      /* orders receives across indexes */
+    ucp_tag_node_t node;
+} ucp_tag_posted_t;
+
 /* An unexpected message's place in one index. */
 typedef struct ucp_tag_entry {
     ucp_tag_node_t node;

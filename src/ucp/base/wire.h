@@ -12,7 +12,7 @@
 
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 1
+#define UCP_WIRE_VERSION 2
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
@@ -23,6 +23,8 @@ typedef enum {
     UCP_MSG_TAG_FIRST,  /* ucp_tag_first_hdr_t, the start of the payload */
     UCP_MSG_TAG_OFFER,  /* tag, ucp_offer_hdr_t */
     UCP_MSG_TAG_HELD,   /* the same, for a payload that the receiver asked not to be sent */
+    UCP_MSG_TAG_RECALL, /* ucp_recall_hdr_t */
+    UCP_MSG_TAG_FETCH,  /* the id of an offer to take with no receive; 0 for all that are held */
     UCP_MSG_AM,         /* ucp_am_hdr_t, the whole body: the user's header, then the payload */
     UCP_MSG_AM_FIRST,   /* ucp_am_first_hdr_t, the start of the body */
     UCP_MSG_MORE,       /* the next bytes of what the last _FIRST message began */
@@ -51,6 +53,10 @@ typedef enum {
 #define UCP_MSG_REVOCABLE                                                   \
     (UCS_BIT(UCP_MSG_WRITE) | UCS_BIT(UCP_MSG_PUT) | UCS_BIT(UCP_MSG_GET) | \
      UCS_BIT(UCP_MSG_GET_WRITE) | UCS_BIT(UCP_MSG_ATOMIC) | UCS_BIT(UCP_MSG_PING))
+
+/* Where the first size class of UCP_MSG_ADVICE begins. Below, a system call costs more than a copy.
+ */
+#define UCP_TIMED_MIN_LENGTH 8192UL
 
 /* Starts a worker address or a remote key, which travel without a length. */
 typedef struct UCS_S_PACKED {
@@ -126,7 +132,15 @@ typedef struct UCS_S_PACKED {
     uint64_t tag;
     uint64_t length;
     uint64_t sync_id; /* wants UCP_MSG_DONE once matched, unless 0 */
+    uint64_t serial;  /* counts such messages on the lane, from 1 */
 } ucp_tag_first_hdr_t;
+
+/* Cancels a tagged message that nothing has matched. Success is UCP_MSG_DONE with that status. */
+typedef struct UCS_S_PACKED {
+    uint64_t send_id;
+    uint64_t serial;      /* of a UCP_MSG_TAG_FIRST; 0 if send_id names an offer */
+    uint8_t wants_answer; /* also if it is too late, since no other UCP_MSG_DONE would come */
+} ucp_recall_hdr_t;
 
 /* Announces a payload that stays with its sender. A key may follow: the index of its memory
  * domain in one byte, and then as UCT packs it. */
@@ -152,11 +166,12 @@ typedef struct UCS_S_PACKED {
     uint64_t length; /* of the body */
 } ucp_am_first_hdr_t;
 
-/* Asks for an offered payload, from an offset to its end, as UCP_MSG_DATA. */
+/* Asks for a range of an offered payload, as UCP_MSG_DATA. */
 typedef struct UCS_S_PACKED {
     uint64_t send_id;
     uint64_t recv_id;
     uint64_t offset;
+    uint64_t end;
     uint8_t is_prompt; /* the offer was matched as it came, so its head start, if any, counts */
 } ucp_push_hdr_t;
 
@@ -185,13 +200,13 @@ typedef struct UCS_S_PACKED {
     uint64_t witness; /* of no use to the target; the origin needs it to take the message back */
 } ucp_rma_hdr_t;
 
-/* Asks for bytes offset to length of the range at address, as UCP_MSG_DATA. */
+/* Asks for the bytes from address + offset up to address + end, as UCP_MSG_DATA. */
 typedef struct UCS_S_PACKED {
     uint64_t region;
     uint64_t address;
     uint64_t recv_id;
     uint64_t offset;
-    uint64_t length;
+    uint64_t end;
 } ucp_get_hdr_t;
 
 typedef struct UCS_S_PACKED {
@@ -203,5 +218,21 @@ typedef struct UCS_S_PACKED {
     uint8_t opcode; /* ucp_atomic_op_t */
     uint8_t size;
 } ucp_atomic_hdr_t;
+
+/* The longest fixed header, which every lane must be able to carry. */
+#define UCP_MAX_HEADER sizeof(ucp_atomic_hdr_t)
+
+/* A change to any of these is a new UCP_WIRE_VERSION. */
+_Static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
+_Static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
+_Static_assert(sizeof(ucp_hello_hdr_t) == 20 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
+_Static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
+_Static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
+_Static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&
+                   sizeof(ucp_write_hdr_t) == 40,
+               "transfers");
+_Static_assert(sizeof(ucp_rma_hdr_t) == 24 && sizeof(ucp_get_hdr_t) == 40 &&
+                   sizeof(ucp_atomic_hdr_t) == 42,
+               "RMA");
 
 #endif

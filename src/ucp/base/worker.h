@@ -1,78 +1,111 @@
 /*
  * worker.h - a worker: its interfaces, and the state that its endpoints share.
  *
- * The application's calls are the only ones that touch a worker; in UCS_THREAD_MODE_MULTI they take
- * its recursive lock. The user's callbacks run with that lock held, and may call back in. So
- * nothing is torn down where a failure is noticed: the endpoint is marked and scheduled, and its
- * service, at the end of the progress call, does the rest.
+ * One thread at a time holds a worker (lock.h), and only that thread touches it or its endpoints.
+ * Each part is written only by the folder that it is named for; worker/ has the other parts.
+ *
+ * The user's callbacks run with the worker held, and may call back in. So nothing is torn down
+ * where a failure is noticed: the endpoint is marked, and its service does the rest.
  */
 #ifndef UCP_WORKER_H
 #define UCP_WORKER_H
 
-#include <ucp/base/context.h>
 #include <ucp/base/desc.h>
-#include <ucp/base/wire.h>
-#include <ucp/tag/match.h>
+#include <ucp/base/iface.h>
+#include <ucp/base/states.h>
 #include <ucs/async/async.h>
+#include <ucs/async/mailbox.h>
 #include <ucs/datastruct/handle_table.h>
-#include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/mpool.h>
+#include <ucs/debug/assert.h>
 
-#define UCP_MAX_IFACES 64 /* sets of them are bit maps */
-
-/*
- * Bytes that a worker sends between two progress calls. A sender that never polled would not hear
- * its receiver ask for a pause, and one large message would hold up a progress call.
- */
-#define UCP_SEND_CREDIT      (4 * (ssize_t)UCS_MBYTE)
-#define UCP_MESSAGE_OVERHEAD 64
-
-/* How an operation was carried out. ucp_worker_print_info() shows how often each was. */
+/* For whom the worker's code is running. */
 typedef enum {
-    UCP_PROTO_EAGER_SHORT,
-    UCP_PROTO_EAGER_SINGLE,
-    UCP_PROTO_EAGER_MULTI,
-    UCP_PROTO_EAGER_ZCOPY,
-    UCP_PROTO_RNDV_COPY,
-    UCP_PROTO_RNDV_SPLIT,
-    UCP_PROTO_RNDV_PULL,
-    UCP_PROTO_RMA_MAPPED,
-    UCP_PROTO_RMA_SHORT,
-    UCP_PROTO_RMA_BCOPY,
-    UCP_PROTO_RMA_ZCOPY,
-    UCP_PROTO_RMA_EMULATED,
-    UCP_PROTO_LAST
-} ucp_proto_t;
+    UCP_DRIVER_USER,
+    UCP_DRIVER_HELPER,    /* none of the user's code may run */
+    UCP_DRIVER_DESTRUCTOR /* the user's datatypes may be gone */
+} ucp_driver_t;
 
-/* An open transport, and the sizes at which its protocols change. */
-struct ucp_iface {
-    uct_iface_h uct;
-    ucp_worker_t *worker;
-    size_t max_short; /* these three count the headers too */
-    size_t max_bcopy;
-    size_t max_message;
-    size_t piece;        /* the smallest piece worth cutting a long message into */
-    size_t zcopy_thresh; /* for messages; SIZE_MAX if there is no such thing */
-    size_t rndv_thresh;
-    size_t fast_rndv_thresh; /* the same for a send with UCP_OP_ATTR_FLAG_FAST_CMPL */
-    size_t short_limit;      /* shorter payloads are sent whole, and need no request */
-    size_t rma_zcopy_thresh;
-    bool has_rdma; /* puts and gets with registered memory */
-    bool can_revoke;
-    bool is_tuned;     /* no setting fixes the way of a rendezvous */
-    bool takes_advice; /* nor its threshold */
-    uint16_t tl_id;
-    const ucp_resource_t *resource;
-    const ucp_md_t *md;
-    char *devices; /* names joined by commas */
-    uct_iface_attr_t attr;
+/* Handles one kind of message, whose fixed header is known to be there. */
+typedef void ucp_msg_handler_t(ucp_ep_t *ep, const void *data, size_t length, unsigned flags);
 
-    /* The argument of each message handler. */
-    struct ucp_iface_slot {
-        ucp_iface_t *iface;
-        ucp_msg_id_t id;
-    } slots[UCP_MSG_LAST];
-};
+/* Says where a message's payload belongs, or NULL; see uct_am_locate_cb_t. */
+typedef void *ucp_msg_locator_t(ucp_ep_t *ep, const void *header, size_t length);
+
+/* Does the work of a message of ours that the peer has not begun. False leaves it to the peer. */
+typedef bool ucp_msg_revoker_t(ucp_ep_t *ep, const void *data, size_t length);
+
+/* A row of the dispatch table, by which the lower floors reach the protocols. */
+typedef struct {
+    const char *name;
+    size_t header_size;
+    ucp_msg_handler_t *handle;
+    ucp_msg_handler_t *handle_after_gap; /* once input was lost; if NULL the message is dropped */
+    ucp_msg_locator_t *locate;
+    ucp_msg_revoker_t *revoke;
+} ucp_message_t;
+
+/* See lock.h. */
+typedef struct {
+    unsigned depth;       /* the user's calls that are under way; meaningless with has_mutex */
+    atomic_uchar detours; /* UCP_DETOUR_* */
+    bool has_mutex;       /* every call takes the mutex */
+    atomic_uint waiters;  /* for the mutex */
+    pthread_mutex_t mutex;
+} ucp_lock_t;
+
+/* See watchdog.h. */
+typedef struct {
+    int fd; /* the timer that wakes the helper; -1 if there is no helper */
+    atomic_bool is_running;
+    atomic_bool is_called; /* the helper is to take the worker when the timer next expires */
+    bool was_needed;       /* since it was last fed */
+    ucs_time_t next_feed;
+    uct_worker_cb_id_t feed_id;
+} ucp_watchdog_t;
+
+/* See ep_store.c. */
+typedef struct {
+    struct ucp_ep_chunk *chunks; /* the newest first */
+    ucp_ep_t *free;
+} ucp_ep_store_t;
+
+typedef struct {
+    ssize_t send_credit;
+    size_t shortcut_length; /* shorter tagged messages take the careful way in; see link.c */
+    unsigned countdown;     /* progress calls until the next service */
+    bool is_due;            /* a scheduled endpoint has work that no event will announce */
+    unsigned num_scheduled;
+    unsigned num_backlogged;    /* endpoints with something queued */
+    unsigned num_gaps;          /* endpoints that have lost input */
+    unsigned num_remote;        /* endpoints with a network lane */
+    ucs_list_link_t scheduled;  /* endpoints that want service */
+    ucs_list_link_t deadlines;  /* endpoints that have one, soonest first */
+    ucs_list_link_t active;     /* endpoints that a flush of the worker must visit */
+    ucs_hash_t lanes;           /* the endpoint that owns each transport endpoint */
+    ucs_handle_table_t waiting; /* requests that a peer will name in its reply */
+} ucp_worker_link_t;
+
+typedef struct {
+    unsigned num_remote_offers; /* that a peer on the network may ask to have pushed */
+    void *bounce;               /* for reading a peer's memory into a scattered buffer */
+} ucp_worker_xfer_t;
+
+/* See tag/match.h and tag/budget.c. */
+typedef struct {
+    ucs_list_link_t posted;
+    size_t num_indexed;
+    ucs_list_link_t unexpected;
+    ucs_list_link_t posted_indexes;
+    ucs_list_link_t unexpected_indexes;
+    uint64_t sequence; /* of indexed receives */
+    uint64_t arrivals; /* of unexpected messages */
+    size_t bytes;
+    size_t limit; /* the configured one, or more if it has had to yield */
+    size_t num_held;
+    bool is_pausing;
+    bool has_warned;
+} ucp_worker_tag_t;
 
 typedef struct {
     ucp_am_recv_callback_t cb;
@@ -81,120 +114,114 @@ typedef struct {
     uint32_t flags;
 } ucp_am_handler_t;
 
-struct ucp_worker {
-    uct_worker_h uct;
-    uint64_t features; /* the context's */
-    bool is_shared;    /* UCS_THREAD_MODE_MULTI */
-    bool is_busy;      /* inside a transport or a service, where endpoints must stay whole */
-    bool is_ending;
-    bool service_due; /* a scheduled endpoint has work that no event will announce */
-    ssize_t send_credit;
+typedef struct {
+    ucp_am_handler_t *handlers;
+    unsigned count;
+    size_t alignment;
+} ucp_worker_am_t;
+
+typedef struct {
+    ucs_list_link_t readable; /* endpoints with data, for ucp_stream_worker_poll() */
+} ucp_worker_stream_t;
+
+typedef struct {
+    ucs_list_link_t unfenced; /* endpoints that have begun RMA since the last fence */
+} ucp_worker_rma_t;
+
+typedef struct {
+    ucp_pairing_t pairing;
+    struct ucp_sockaddr_worker *sockaddr; /* NULL until the first use */
+    struct ucp_p2p_worker *p2p;           /* NULL unless a transport needs a handshake */
+    uint64_t announced[2]; /* interfaces whose choice was printed, without and with a copy lane */
+} ucp_worker_wireup_t;
+
+/* See worker/progress.c. */
+typedef struct {
+    bool is_busy;       /* inside a transport or a service, where endpoints must stay whole */
+    bool has_left_work; /* the helper has passed over work that only the user's progress does */
     unsigned idle_polls;
     unsigned yield_polls; /* idle polls between thoughts of yielding; a power of two */
     ucs_time_t idle_since;
     ucs_time_t yield_patience;
     long num_switches; /* the kernel's count for the thread that yielded last */
-    unsigned num_scheduled;
-    unsigned service_delay;    /* progress calls for which all of them can wait */
-    ucs_list_link_t scheduled; /* endpoints that want service */
+} ucp_worker_progress_t;
+
+/* See worker/wakeup.c. */
+typedef struct {
+    int epoll_fd; /* -1 without UCP_FEATURE_WAKEUP */
+    bool is_users_epoll;
+    bool has_deadline;        /* the timer was last set, not stopped */
+    ucs_async_timer_t *timer; /* for the endpoints' deadlines */
+} ucp_worker_wakeup_t;
+
+struct ucp_worker {
+    ucp_lock_t lock;
+    uct_worker_h uct;
+    uint64_t features; /* the context's */
+    ucp_driver_t driver;
+    ucp_worker_progress_t progress;
+    ucp_worker_link_t link;
     ucs_mpool_t requests;
-    ucp_tag_match_t tags;
+    ucp_worker_tag_t tag;
     uint64_t protocols[UCP_PROTO_LAST];
 
+    ucp_worker_xfer_t xfer;
+    ucp_worker_am_t am;
+    ucp_worker_stream_t stream;
+    ucp_worker_rma_t rma;
+    ucp_worker_wireup_t wireup;
+    ucp_worker_wakeup_t wakeup;
+
     ucs_handle_table_t eps;
-    ucs_hash_t lanes;           /* the endpoint that owns each transport endpoint */
-    ucs_handle_table_t waiting; /* requests that a peer will name in its reply */
-    ucs_list_link_t active;     /* endpoints that a flush or fence of the worker must visit */
-    ucs_list_link_t readable;   /* endpoints with stream data, for ucp_stream_worker_poll() */
-    ucs_list_link_t remains;    /* of endpoints that the user may still point to; see close.c */
-    unsigned num_remains;
+    ucp_ep_store_t ep_store;
     ucs_list_link_t kept; /* descriptors that the user holds */
     ucp_desc_cache_t descs;
-    void *bounce; /* for reading a peer's memory into a scattered buffer */
+    ucp_region_guard_t guard;
+    ucs_list_link_t listeners;
 
-    struct {
-        ucp_am_handler_t *handlers;
-        unsigned count;
-        size_t alignment;
-    } am;
+    ucs_mailbox_t mail;        /* from the async thread */
+    ucs_mailbox_t user_mail;   /* the same, for handlers that run the user's code */
+    ucs_list_link_t postponed; /* requests that the helper has left for the user's progress */
+    size_t bytes_set_aside;    /* by the helper, since the user's last progress call */
+    ucp_watchdog_t watchdog;
+    struct ucp_helper *helper; /* NULL if there is none */
+    int signal_fd;             /* -1 without UCP_FEATURE_WAKEUP */
+    atomic_bool is_armed;      /* the user may be asleep; only a hint outside the lock */
 
-    struct {
-        ucs_hash_t unpaired; /* endpoints, by peer and connection number */
-        ucs_hash_t peers;    /* connection counts, by peer */
-        ucs_list_link_t retired;
-        unsigned num_retired;
-    } pairing;
-
-    struct {
-        int epoll_fd; /* -1 without UCP_FEATURE_WAKEUP */
-        int signal_fd;
-        bool is_users_epoll;
-        bool is_armed;
-    } wakeup;
-
-    struct ucp_sockaddr_worker *sockaddr; /* see wireup.h */
-    struct ucp_p2p_worker *p2p;
-
+    const ucp_message_t *messages; /* by ucp_msg_id_t */
     ucp_context_t *context;
     ucp_iface_t *ifaces[UCP_MAX_IFACES]; /* best first */
     unsigned num_ifaces;
-    uint64_t announced[2]; /* interfaces whose choice was printed, without and with a copy lane */
     uint64_t uuid;
     uint64_t client_id;
     bool report_leaks;
     ucs_thread_mode_t thread_mode;
     char name[UCP_ENTITY_NAME_MAX];
     ucs_async_context_t async;
-    pthread_mutex_t lock;
-    atomic_uint lock_waiters;
 };
 
-void ucp_worker_lock_shared(ucp_worker_t *worker);
-
-static UCS_F_ALWAYS_INLINE void ucp_worker_lock(ucp_worker_t *worker)
+static inline bool ucp_worker_is_on_helper(const ucp_worker_t *worker)
 {
-    if (ucs_unlikely(worker->is_shared)) {
-        ucp_worker_lock_shared(worker);
+    return ucs_unlikely(worker->driver == UCP_DRIVER_HELPER);
+}
+
+/* Counts memory that an incoming message takes only because the user is not there to have it. */
+static inline void ucp_worker_set_aside(ucp_worker_t *worker, size_t bytes)
+{
+    if (ucp_worker_is_on_helper(worker)) {
+        worker->bytes_set_aside += bytes;
     }
 }
 
-static UCS_F_ALWAYS_INLINE void ucp_worker_unlock(ucp_worker_t *worker)
+/* An interface's place in its worker's list. */
+static inline unsigned ucp_iface_index(const ucp_iface_t *iface)
 {
-    if (ucs_unlikely(worker->is_shared)) {
-        pthread_mutex_unlock(&worker->lock);
+    unsigned index = 0;
+
+    while (iface->worker->ifaces[index] != iface) {
+        index++;
     }
-}
-
-/* iface.c */
-ucs_status_t ucp_ifaces_open(ucp_worker_t *worker, const ucp_worker_params_t *params);
-void ucp_ifaces_close(ucp_worker_t *worker);
-
-/* Seconds for a message of this size, by the figures that the transport gives. */
-double ucp_iface_estimate(const ucp_iface_t *iface, size_t length);
-
-/* dispatch.c: routes an interface's messages to the protocols. */
-ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface);
-
-/* progress.c */
-void ucp_progress_init(ucp_worker_t *worker);
-
-/* Progresses until what a non-blocking call returned has finished, and frees it. */
-ucs_status_t ucp_worker_await(ucp_worker_t *worker, ucs_status_ptr_t request);
-
-/* wakeup.c */
-ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *params);
-void ucp_wakeup_cleanup(ucp_worker_t *worker);
-
-/* Wakes the worker if it can sleep at all. Any thread may call it. */
-void ucp_wakeup_signal(ucp_worker_t *worker);
-
-/* There is something new to wait for, so a thread that has armed the worker must do so again. */
-static inline void ucp_wakeup_disarm(ucp_worker_t *worker)
-{
-    if (ucs_unlikely(worker->wakeup.is_armed)) {
-        worker->wakeup.is_armed = false;
-        ucp_wakeup_signal(worker);
-    }
+    return index;
 }
 
 #endif

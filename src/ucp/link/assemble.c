@@ -3,26 +3,27 @@
  */
 #include <ucp/link/assemble.h>
 
+#include <ucp/link/link.h>
+
 void ucp_assemble_abort(ucp_ep_t *ep, ucs_status_t status)
 {
-    ucp_request_t *req = ep->arriving;
+    ucp_request_t *req = ep->link.arriving;
 
     if (req != NULL) {
-        ep->arriving = NULL;
+        ep->link.arriving = NULL;
         ucp_request_unref(req, status);
     }
 }
 
 void ucp_assemble_on_more(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
-    ucp_request_t *req = ep->arriving;
+    ucp_request_t *req = ep->link.arriving;
 
     if (req == NULL) {
         return; /* the rest of a message that was given up */
     }
     if (length > ucp_dt_remaining(&req->cursor)) {
-        ucp_ep_protocol_error(ep, "more bytes than it announced");
-        ucp_assemble_abort(ep, UCS_ERR_IO_ERROR);
+        ucp_link_protocol_error(ep, "more bytes than it announced");
         return;
     }
 
@@ -32,14 +33,14 @@ void ucp_assemble_on_more(ucp_ep_t *ep, const void *data, size_t length, unsigne
         ucp_request_unpack(req, data, length);
     }
     if (ucp_dt_remaining(&req->cursor) == 0) {
-        ep->arriving = NULL;
+        ep->link.arriving = NULL;
         ucp_request_unref(req, UCS_OK);
     }
 }
 
 void *ucp_assemble_locate(ucp_ep_t *ep, const void *header, size_t length)
 {
-    const ucp_request_t *req = ep->arriving;
+    const ucp_request_t *req = ep->link.arriving;
 
     if ((req == NULL) || (req->cursor.kind != UCP_DT_CONTIG) ||
         (length > ucp_dt_remaining(&req->cursor))) {
@@ -50,11 +51,12 @@ void *ucp_assemble_locate(ucp_ep_t *ep, const void *header, size_t length)
 
 void ucp_assemble_start(ucp_ep_t *ep, ucp_request_t *req, const void *data, size_t length)
 {
-    if (ep->arriving != NULL) {
-        ucp_ep_protocol_error(ep, "a message inside another");
-        ucp_assemble_abort(ep, UCS_ERR_IO_ERROR);
+    if (ep->link.arriving != NULL) {
+        ucp_link_protocol_error(ep, "a message inside another");
+        ucp_request_unref(req, UCS_ERR_IO_ERROR);
+        return;
     }
-    ep->arriving = req;
+    ep->link.arriving = req;
     ucp_assemble_on_more(ep, data, length, 0);
 }
 
@@ -64,7 +66,7 @@ ucp_request_t *ucp_assemble_filler(ucp_ep_t *ep, ucp_recv_desc_t *desc,
     ucp_request_t *req = ucp_request_get_internal(ep->worker);
 
     if (req == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY);
+        ucp_link_lose_input(ep, UCS_ERR_NO_MEMORY);
         return NULL;
     }
     req->ep        = ep;

@@ -11,7 +11,7 @@
 /* Fills the request's cursor with these bytes and those that follow, then drops a reference. */
 void ucp_assemble_start(ucp_ep_t *ep, ucp_request_t *req, const void *data, size_t length);
 
-/* A request over a descriptor's data that ends in finish. Without memory it fails the endpoint. */
+/* A request over a descriptor's data that ends in finish. NULL has lost the input. */
 ucp_request_t *ucp_assemble_filler(ucp_ep_t *ep, ucp_recv_desc_t *desc,
                                    uct_completion_callback_t finish);
 

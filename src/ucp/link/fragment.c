@@ -32,7 +32,7 @@ static size_t ucp_send_pack(void *dest, void *arg)
 static ucs_status_t ucp_send_bcopy(ucp_ep_t *ep, ucp_msg_id_t id, ucp_send_packer_t *packer,
                                    unsigned flags)
 {
-    ssize_t length = uct_ep_am_bcopy(ep->lane, id, ucp_send_pack, packer, flags);
+    ssize_t length = uct_ep_am_bcopy(ep->link.lane, id, ucp_send_pack, packer, flags);
 
     return (length < 0) ? (ucs_status_t)length : UCS_OK;
 }
@@ -42,7 +42,7 @@ ucs_status_t ucp_send_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *header,
 {
     ucp_dt_cursor_t cursor;
 
-    if (header_length + length <= ep->iface->max_short) {
+    if (header_length + length <= ep->link.iface->max_short) {
         return (header_length > 0) ? ucp_send_short(ep, id, header, header_length, data, length)
                                    : ucp_send_short(ep, id, data, length, NULL, 0);
     }
@@ -63,11 +63,12 @@ ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *hea
     size_t offset           = cursor->offset;
     ucs_status_t status;
 
-    if (req->worker->send_credit <= 0) {
+    if (req->worker->link.send_credit <= 0) {
         return UCS_ERR_NO_PROGRESS;
     }
 
-    if ((cursor->kind == UCP_DT_CONTIG) && (header_length + length <= req->ep->iface->max_short)) {
+    if ((cursor->kind == UCP_DT_CONTIG) &&
+        (header_length + length <= req->ep->link.iface->max_short)) {
         status =
             ucp_send_message(req->ep, id, header, header_length, ucp_dt_position(cursor), length);
         cursor->offset += (status == UCS_OK) ? length : 0;
@@ -90,23 +91,24 @@ ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *hea
 static bool ucp_send_wants_zcopy(const ucp_request_t *req)
 {
     return (req->cursor.kind == UCP_DT_CONTIG) &&
-           (ucp_dt_remaining(&req->cursor) >= req->ep->iface->zcopy_thresh);
+           (ucp_dt_remaining(&req->cursor) >= req->ep->link.iface->zcopy_thresh);
 }
 
 static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                                    size_t header_length, size_t most, unsigned flags)
 {
-    size_t max = ucs_align_down(
-        ucs_min(req->ep->iface->attr.cap.am.max_zcopy - header_length, most), UCP_SEND_CUT_UNIT);
+    size_t max =
+        ucs_align_down(ucs_min(req->ep->link.iface->attr.cap.am.max_zcopy - header_length, most),
+                       UCP_SEND_CUT_UNIT);
     uct_iov_t iov =
         ucp_iov(ucp_dt_position(&req->cursor), ucs_min(ucp_dt_remaining(&req->cursor), max));
 
-    if (req->worker->send_credit <= 0) {
+    if (req->worker->link.send_credit <= 0) {
         return UCS_ERR_NO_PROGRESS;
     }
 
     ucs_status_t status =
-        uct_ep_am_zcopy(req->ep->lane, id, header, header_length, &iov, 1, flags, &req->comp);
+        uct_ep_am_zcopy(req->ep->link.lane, id, header, header_length, &iov, 1, flags, &req->comp);
     if (UCS_STATUS_IS_ERR(status)) {
         return status;
     }
@@ -121,17 +123,19 @@ static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const vo
 /* Equal pieces, since a transport readies itself for another message like the last. */
 static size_t ucp_send_piece_size(const ucp_request_t *req, size_t header_length)
 {
-    const ucp_iface_t *iface = req->ep->iface;
+    const ucp_iface_t *iface = req->ep->link.iface;
     size_t length            = req->cursor.length;
     size_t max = ((req->cursor.kind == UCP_DT_CONTIG) ? iface->max_message : iface->max_bcopy) -
                  header_length;
     size_t size = ucs_max(length / UCP_SEND_PIPELINE_DEPTH, iface->piece);
+    size_t unit = (max >= UCP_SEND_CUT_UNIT) ? UCP_SEND_CUT_UNIT : sizeof(uint64_t);
 
-    size = ucs_align_down(ucs_min(size, max), UCP_SEND_CUT_UNIT);
+    size = ucs_align_down(ucs_min(size, max), unit);
+    ucs_assert(size > 0);
     if (length > size) {
         size_t even = length / ucs_div_round_up(length, size) + 1;
 
-        size = ucs_min(size, ucs_align_up(even, UCP_SEND_CUT_UNIT));
+        size = ucs_min(size, ucs_align_up(even, unit));
     }
     return size;
 }
@@ -156,15 +160,6 @@ ucs_status_t ucp_send_piece_now(ucp_request_t *req, ucp_msg_id_t id, const void 
 ucs_status_t ucp_send_more(ucp_request_t *req)
 {
     return ucp_send_piece(req, UCP_MSG_MORE, NULL, 0);
-}
-
-bool ucp_send_is_single(const ucp_request_t *req, size_t header_length)
-{
-    const ucp_iface_t *iface = req->ep->iface;
-    size_t length            = req->cursor.length;
-
-    return (header_length + length <= iface->max_bcopy) && (length <= iface->piece) &&
-           !ucp_send_wants_zcopy(req);
 }
 
 ucs_status_t ucp_send_single(ucp_request_t *req, ucp_msg_id_t id, const void *header,
@@ -192,7 +187,7 @@ ucs_status_t ucp_send_first(ucp_request_t *req, ucp_msg_id_t id, const void *hea
         ucp_send_packer_t packer = {header, header_length, &req->cursor, 0};
 
         proto  = UCP_PROTO_EAGER_ZCOPY;
-        status = (req->worker->send_credit > 0)
+        status = (req->worker->link.send_credit > 0)
                      ? ucp_send_bcopy(req->ep, id, &packer, UCT_SEND_FLAG_MORE)
                      : UCS_ERR_NO_PROGRESS;
         status = (status == UCS_OK) ? UCS_INPROGRESS : status;

@@ -1,18 +1,11 @@
 /*
- * proxy.c - the lane of an endpoint that is not connected yet.
- *
- * It is a transport endpoint that is always full, so the rest of UCP queues on it as on any other.
+ * proxy.c - see proxy.h.
  */
-#include <ucp/wireup/wireup.h>
+#include <ucp/link/proxy.h>
 
-#include <ucs/debug/log.h>
+#include <ucp/link/link.h>
 
 #include <stdlib.h>
-
-static ucs_list_link_t *ucp_proxy_link(uct_pending_req_t *req)
-{
-    return (ucs_list_link_t *)req->priv;
-}
 
 static ucs_status_t ucp_proxy_am_short(uct_ep_h lane, uint8_t id, uint64_t header,
                                        const void *payload, unsigned length)
@@ -34,18 +27,20 @@ static ssize_t ucp_proxy_am_bcopy(uct_ep_h lane, uint8_t id, uct_pack_callback_t
 
 static ucs_status_t ucp_proxy_pending_add(uct_ep_h lane, uct_pending_req_t *req, unsigned flags)
 {
-    ucs_list_add_tail(&ucs_derived_of(lane, ucp_proxy_t)->pending, ucp_proxy_link(req));
+    ucp_proxy_t *proxy = ucs_derived_of(lane, ucp_proxy_t);
+
+    ucs_assert(proxy->pending == NULL);
+    proxy->pending = req;
     return UCS_OK;
 }
 
 static void ucp_proxy_pending_purge(uct_ep_h lane, uct_pending_purge_callback_t cb, void *arg)
 {
-    ucp_proxy_t *proxy = ucs_derived_of(lane, ucp_proxy_t);
+    ucp_proxy_t *proxy     = ucs_derived_of(lane, ucp_proxy_t);
+    uct_pending_req_t *req = proxy->pending;
 
-    while (!ucs_list_is_empty(&proxy->pending)) {
-        uct_pending_req_t *req = ucs_list_head(&proxy->pending, uct_pending_req_t, priv);
-
-        ucs_list_del(ucp_proxy_link(req));
+    proxy->pending = NULL;
+    if (req != NULL) {
         cb(req, arg);
     }
 }
@@ -62,10 +57,7 @@ static ucs_status_t ucp_proxy_fence(uct_ep_h lane, unsigned flags)
 
 static void ucp_proxy_destroy(uct_ep_h lane)
 {
-    ucp_proxy_t *proxy = ucs_derived_of(lane, ucp_proxy_t);
-
-    ucp_wireup_destroy_lane(proxy->ep->worker, proxy->next);
-    free(proxy);
+    ucp_proxy_unref(ucs_derived_of(lane, ucp_proxy_t));
 }
 
 static const uct_ext_ops_t ucp_proxy_ext_ops;
@@ -80,47 +72,73 @@ static uct_ext_iface_t ucp_proxy_iface = {.super.ops = {.ep_am_short      = ucp_
                                                         .ep_destroy       = ucp_proxy_destroy},
                                           .ext_ops   = &ucp_proxy_ext_ops};
 
-ucs_status_t ucp_proxy_create(ucp_ep_t *ep)
+ucp_proxy_t *ucp_proxy_create(ucp_worker_t *worker)
 {
-    ucp_proxy_t *proxy = calloc(1, sizeof(*proxy));
+    ucp_proxy_t *proxy = malloc(sizeof(*proxy));
+
+    if (proxy != NULL) {
+        *proxy = (ucp_proxy_t){.super.iface = &ucp_proxy_iface.super, .worker = worker, .refs = 1};
+    }
+    return proxy;
+}
+
+void ucp_proxy_unref(ucp_proxy_t *proxy)
+{
+    ucs_async_context_t *async = &proxy->worker->async;
+
+    ucs_async_block(async);
+    if (--proxy->refs == 0) {
+        if (proxy->next != NULL) {
+            uct_ep_destroy(proxy->next);
+        }
+        if (proxy->aux != NULL) {
+            uct_ep_destroy(proxy->aux);
+        }
+        free(proxy);
+    }
+    ucs_async_unblock(async);
+}
+
+void ucp_proxy_take_over(ucp_proxy_t *proxy, ucp_proxy_t *from)
+{
+    ucs_assert((proxy->next == NULL) && (proxy->aux == NULL));
+    proxy->refs++;
+    proxy->next = from->next;
+    proxy->aux  = from->aux;
+    from->next  = NULL;
+    from->aux   = NULL;
+    ucp_proxy_unref(from);
+}
+
+ucs_status_t ucp_proxy_attach(ucp_ep_t *ep)
+{
+    ucp_proxy_t *proxy = ucp_proxy_create(ep->worker);
 
     if (proxy == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    proxy->super.iface = &ucp_proxy_iface.super;
-    proxy->ep          = ep;
-    ucs_list_head_init(&proxy->pending);
-    ep->lane = &proxy->super;
+    ep->link.lane = &proxy->super;
     return UCS_OK;
 }
 
-ucp_proxy_t *ucp_proxy_of(const ucp_ep_t *ep)
+ucs_status_t ucp_proxy_replace(ucp_ep_t *ep, uct_ep_h lane)
 {
-    return ((ep->lane != NULL) && (ep->lane->iface == &ucp_proxy_iface.super))
-               ? ucs_derived_of(ep->lane, ucp_proxy_t)
-               : NULL;
-}
+    ucp_proxy_t *proxy  = ucp_proxy_of(ep);
+    ucs_status_t status = ucp_link_own_lane(ep, lane);
 
-/* The endpoint's service runs its queue, in order, and waits on the real lane if need be. */
-static void ucp_proxy_replay(uct_pending_req_t *req, void *arg)
-{
-    ucp_ep_t *ep = arg;
-
-    ep->is_pending = false;
-    ucp_ep_schedule(ep);
-}
-
-void ucp_proxy_advance(ucp_proxy_t *proxy)
-{
-    ucp_ep_t *ep = proxy->ep;
-
-    if (!proxy->is_locally_connected || !proxy->is_remotely_connected) {
-        return;
+    if (status != UCS_OK) {
+        return status;
     }
-    ep->lane         = proxy->next;
-    ep->is_connected = true;
-    proxy->next      = NULL;
-    ucp_proxy_pending_purge(&proxy->super, ucp_proxy_replay, ep);
-    ucp_proxy_destroy(&proxy->super);
-    ucp_ep_update_limits(ep);
+    ep->link.lane         = lane;
+    ep->link.is_connected = true;
+    ep->link.is_pending   = false;
+    ucp_life_on_connected(&ep->link.life);
+    ucp_link_update(ep);
+    if (proxy->pending != NULL) {
+        /* The service runs the queues, in order, and waits on the real lane if need be. */
+        ucp_schedule(ep, UCP_WORK_SEND);
+        ucp_silence_watch(ep);
+    }
+    ucp_proxy_unref(proxy);
+    return UCS_OK;
 }

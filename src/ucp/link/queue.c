@@ -1,83 +1,171 @@
 /*
- * queue.c - an endpoint's queues of requests that send, and of those that wait for a reply.
+ * queue.c - the queues that share an endpoint's lane, and the order in which they get it.
+ *
+ * They take turns in rounds. In each round every queue may send UCP_SEND_SHARE bytes, the most
+ * urgent first, so a flood in one delays the others by no more than that.
  */
 #include <ucp/link/send.h>
 
-#include <ucp/wireup/wireup.h>
+#include <ucp/base/watchdog.h>
 
-static bool ucp_send_is_failure(ucs_status_t status)
+#define UCP_SEND_SHARE (256 * (ssize_t)UCS_KBYTE)
+
+/* Steps in one run, which a callback that sends again would otherwise keep going. */
+#define UCP_SEND_MAX_RUN 65536
+
+/* The request of a queue that is to take the next step, or NULL. */
+static ucp_request_t *ucp_send_head(const ucp_ep_t *ep, ucp_queue_t queue)
 {
-    return UCS_STATUS_IS_ERR(status) && (status != UCS_ERR_NO_RESOURCE) &&
-           (status != UCS_ERR_NO_PROGRESS);
+    ucp_request_t *req;
+
+    ucs_list_for_each (req, &ep->link.queues[queue], link) {
+        if (!ucp_worker_is_on_helper(ep->worker) || !ucp_dt_is_generic(&req->cursor)) {
+            return req;
+        }
+        if (queue != UCP_QUEUE_PUSHES) {
+            break; /* only pushes may pass each other */
+        }
+    }
+    return NULL;
 }
 
-/* Returns whether the lane is full, and adds the steps that sent to *count. */
-static bool ucp_send_run(ucp_ep_t *ep, ucs_list_link_t *queue, unsigned *count)
+static ucp_request_t *ucp_send_pick(ucp_ep_t *ep, ucp_queue_t *queue_p)
 {
-    ucs_status_t status = ep->is_connected ? UCS_OK : UCS_ERR_NO_RESOURCE;
+    ucp_request_t *first = NULL;
 
-    while ((status == UCS_OK) && !ucs_list_is_empty(queue) && (ep->status == UCS_OK)) {
-        ucp_request_t *req = ucp_request_first(queue);
+    for (ucp_queue_t queue = 0; queue < UCP_QUEUE_LAST; queue++) {
+        ucp_request_t *req = ucp_send_head(ep, queue);
 
-        /* Off the queue first, so that a last step may put the request on another. */
+        if ((req != NULL) && (ep->link.shares[queue] > 0)) {
+            *queue_p = queue;
+            return req;
+        }
+        if ((req != NULL) && (first == NULL)) {
+            *queue_p = queue;
+            first    = req;
+        }
+    }
+    for (ucp_queue_t queue = 0; (first != NULL) && (queue < UCP_QUEUE_LAST); queue++) {
+        ep->link.shares[queue] = UCP_SEND_SHARE;
+    }
+    return first;
+}
+
+/* The request is in no list, so that its last step may put it in another. */
+static UCS_F_ALWAYS_INLINE ucs_status_t ucp_send_step(ucp_ep_t *ep, ucp_request_t *req,
+                                                      ucp_queue_t queue)
+{
+    size_t offset       = req->cursor.offset;
+    ucs_status_t status = req->step(req);
+
+    if (!UCS_STATUS_IS_ERR(status)) {
+        ep->link.num_steps++;
+        ep->link.shares[queue] -= (req->cursor.offset - offset) + UCP_MESSAGE_OVERHEAD;
+    }
+    if (status == UCS_OK) {
+        ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
+    } else if ((status == UCS_INPROGRESS) && (queue != UCP_QUEUE_PUSHES)) {
+        ucp_request_set_stage(req, UCP_STAGE_SENDING);
+    }
+    return status;
+}
+
+/* Returns UCS_OK when nothing more can run, and otherwise the status of the step that stopped it.
+ */
+static ucs_status_t ucp_send_run(ucp_ep_t *ep)
+{
+    ucp_request_t *req;
+    ucp_queue_t queue;
+
+    if (!ep->link.is_connected) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+
+    ucp_send_refill_credit(ep->worker);
+    for (unsigned steps = 0; (ucp_ep_status(ep) == UCS_OK) && (req = ucp_send_pick(ep, &queue));
+         steps++) {
+        if (steps == UCP_SEND_MAX_RUN) {
+            return UCS_ERR_NO_PROGRESS;
+        }
+
         ucs_list_del_init(&req->link);
-        while ((status = req->step(req)) == UCS_INPROGRESS) {
-            ++*count;
+        ucs_status_t status = ucp_send_step(ep, req, queue);
+        if (status == UCS_OK) {
+            ucp_link_update(ep);
+            ucp_request_unref(req, UCS_OK);
+            continue;
         }
-        if (status != UCS_OK) {
-            ucs_list_add_head(queue, &req->link);
-            break;
+        ucs_list_add_head(&ep->link.queues[queue], &req->link);
+        if (status != UCS_INPROGRESS) {
+            return status;
         }
-        ++*count;
-        req->flags &= ~UCP_REQUEST_QUEUED;
-        ucp_ep_update_limits(ep);
-        ucp_request_unref(req, UCS_OK);
+    }
+    return UCS_OK;
+}
+
+/*
+ * Sees to it that what a run has left goes on. Returns true if the lane is to call back for that.
+ *
+ * Pushes alone are retried by the service instead: a lane with a pending request refuses new sends,
+ * and the offer of the next large message would wait behind this one's bytes. But lanes may share
+ * their room, and give it only to those that wait; so that holds only while no other one does.
+ */
+static bool ucp_send_follow_up(ucp_ep_t *ep, ucs_status_t status)
+{
+    ucp_link_update(ep);
+    if (UCS_STATUS_IS_ERR(status) && (status != UCS_ERR_NO_RESOURCE) &&
+        (status != UCS_ERR_NO_PROGRESS)) {
+        ucp_link_fail(ep, status);
+    }
+    if (!ep->link.is_backlogged || (ucp_ep_status(ep) != UCS_OK)) {
+        return false;
     }
 
-    ucp_ep_update_limits(ep);
-    if (status == UCS_ERR_NO_PROGRESS) {
-        ucp_ep_schedule(ep);
-    } else if (ucp_send_is_failure(status)) {
-        ucp_ep_fail(ep, status);
+    ucp_watchdog_need(ep->worker);
+    if (status != UCS_ERR_NO_RESOURCE) {
+        ucp_schedule(ep, UCP_WORK_SEND);
+    } else if (ucp_link_has_unsent(ep) || (ep->worker->link.num_backlogged > 1)) {
+        return true;
+    } else {
+        ucp_schedule_if_polled(ep, UCP_WORK_SEND);
+        ucp_signal_disarm(ep->worker);
     }
-    return (status == UCS_ERR_NO_RESOURCE) && !ucs_list_is_empty(queue);
+    return false;
 }
 
 static ucs_status_t ucp_send_on_room(uct_pending_req_t *pending)
 {
-    ucp_ep_t *ep   = ucs_container_of(pending, ucp_ep_t, pending);
-    unsigned count = 0;
-    bool is_full   = ucp_send_run(ep, &ep->queue, &count);
+    ucp_ep_t *ep    = ucs_container_of(pending, ucp_ep_t, link.pending);
+    uint64_t before = ep->link.num_steps;
+    bool waits      = ucp_send_follow_up(ep, ucp_send_run(ep));
+    bool has_sent   = ep->link.num_steps != before;
 
-    if (count > 0) {
-        ucp_ep_peer_is_polling(ep);
+    if (has_sent) {
+        ucp_silence_end(ep);
     }
-    if (is_full) {
+    if (waits) {
         /* Progress must count it: a request may have completed. */
-        return (count > 0) ? UCS_INPROGRESS : UCS_ERR_NO_RESOURCE;
+        return has_sent ? UCS_INPROGRESS : UCS_ERR_NO_RESOURCE;
     }
-    ep->is_pending = false;
-    if (!ucs_list_is_empty(&ep->pushes)) {
-        ucp_ep_schedule(ep);
-    }
+    ep->link.is_pending = false;
     return UCS_OK;
 }
 
 static void ucp_send_wait_for_room(ucp_ep_t *ep)
 {
-    if (ep->is_pending) {
+    if (ep->link.is_pending) {
         return;
     }
 
-    ep->pending.func    = ucp_send_on_room;
-    ucs_status_t status = uct_ep_pending_add(ep->lane, &ep->pending, 0);
+    ep->link.pending.func = ucp_send_on_room;
+    ucs_status_t status   = uct_ep_pending_add(ep->link.lane, &ep->link.pending, 0);
     if (status == UCS_OK) {
-        ep->is_pending = true;
-        ucp_wakeup_disarm(ep->worker);
+        ep->link.is_pending = true;
+        ucp_signal_disarm(ep->worker);
     } else if (status == UCS_ERR_BUSY) {
-        ucp_ep_schedule(ep);
+        ucp_schedule(ep, UCP_WORK_SEND);
     } else {
-        ucp_ep_fail(ep, status);
+        ucp_link_fail(ep, status);
     }
 }
 
@@ -87,99 +175,102 @@ static void ucp_send_forget(uct_pending_req_t *pending, void *arg)
 
 void ucp_send_stop_waiting(ucp_ep_t *ep)
 {
-    if (ep->is_pending) {
-        uct_ep_pending_purge(ep->lane, ucp_send_forget, NULL);
-        ep->is_pending = false;
+    if (ep->link.is_pending) {
+        uct_ep_pending_purge(ep->link.lane, ucp_send_forget, NULL);
+        ep->link.is_pending = false;
     }
 }
 
-unsigned ucp_send_resume(ucp_ep_t *ep)
+void ucp_send_retry(ucp_ep_t *ep)
 {
-    unsigned count = 0;
-
-    if (ucp_send_run(ep, &ep->queue, &count)) {
-        ucp_send_wait_for_room(ep);
-    }
-    return count;
+    ucp_schedule(ep, UCP_WORK_SEND);
+    ep->link.is_stale = true;
 }
 
-/*
- * Pushes are retried from here rather than by the lane: while the lane holds a pending request it
- * refuses new sends, and the offer of the next large message would wait behind this one's bytes.
- */
 unsigned ucp_send_service(ucp_ep_t *ep)
 {
-    unsigned count = 0;
+    uint64_t before = ep->link.num_steps;
 
-    if (ep->is_pending) {
-        return 0;
+    if (ep->link.is_stale) {
+        ep->link.is_stale = false;
+        ucp_send_stop_waiting(ep);
     }
-    if (!ucs_list_is_empty(&ep->queue)) {
-        count = ucp_send_resume(ep);
-    }
-    if (ucs_list_is_empty(&ep->queue) && !ucs_list_is_empty(&ep->pushes)) {
-        ucp_send_run(ep, &ep->pushes, &count);
-    }
-    if (!ucs_list_is_empty(&ep->pushes)) {
-        ucp_ep_watch(ep);
-    }
-    return count;
-}
-
-void ucp_send_arm(ucp_ep_t *ep)
-{
-    if (!ucs_list_is_empty(&ep->pushes) && (ep->status == UCS_OK)) {
+    if (!ep->link.is_pending && ep->link.is_backlogged &&
+        ucp_send_follow_up(ep, ucp_send_run(ep))) {
         ucp_send_wait_for_room(ep);
     }
+    return ep->link.num_steps - before;
 }
 
-/* Returns false, having failed the request, if the endpoint cannot send. */
-static bool ucp_send_enter(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step)
+void ucp_send_arm(ucp_worker_t *worker)
 {
+    ucp_ep_t *ep;
+
+    ucs_list_for_each (ep, &worker->link.scheduled, link.service_link) {
+        if ((ucp_ep_status(ep) == UCS_OK) && (ucp_send_head(ep, UCP_QUEUE_PUSHES) != NULL)) {
+            ucp_send_wait_for_room(ep);
+        }
+    }
+}
+
+/* Whether a new request of this queue may take its steps at once. */
+static UCS_F_ALWAYS_INLINE bool ucp_send_is_next(const ucp_ep_t *ep, ucp_queue_t queue)
+{
+    if (ucs_likely(!ep->link.is_backlogged)) {
+        return ep->link.is_connected;
+    }
+    return ep->link.is_connected && (ep->link.shares[queue] > 0) &&
+           !ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) && !ucp_link_is_queued(ep, queue);
+}
+
+void ucp_send_enqueue(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_queue_t queue)
+{
+    ucs_status_t status = UCS_ERR_NO_PROGRESS;
+
     req->ep   = ep;
     req->step = step;
-    if (ucs_unlikely(!ep->hello_sent)) {
-        ucp_wireup_greet(ep);
+    if (ucs_unlikely(!ep->link.has_greeted)) {
+        ucp_link_greet(ep);
     }
-    if (ucs_unlikely(ep->status != UCS_OK)) {
-        ucp_request_unref(req, ep->status);
-        return false;
+    if (ucs_unlikely(ucp_ep_status(ep) != UCS_OK)) {
+        ucp_request_unref(req, ucp_ep_status(ep));
+        return;
     }
-    return true;
-}
 
-void ucp_send_submit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step)
-{
-    if (!ucp_send_enter(ep, req, step)) {
+    ucs_list_head_init(&req->link);
+    if (queue == UCP_QUEUE_PUSHES) {
+        /* The handler that took the request goes on first, since more of them may have come. */
+        ucp_request_set_stage(req, UCP_STAGE_PUSHING);
+        ucs_list_add_tail(&ep->link.queues[queue], &req->link);
+        ucp_link_update(ep);
+        ucp_schedule(ep, UCP_WORK_SEND);
         return;
     }
 
     /* Most requests need one step and find the way clear, so they take it without queueing. */
-    req->flags |= UCP_REQUEST_QUEUED;
-    ucs_list_head_init(&req->link);
-    ucs_status_t status = (ep->fast_limit > 0) ? step(req) : UCS_INPROGRESS;
+    ucp_request_set_stage(req, UCP_STAGE_QUEUED);
+    if (!ep->link.is_backlogged) {
+        ep->link.shares[queue] = UCP_SEND_SHARE;
+    }
+    if (ucp_send_is_next(ep, queue)) {
+        do {
+            status = ucp_send_step(ep, req, queue);
+        } while ((status == UCS_INPROGRESS) && ucp_send_is_next(ep, queue));
 
-    ucp_ep_set_active(ep);
-    if (ucs_likely(status == UCS_OK)) {
-        req->flags &= ~UCP_REQUEST_QUEUED;
-        ucp_request_unref(req, UCS_OK);
-        return;
+        if (ucs_likely(status == UCS_OK)) {
+            ucp_request_unref(req, UCS_OK);
+            return;
+        }
+    } else if (ep->link.is_pending || !ep->link.is_connected) {
+        status = UCS_ERR_NO_RESOURCE;
     }
 
-    bool is_first = ucs_list_is_empty(&ep->queue);
-    ucs_list_add_tail(&ep->queue, &req->link);
-    if (ucp_send_is_failure(status)) {
-        ucp_ep_fail(ep, status);
-    } else if (is_first) {
-        ucp_send_resume(ep);
+    ucs_list_add_tail(&ep->link.queues[queue], &req->link);
+    if (ucp_send_follow_up(ep, status)) {
+        ucp_send_wait_for_room(ep);
     }
-}
-
-void ucp_send_push(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step)
-{
-    if (ucp_send_enter(ep, req, step)) {
-        ucs_list_add_tail(&ep->pushes, &req->link);
-        ucp_ep_schedule(ep);
+    if (queue == UCP_QUEUE_CONTROL) {
+        ucp_silence_watch(ep); /* a receive may be waiting for it, and the peer for neither */
     }
 }
 
@@ -201,19 +292,19 @@ static void ucp_send_control_finish(uct_completion_t *comp)
     }
 }
 
-void ucp_send_control(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
-                      ucp_request_t *parent)
+void ucp_send_enqueue_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
+                              ucp_request_t *parent, ucp_queue_t queue)
 {
-    if ((ep->status != UCS_OK) ||
-        ((length < ep->fast_limit) && (ucp_send_short(ep, id, data, length, NULL, 0) == UCS_OK))) {
+    if (ucp_ep_status(ep) != UCS_OK) {
         return;
     }
 
     ucp_request_t *req = ucp_request_get_internal(ep->worker);
     if (req == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY);
+        ucp_link_fail(ep, UCS_ERR_NO_MEMORY);
         return;
     }
+    ucs_assert(length <= sizeof(req->control.data));
     req->comp.func      = ucp_send_control_finish;
     req->parent         = parent;
     req->control.id     = id;
@@ -222,31 +313,33 @@ void ucp_send_control(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t le
     if (parent != NULL) {
         ucp_request_ref(parent);
     }
-    ucp_send_submit(ep, req, ucp_send_control_step);
+    ucp_send_enqueue(ep, req, ucp_send_control_step, queue);
 }
 
-void ucp_send_done(ucp_ep_t *ep, uint64_t id, ucs_status_t status, ucp_request_t *parent)
+void ucp_send_finish(uct_completion_t *comp)
 {
-    ucp_reply_hdr_t hdr = {id, status};
-
-    ucp_send_control(ep, UCP_MSG_DONE, &hdr, sizeof(hdr), parent);
+    ucp_send_blame_endpoint(ucp_request_of_comp(comp));
+    ucp_request_finish(comp);
 }
 
 ucp_request_t *ucp_send_prepare(ucp_ep_t *ep, const void *buffer, size_t count,
-                                const ucp_request_param_t *param, ucp_dt_direction_t direction)
+                                const ucp_request_param_t *param, ucp_request_kind_t kind,
+                                ucp_dt_direction_t direction)
 {
-    if (ep->status != UCS_OK) {
-        return UCS_STATUS_PTR(ep->status);
+    if (ucp_ep_status(ep) != UCS_OK) {
+        return UCS_STATUS_PTR(ucp_ep_status(ep));
     }
+
+    ucp_link_note_send(ep);
     if (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
         /* So that a caller who tries again finds the fast path open. */
-        if (!ep->hello_sent) {
-            ucp_wireup_greet(ep);
+        if (!ep->link.has_greeted) {
+            ucp_link_greet(ep);
         }
         return UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
     }
 
-    ucp_request_t *req = ucp_request_get(ep->worker, param, UCP_REQUEST_SEND);
+    ucp_request_t *req = ucp_request_get(ep->worker, param, kind);
     if (req == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
@@ -255,56 +348,38 @@ ucp_request_t *ucp_send_prepare(ucp_ep_t *ep, const void *buffer, size_t count,
     if (status != UCS_OK) {
         return ucp_request_refuse(req, status);
     }
-    req->id   = 0;
-    req->memh = UCT_MEM_HANDLE_NULL;
+    req->ep        = ep;
+    req->comp.func = ucp_send_finish;
+    req->id        = 0;
+    req->memh      = UCT_MEM_HANDLE_NULL;
     return req;
 }
 
-ucs_status_ptr_t ucp_send_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step,
-                                const ucp_request_param_t *param)
+void ucp_send_dequeue(ucp_request_t *req, ucs_status_t status)
 {
-    ucp_send_submit(ep, req, step);
-    return ucp_request_return(req, param);
-}
-
-ucs_status_t ucp_request_wait(ucp_request_t *req, ucp_wait_t wait)
-{
-    req->id = ucs_handle_table_insert(&req->worker->waiting, req);
-    if (req->id == UCS_HANDLE_NULL) {
-        return UCS_ERR_NO_MEMORY;
+    ucs_list_del_init(&req->link);
+    ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
+    ucp_link_update(req->ep);
+    if (req->ep->link.is_pending) {
+        ucp_send_retry(req->ep); /* or the lane would refuse all until it has room for this one */
     }
-    req->wait = wait;
-    ucs_list_add_tail(&req->ep->waiting, &req->wait_link);
-    ucp_request_ref(req);
-    return UCS_OK;
-}
-
-void ucp_request_end_wait(ucp_request_t *req, ucs_status_t status)
-{
-    ucs_handle_table_remove(&req->worker->waiting, req->id);
-    ucs_list_del(&req->wait_link);
-    req->id = 0;
     ucp_request_unref(req, status);
 }
 
-static void ucp_send_purge_queue(ucp_ep_t *ep, ucs_list_link_t *queue)
+void ucp_send_cancel(ucp_request_t *req)
 {
-    while (!ucs_list_is_empty(queue)) {
-        ucp_request_t *req = ucp_request_first(queue);
-
-        ucs_list_del_init(&req->link);
-        ucp_request_unref(req, ep->status);
+    ucs_assert(req->stage == UCP_STAGE_QUEUED);
+    if (req->id != 0) {
+        ucp_reply_end(req, UCS_ERR_CANCELED); /* its step got ready, and found the lane full */
     }
+    ucp_send_dequeue(req, UCS_ERR_CANCELED);
 }
 
 void ucp_send_purge(ucp_ep_t *ep)
 {
-    ucp_send_purge_queue(ep, &ep->queue);
-    ucp_send_purge_queue(ep, &ep->pushes);
-    while (!ucs_list_is_empty(&ep->waiting)) {
-        ucp_request_t *req = ucs_list_head(&ep->waiting, ucp_request_t, wait_link);
-
-        ucs_list_del_init(&req->link);
-        ucp_request_end_wait(req, ep->status);
+    for (ucp_queue_t queue = 0; queue < UCP_QUEUE_LAST; queue++) {
+        while (ucp_link_is_queued(ep, queue)) {
+            ucp_send_dequeue(ucp_request_first(&ep->link.queues[queue]), ucp_ep_status(ep));
+        }
     }
 }

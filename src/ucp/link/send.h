@@ -1,36 +1,69 @@
 /*
  * send.h - how every protocol gets its messages onto an endpoint's lane.
  *
- * A request that sends has a step function, which is called until it has sent everything. While
- * the queue holds a request, the endpoint's limits are 0, so no fast path can pass it.
+ * A request that sends has a step function, which is called until it has sent everything. While a
+ * queue holds a request, the endpoint's limits keep the fast paths from passing it.
  */
 #ifndef UCP_SEND_H
 #define UCP_SEND_H
 
-#include <ucp/base/ep.h>
+#include <ucp/link/link.h>
+#include <ucp/link/protocol.h>
+#include <ucp/link/reply.h>
 
-/* Runs the request's steps now, or when its turn comes, and then drops one reference. */
-void ucp_send_submit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step);
+/*
+ * Bytes that the user sends between two progress calls, and that one endpoint sends in one turn. A
+ * sender that never polled would not hear its receiver ask for a pause, and one large message would
+ * hold up a progress call.
+ */
+#define UCP_SEND_CREDIT      (4 * (ssize_t)UCS_MBYTE)
+#define UCP_MESSAGE_OVERHEAD 64
 
-/* The same for a payload that the peer asked for. It gives way to the queue. */
-void ucp_send_push(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step);
+/* queue.c. Runs the request's steps now, or when its turn comes, and then drops one reference. */
+void ucp_send_enqueue(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_queue_t queue);
 
-/* Sends a message of the protocols' own. If it has to wait, so does parent (unless NULL). */
-void ucp_send_control(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
-                      ucp_request_t *parent);
-
-/* Ends the peer's request id. */
-void ucp_send_done(ucp_ep_t *ep, uint64_t id, ucs_status_t status, ucp_request_t *parent);
-
-/* Starts a user's send that no fast path took. */
-ucs_status_ptr_t ucp_send_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step,
-                                const ucp_request_param_t *param);
+/* The same for a copy of a short message. If it has to wait, so does parent (unless NULL). */
+void ucp_send_enqueue_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
+                              ucp_request_t *parent, ucp_queue_t queue);
 
 /* A request with its cursor open on the user's buffer, or an error pointer. */
 ucp_request_t *ucp_send_prepare(ucp_ep_t *ep, const void *buffer, size_t count,
-                                const ucp_request_param_t *param, ucp_dt_direction_t direction);
+                                const ucp_request_param_t *param, ucp_request_kind_t kind,
+                                ucp_dt_direction_t direction);
 
-/* For steps: one message, made of two parts that fit in one together. */
+/* Before a request that used the lane ends: a cancel by the endpoint's death takes its cause. */
+static inline void ucp_send_blame_endpoint(ucp_request_t *req)
+{
+    if (ucs_unlikely(req->comp.status == UCS_ERR_CANCELED) && ucp_ep_is_dead(req->ep)) {
+        req->comp.status = ucp_ep_status(req->ep);
+    }
+}
+
+/* The comp.func of a request from ucp_send_prepare(). */
+void ucp_send_finish(uct_completion_t *comp);
+
+/* Takes a request out of its queue, and drops the reference that it had there. */
+void ucp_send_dequeue(ucp_request_t *req, ucs_status_t status);
+
+/* Ends a request that has sent nothing. */
+void ucp_send_cancel(ucp_request_t *req);
+
+/* Fails all that a dead endpoint has queued. */
+void ucp_send_purge(ucp_ep_t *ep);
+
+/* Runs the queues. Returns how many steps they took. */
+unsigned ucp_send_service(ucp_ep_t *ep);
+
+/* Has the next service run the queues even if the lane is full, since their heads have changed. */
+void ucp_send_retry(ucp_ep_t *ep);
+
+/* Cancels the call that the lane would make when it has room. */
+void ucp_send_stop_waiting(ucp_ep_t *ep);
+
+/* Before a thread sleeps: makes sure that room on a lane that has pushes left will wake it. */
+void ucp_send_arm(ucp_worker_t *worker);
+
+/* fragment.c. For steps: one message, made of two parts that fit in one together. */
 ucs_status_t ucp_send_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *header,
                               size_t header_length, const void *data, size_t length);
 
@@ -54,47 +87,16 @@ ucs_status_t ucp_send_first(ucp_request_t *req, ucp_msg_id_t id, const void *hea
                             size_t header_length);
 
 /* Whether an eager payload is best sent in one message with its header. */
-bool ucp_send_is_single(const ucp_request_t *req, size_t header_length);
+static inline bool ucp_send_is_single(const ucp_request_t *req, const ucp_proto_row_t *row,
+                                      size_t header_length)
+{
+    return (row->proto <= UCP_PROTO_EAGER_SINGLE) &&
+           (header_length + req->cursor.length <= req->ep->link.iface->max_bcopy);
+}
 
 /* For steps: sends such a payload. */
 ucs_status_t ucp_send_single(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                              size_t header_length);
-
-/* Runs the queue, and has the lane call back if it fills up. Returns how many steps sent. */
-unsigned ucp_send_resume(ucp_ep_t *ep);
-
-/* Cancels that call-back. */
-void ucp_send_stop_waiting(ucp_ep_t *ep);
-
-unsigned ucp_send_service(ucp_ep_t *ep);
-
-/* Before the worker sleeps: makes sure that room on the lane will wake it. */
-void ucp_send_arm(ucp_ep_t *ep);
-
-/* Fails all that is queued, pushed or waiting. */
-void ucp_send_purge(ucp_ep_t *ep);
-
-/* Gives the request an id for the peer to reply to, and a reference until then. */
-ucs_status_t ucp_request_wait(ucp_request_t *req, ucp_wait_t wait);
-void ucp_request_end_wait(ucp_request_t *req, ucs_status_t status);
-
-/* The request that a reply names, if it can be expecting one. */
-static inline ucp_request_t *ucp_request_lookup(const ucp_ep_t *ep, uint64_t id)
-{
-    ucp_request_t *req = ucs_handle_table_lookup(&ep->worker->waiting, id);
-
-    /* After an early close the answer may come on another endpoint, but never from another peer. */
-    return ((req != NULL) && !(req->flags & UCP_REQUEST_QUEUED) &&
-            (req->ep->peer_uuid == ep->peer_uuid))
-               ? req
-               : NULL;
-}
-
-/* A status from a peer, made safe to pass on as the end of a request. */
-static inline ucs_status_t ucp_status_from_wire(int8_t status)
-{
-    return ((status > UCS_OK) || (status < UCS_ERR_LAST)) ? UCS_ERR_IO_ERROR : (ucs_status_t)status;
-}
 
 static UCS_F_ALWAYS_INLINE uct_iov_t ucp_iov(const void *buffer, size_t length)
 {
@@ -108,15 +110,47 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_send_short(ucp_ep_t *ep, ucp_msg_id_
 {
     uct_iov_t iov[] = {ucp_iov(header, header_length), ucp_iov(data, length)};
 
-    return uct_ep_am_short_iov(ep->lane, id, iov, (length > 0) ? 2 : 1);
+    return uct_ep_am_short_iov(ep->link.lane, id, iov, (length > 0) ? 2 : 1);
+}
+
+/* Sends a message of the protocols' own. If it has to wait, so does parent (unless NULL). */
+static inline void ucp_send_control(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
+                                    ucp_request_t *parent)
+{
+    if ((length >= ep->link.control_limit) ||
+        (ucp_send_short(ep, id, data, length, NULL, 0) != UCS_OK)) {
+        ucp_send_enqueue_message(ep, id, data, length, parent, UCP_QUEUE_CONTROL);
+    }
+}
+
+/* Ends the peer's request id. */
+static inline void ucp_send_done(ucp_ep_t *ep, uint64_t id, ucs_status_t status,
+                                 ucp_request_t *parent)
+{
+    ucp_reply_hdr_t hdr = {id, status};
+
+    ucp_send_control(ep, UCP_MSG_DONE, &hdr, sizeof(hdr), parent);
+}
+
+/* Starts a user's send that no fast path took, and gives what the user's call returns. */
+static inline ucs_status_ptr_t ucp_send_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step,
+                                              const ucp_request_param_t *param)
+{
+    ucp_send_enqueue(ep, req, step, UCP_QUEUE_SENDS);
+    return ucp_request_return(req, param);
+}
+
+static UCS_F_ALWAYS_INLINE void ucp_send_refill_credit(ucp_worker_t *worker)
+{
+    worker->link.send_credit = UCP_SEND_CREDIT;
 }
 
 /* Charges the worker for a payload. False if the worker has to poll first. */
 static UCS_F_ALWAYS_INLINE bool ucp_send_take_credit(ucp_worker_t *worker, size_t length)
 {
-    bool has_credit = worker->send_credit > 0;
+    bool has_credit = worker->link.send_credit > 0;
 
-    worker->send_credit -= length + UCP_MESSAGE_OVERHEAD;
+    worker->link.send_credit -= length + UCP_MESSAGE_OVERHEAD;
     return has_credit;
 }
 

@@ -3,7 +3,6 @@
  */
 #include <ucp/rma/rma.h>
 
-#include <ucp/link/send.h>
 #include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
@@ -80,8 +79,9 @@ static UCS_F_ALWAYS_INLINE uint64_t ucp_atomic_value(ucp_atomic_op_t opcode, con
 
 static ucs_status_t ucp_atomic_mapped_step(ucp_request_t *req)
 {
-    ucp_atomic_apply(ucp_rma_mapped(req->rkey, req->remote.address), req->atomic.opcode,
-                     req->atomic.size, req->atomic.value, req->atomic.compare, req->cursor.buffer);
+    ucp_atomic_apply(ucp_rma_mapped(req->rma.mapped_key, req->rma.address), req->rma.atomic.opcode,
+                     req->rma.atomic.size, req->rma.atomic.value, req->rma.atomic.compare,
+                     req->cursor.buffer);
     return UCS_OK;
 }
 
@@ -102,15 +102,16 @@ static ucs_status_t ucp_atomic_emulated_step(ucp_request_t *req)
     ucs_status_t status;
 
     if ((req->cursor.buffer != NULL) && (req->id == 0) &&
-        ((status = ucp_transfer_init(req, UCP_ORIGIN_ATOMIC)) != UCS_OK)) {
+        ((status = ucp_transfer_open(req, UCP_ORIGIN_ATOMIC, 0, 0, 0)) != UCS_OK)) {
         return status;
     }
 
-    ucp_atomic_hdr_t hdr = {req->remote.id,    req->remote.address, req->id,
-                            req->atomic.value, req->atomic.compare, req->atomic.opcode,
-                            req->atomic.size};
+    ucp_atomic_hdr_t hdr = {req->rma.region,       req->rma.address,        req->id,
+                            req->rma.atomic.value, req->rma.atomic.compare, req->rma.atomic.opcode,
+                            req->rma.atomic.size};
     status               = ucp_atomic_send(req->ep, &hdr);
-    if (req->id != 0) {
+    if ((status == UCS_OK) && (req->id != 0)) {
+        ucp_transfer_expect_push(req);
         req->ep->rma.needs_ping = had_writes; /* its reply does the ping's job */
     }
     return status;
@@ -147,19 +148,15 @@ static ucp_request_t *ucp_atomic_prepare(ucp_ep_t *ep, void *result,
                                          const ucp_request_param_t *param)
 {
     if (result != NULL) {
-        return ucp_send_prepare(ep, result, 1, param, UCP_DT_RECV);
+        return ucp_send_prepare(ep, result, 1, param, UCP_REQUEST_OTHER, UCP_DT_RECV);
     }
-    if (ep->status != UCS_OK) {
-        return UCS_STATUS_PTR(ep->status);
+    if (ucp_ep_status(ep) != UCS_OK) {
+        return UCS_STATUS_PTR(ucp_ep_status(ep));
     }
 
     ucp_request_t *req = ucp_request_get_internal(ep->worker);
-    if (req == NULL) {
-        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
-    }
-    req->id   = 0;
-    req->memh = UCT_MEM_HANDLE_NULL;
-    return req;
+    ucp_link_note_send(ep);
+    return (req != NULL) ? req : UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
 }
 
 static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *hdr,
@@ -173,12 +170,11 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
         if (result != NULL) {
             ucp_rma_fence(ep);
         } else {
-            /* With no later progress call to count on, finish the put now or follow it in the lane.
-             */
-            is_mapped = ucs_list_is_empty(&ep->rma.issued) && ucp_takeover_is_direct(ep, true);
+            /* No progress call may follow, so finish the put now or follow it in the lane. */
+            is_mapped = ucs_list_is_empty(&ep->rma.issued) && ucp_takeover_goes_direct(ep, true);
         }
     }
-    if ((result == NULL) && !is_mapped && (ep->fast_limit > 0) &&
+    if ((result == NULL) && !is_mapped && (ep->link.fast_limit > 0) &&
         !ucp_rma_must_wait(ep, UCP_RMA_WRITES) && (ucp_atomic_send(ep, hdr) == UCS_OK)) {
         return NULL;
     }
@@ -187,12 +183,12 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
     if (UCS_PTR_IS_ERR(req)) {
         return req;
     }
-    req->remote.id      = hdr->region;
-    req->remote.address = hdr->address;
-    req->atomic.value   = hdr->value;
-    req->atomic.compare = hdr->compare;
-    req->atomic.opcode  = hdr->opcode;
-    req->atomic.size    = hdr->size;
+    req->rma.region         = hdr->region;
+    req->rma.address        = hdr->address;
+    req->rma.atomic.value   = hdr->value;
+    req->rma.atomic.compare = hdr->compare;
+    req->rma.atomic.opcode  = hdr->opcode;
+    req->rma.atomic.size    = hdr->size;
     if (is_mapped) {
         ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
         ucp_rma_start_mapped(ep, req, ucp_atomic_mapped_step, rkey);
@@ -202,23 +198,19 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
     return (result != NULL) ? ucp_request_return(req, param) : NULL;
 }
 
-static UCS_F_ALWAYS_INLINE bool ucp_atomic_can_run(const ucp_ep_t *ep, const ucp_rkey_t *rkey,
-                                                   const ucp_request_param_t *param)
+static UCS_F_ALWAYS_INLINE bool ucp_atomic_is_plain(const ucp_rkey_t *rkey,
+                                                    const ucp_request_param_t *param)
 {
-    return (rkey->mapped != NULL) && ((ep->rma.fenced | ep->rma.in_flight) == 0) &&
-           !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+    return (rkey->mapped != NULL) && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
 }
 
-static UCS_F_NOINLINE ucs_status_ptr_t ucp_atomic_locked(ucp_ep_t *ep, ucp_atomic_op_t opcode,
-                                                         const void *buffer, size_t count,
-                                                         uint64_t address, ucp_rkey_t *rkey,
-                                                         const ucp_request_param_t *param)
+static ucs_status_ptr_t ucp_atomic_held(ucp_ep_t *ep, ucp_atomic_op_t opcode, const void *buffer,
+                                        size_t count, uint64_t address, ucp_rkey_t *rkey,
+                                        const ucp_request_param_t *param)
 {
-    ucp_datatype_t datatype  = ucp_param_datatype(param);
-    size_t size              = ucp_dt_is_contig(datatype) ? ucp_dt_contig_length(datatype, 1) : 0;
-    void *result             = UCP_OP_PARAM(param, REPLY_BUFFER, reply_buffer, NULL);
-    ucp_worker_t *worker     = ep->worker;
-    ucs_status_ptr_t request = NULL;
+    ucp_datatype_t datatype = ucp_param_datatype(param);
+    size_t size             = ucp_dt_is_contig(datatype) ? ucp_dt_contig_length(datatype, 1) : 0;
+    void *result            = UCP_OP_PARAM(param, REPLY_BUFFER, reply_buffer, NULL);
 
     ucs_status_t status = ucp_atomic_check(ep, opcode, buffer, count, address, rkey, size, result);
     if (status != UCS_OK) {
@@ -231,15 +223,31 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_atomic_locked(ucp_ep_t *ep, ucp_atomi
                             .compare = ucp_atomic_load(buffer, size),
                             .opcode  = opcode,
                             .size    = size};
-    ucp_worker_lock(worker);
     ucp_rma_order_write(ep, 0, UINT64_MAX); /* it may release a lock on what is being read */
-    if (ucp_atomic_can_run(ep, rkey, param)) {
-        worker->protocols[UCP_PROTO_RMA_MAPPED]++;
-        ucp_atomic_apply(ucp_rma_mapped(rkey, address), opcode, size, hdr.value, hdr.compare,
-                         result);
-    } else {
-        request = ucp_atomic_start(ep, &hdr, rkey, result, param);
+    if (rkey->mapped != NULL) {
+        ucp_rma_forget_fences(ep);
     }
+    if (!ucp_atomic_is_plain(rkey, param) || ((ep->rma.fenced | ep->rma.in_flight) != 0) ||
+        (ucp_ep_status(ep) != UCS_OK)) {
+        return ucp_atomic_start(ep, &hdr, rkey, result, param);
+    }
+    ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
+    ucp_atomic_apply(ucp_rma_mapped(rkey, address), opcode, size, hdr.value, hdr.compare, result);
+    return NULL;
+}
+
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_atomic_locked(ucp_ep_t *ep, ucp_atomic_op_t opcode,
+                                                         const void *buffer, size_t count,
+                                                         uint64_t address, ucp_rkey_t *rkey,
+                                                         const ucp_request_param_t *param)
+{
+    ucp_worker_t *worker = ucp_ep_enter(ep);
+
+    if (worker == NULL) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+
+    ucs_status_ptr_t request = ucp_atomic_held(ep, opcode, buffer, count, address, rkey, param);
     ucp_worker_unlock(worker);
     return request;
 }
@@ -252,8 +260,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_atomic_try(ucp_ep_t *ep, ucp_atomic_op_t opc
 {
     void *result = UCP_OP_PARAM(param, REPLY_BUFFER, reply_buffer, NULL);
 
-    if (!(ep->unlocked_features & ((size == 4) ? UCP_FEATURE_AMO32 : UCP_FEATURE_AMO64)) ||
-        !ucp_atomic_can_run(ep, rkey, param) || (address & (size - 1)) ||
+    if (!ucp_rma_has_shortcut(ep, (size == 4) ? UCP_FEATURE_AMO32 : UCP_FEATURE_AMO64) ||
+        !ucp_atomic_is_plain(rkey, param) || (address & (size - 1)) ||
         ((opcode != UCP_ATOMIC_OP_ADD) &&
          ((result == NULL) || ((unsigned)opcode >= UCP_ATOMIC_OP_LAST))) ||
         !ucp_range_contains(rkey->address, rkey->put_length & rkey->get_length, address, size)) {

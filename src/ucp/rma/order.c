@@ -2,29 +2,81 @@
  * order.c - keeps RMA in the order that fences ask for.
  *
  * A fence costs nothing while later operations take the same ordered path as the earlier ones.
- * Otherwise they are held, in order, until the endpoint is quiet.
+ * Otherwise they are delayed, in order, until the endpoint is quiet. A worker's fence visits only
+ * the endpoints that have begun something since the fence before.
  */
 #include <ucp/rma/rma.h>
 
-#include <ucp/link/send.h>
 #include <ucp/xfer/xfer.h>
+
+void ucp_rma_init_worker(ucp_worker_t *worker)
+{
+    ucs_list_head_init(&worker->rma.unfenced);
+}
+
+void ucp_rma_init(ucp_ep_t *ep)
+{
+    ucs_list_head_init(&ep->rma.issued);
+    ucs_list_head_init(&ep->rma.delayed);
+    ucp_rma_update(ep);
+}
+
+void ucp_rma_update(ucp_ep_t *ep)
+{
+    const ucp_worker_t *worker = ep->worker;
+    uint64_t features =
+        UCP_FEATURE_RMA | (ep->rma.in_flight ? 0 : UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64);
+    bool is_clear = (ep->rma.fenced == 0) && (ucp_ep_status(ep) == UCS_OK) &&
+                    (worker->thread_mode != UCS_THREAD_MODE_MULTI);
+
+    atomic_store_explicit(&ep->rma.shortcuts, is_clear ? (worker->features & features) : 0,
+                          memory_order_relaxed);
+}
+
+static void ucp_rma_set_unfenced(ucp_ep_t *ep, unsigned kinds)
+{
+    if ((ep->rma.unfenced == 0) && (kinds != 0)) {
+        ucs_list_add_tail(&ep->worker->rma.unfenced, &ep->rma.unfenced_link);
+    } else if ((ep->rma.unfenced != 0) && (kinds == 0)) {
+        ucs_list_del(&ep->rma.unfenced_link);
+    }
+    ep->rma.unfenced = kinds;
+}
+
+void ucp_rma_note_first(ucp_ep_t *ep, unsigned kind)
+{
+    if (ucp_ep_status(ep) == UCS_OK) {
+        ep->rma.in_flight |= kind;
+        ucp_rma_set_unfenced(ep, ep->rma.unfenced | kind);
+        ucp_rma_update(ep);
+        ucp_link_note_send(ep);
+    }
+}
+
+void ucp_rma_wake(ucp_ep_t *ep)
+{
+    const ucp_request_t *oldest = ucp_rma_oldest(ep);
+
+    if ((oldest != NULL) ? ucp_flush_is_flush(oldest) : !ucs_list_is_empty(&ep->rma.delayed)) {
+        ucp_schedule(ep, UCP_WORK_RMA);
+    }
+}
 
 static void ucp_rma_finish(uct_completion_t *comp)
 {
     ucp_request_t *req = ucp_request_of_comp(comp);
     ucp_ep_t *ep       = req->ep;
 
+    ucp_send_blame_endpoint(req);
     if (req->memh != UCT_MEM_HANDLE_NULL) {
         ucp_rdma_deregister(req);
     }
     if ((comp->status != UCS_OK) && (req->flags & UCP_REQUEST_RELEASED)) {
         ep->rma.error = comp->status; /* only a flush can tell the user now */
     }
-    ep->rma.num_gets -= req->is_get;
-    ucs_list_del(&req->rma_link);
-    if (!ucs_list_is_empty(&ep->rma.issued)) {
-        ucp_ep_schedule(ep); /* a flush may be next */
-    }
+    ep->rma.num_gets -= req->rma.is_get;
+    ucs_list_del(&req->rma.link);
+    ucp_rma_wake(ep);
     ucp_request_finish(comp);
 }
 
@@ -32,31 +84,32 @@ static void ucp_rma_issue(ucp_ep_t *ep, ucp_request_t *req)
 {
     if (ucp_flush_is_flush(req)) {
         ucp_flush_issue(req);
-    } else if (req->rma_kind == 0) {
-        ucs_status_t status = (ep->status == UCS_OK) ? req->step(req) : ep->status;
+        return;
+    }
+    if (req->rma.kind == 0) {
+        ucs_status_t status = ucp_ep_status(ep) ?: req->step(req);
 
-        ucp_rkey_destroy(req->rkey);
+        ucp_rkey_destroy(req->rma.mapped_key);
         ucp_request_unref(req, status);
         return;
-    } else {
-        ep->rma.in_flight |= req->rma_kind;
-        req->comp.func = ucp_rma_finish;
-        ucs_list_add_tail(&ep->rma.issued, &req->rma_link);
-        ucp_send_submit(ep, req, req->step);
     }
 
-    if ((ep->copy_lane != NULL) && !ucs_list_is_empty(&ep->rma.issued)) {
-        ep->silence.is_stuck = false;
-        ucp_ep_schedule_later(ep); /* in case the peer is not polling */
+    ucp_rma_note(ep, req->rma.kind);
+    req->comp.func = ucp_rma_finish;
+    ucs_list_add_tail(&ep->rma.issued, &req->rma.link);
+    ucp_send_enqueue(ep, req, req->step, UCP_QUEUE_SENDS);
+    if (!ucs_list_is_empty(&ep->rma.issued)) {
+        ucp_silence_watch(ep);
     }
 }
 
-/* Once everything is complete, no fence has anything to wait for. */
-static void ucp_rma_forget_fences(ucp_ep_t *ep)
+void ucp_rma_forget_fences(ucp_ep_t *ep)
 {
-    if (ucp_rma_is_quiet(ep)) {
+    if (((ep->rma.in_flight | ep->rma.fenced) != 0) && ucs_list_is_empty(&ep->rma.delayed) &&
+        ucp_rma_is_quiet(ep)) {
         ep->rma.in_flight = 0;
-        ep->rma.fenced &= UCP_RMA_HELD;
+        ep->rma.fenced    = 0;
+        ucp_rma_update(ep);
     }
 }
 
@@ -64,73 +117,76 @@ static void ucp_rma_admit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, uns
 {
     req->ep       = ep;
     req->step     = step;
-    req->rma_kind = kind;
+    req->rma.kind = kind;
 
-    if (ucs_list_is_empty(&ep->rma.held)) {
+    if (ucs_unlikely(ep->rma.fenced != 0)) {
         ucp_rma_forget_fences(ep);
-        if (!ucp_rma_must_wait(ep, kind) || ucp_flush_is_flush(req) || (ep->status != UCS_OK)) {
-            ucp_rma_issue(ep, req);
-            return;
-        }
+    }
+    if (ucs_list_is_empty(&ep->rma.delayed) &&
+        (!ucp_rma_must_wait(ep, kind) || ucp_flush_is_flush(req) ||
+         (ucp_ep_status(ep) != UCS_OK))) {
+        ucp_rma_issue(ep, req);
+        return;
     }
 
-    req->after_fence = ep->rma.fenced & ~UCP_RMA_HELD;
-    ep->rma.fenced   = UCP_RMA_HELD;
-    ucs_list_add_tail(&ep->rma.held, &req->rma_link);
-    ucp_ep_schedule(ep);
+    req->rma.after_fence = ep->rma.fenced & ~UCP_RMA_DELAYED;
+    ep->rma.fenced       = UCP_RMA_DELAYED;
+    ucp_request_set_stage(req, UCP_STAGE_DELAYED);
+    ucs_list_add_tail(&ep->rma.delayed, &req->rma.link);
+    ucp_rma_set_unfenced(ep, ep->rma.unfenced | UCP_RMA_DELAYED);
+    ucp_schedule(ep, UCP_WORK_RMA);
 }
 
 void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
 {
-    req->is_get = false;
+    req->rma.is_get = false;
     ucp_rma_admit(ep, req, step, kind);
 }
 
 void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
 {
-    uint64_t start = req->remote.address;
+    uint64_t start = req->rma.address;
     uint64_t end   = start + req->cursor.length;
     bool is_first  = ep->rma.num_gets++ == 0;
 
     ep->rma.gets_start = is_first ? start : ucs_min(start, ep->rma.gets_start);
     ep->rma.gets_end   = is_first ? end : ucs_max(end, ep->rma.gets_end);
-    req->is_get        = true;
+    req->rma.is_get    = true;
     ucp_rma_admit(ep, req, step, kind);
 }
 
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey)
 {
-    /* The user may destroy the key while the operation is held. */
+    /* The user may destroy the key while the operation is delayed. */
     atomic_fetch_add_explicit(&rkey->refs, 1, memory_order_relaxed);
-    req->rkey = rkey;
+    req->rma.mapped_key = rkey;
     ucp_rma_start(ep, req, step, 0);
 }
 
 void ucp_rma_fence(ucp_ep_t *ep)
 {
-    if (!ucs_list_is_empty(&ep->rma.held)) {
-        ep->rma.fenced |= UCP_RMA_READS; /* which nothing may pass */
-        return;
-    }
-
+    ucp_rma_set_unfenced(ep, 0);
     ucp_rma_forget_fences(ep);
     ep->rma.fenced |= ep->rma.in_flight;
-    if ((ep->rma.in_flight & UCP_RMA_NATIVE) && (ep->status == UCS_OK) &&
-        (!ucs_list_is_empty(&ep->queue) || (uct_ep_fence(ep->lane, 0) != UCS_OK))) {
+
+    /* Nothing may pass a read, so that kind stands for a fence which holds everything back. */
+    if (!ucs_list_is_empty(&ep->rma.delayed) ||
+        ((ep->rma.in_flight & UCP_RMA_NATIVE) && (ucp_ep_status(ep) == UCS_OK) &&
+         (ucp_link_has_unsent(ep) || (uct_ep_fence(ep->link.lane, 0) != UCS_OK)))) {
         ep->rma.fenced |= UCP_RMA_READS;
     }
+    ucp_rma_update(ep);
 }
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)
 {
     UCS_PROFILE_SCOPE("ucp_worker_fence");
-    ucp_ep_t *ep;
 
     /* For mapped memory. Its partner is whatever fence the user has at the target. */
     atomic_thread_fence(memory_order_seq_cst);
     ucp_worker_lock(worker);
-    ucs_list_for_each (ep, &worker->active, active_link) {
-        ucp_rma_fence(ep);
+    while (!ucs_list_is_empty(&worker->rma.unfenced)) {
+        ucp_rma_fence(ucs_list_head(&worker->rma.unfenced, ucp_ep_t, rma.unfenced_link));
     }
     ucp_worker_unlock(worker);
     return UCS_OK;
@@ -140,22 +196,23 @@ static unsigned ucp_rma_release(ucp_ep_t *ep)
 {
     unsigned count = 0;
 
-    for (; !ucs_list_is_empty(&ep->rma.held); count++) {
-        ucp_request_t *req = ucs_list_head(&ep->rma.held, ucp_request_t, rma_link);
+    for (; !ucs_list_is_empty(&ep->rma.delayed); count++) {
+        ucp_request_t *req = ucs_list_head(&ep->rma.delayed, ucp_request_t, rma.link);
 
-        if (req->after_fence && (ep->status == UCS_OK)) {
+        if (req->rma.after_fence && (ucp_ep_status(ep) == UCS_OK)) {
             ucp_flush_settle(ep);
             if (!ucp_rma_is_quiet(ep)) {
-                ucp_ep_watch(ep);
                 break;
             }
             /* For mapped memory, as in ucp_worker_fence(). */
             atomic_thread_fence(memory_order_seq_cst);
         }
 
-        ucs_list_del(&req->rma_link);
-        if (ucs_list_is_empty(&ep->rma.held) && (ep->status == UCS_OK)) {
-            ep->rma.fenced &= ~UCP_RMA_HELD;
+        ucs_list_del(&req->rma.link);
+        ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
+        if (ucs_list_is_empty(&ep->rma.delayed)) {
+            ep->rma.fenced &= ~UCP_RMA_DELAYED;
+            ucp_rma_update(ep);
         }
         ucp_rma_issue(ep, req);
     }
@@ -171,9 +228,9 @@ unsigned ucp_rma_service(ucp_ep_t *ep)
 
 void ucp_rma_purge(ucp_ep_t *ep)
 {
+    ucs_assert(ucp_ep_is_dead(ep));
     ucp_rma_release(ep);
     ucp_flush_advance(ep);
-    ep->rma.needs_ping  = false;
-    ep->rma.needs_flush = false;
-    ep->rma.pongs       = ep->rma.pings;
+    ucp_rma_set_unfenced(ep, 0);
+    ucp_rma_update(ep);
 }

@@ -123,7 +123,7 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, si
     const ucp_mem_t *own               = ucp_region_lookup(&context->regions, hdr->region);
     const ucp_rkey_entry_hdr_t *native = NULL;
 
-    if ((own != NULL) && (ep->peer_uuid == ep->worker->uuid)) {
+    if ((own != NULL) && (ep->link.peer_uuid == ep->worker->uuid)) {
         rkey->mapped = own->address;
         return;
     }
@@ -139,11 +139,11 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, si
         if (rkey->mapped != NULL) {
             return;
         }
-        if (ucp_ep_has_rdma(ep) && (entry->md_index == ep->peer_md_index)) {
+        if (ucp_ep_has_rdma(ep) && (entry->md_index == ep->link.peer_md_index)) {
             native = entry;
         }
     }
-    rkey->is_native = (native != NULL) && ucp_rkey_unpack_bundle(rkey, ep->iface->md, native);
+    rkey->is_native = (native != NULL) && ucp_rkey_unpack_bundle(rkey, ep->link.iface->md, native);
 }
 
 /*
@@ -164,7 +164,7 @@ static const ucp_rkey_hdr_t *ucp_rkey_keyless(const ucp_ep_t *ep, const ucp_seal
     return &keyless;
 }
 
-ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
+static ucs_status_t ucp_rkey_unpack(ucp_ep_t *ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
     const ucp_rkey_hdr_t *hdr = ucp_rkey_keyless(ep, rkey_buffer);
     size_t length             = sizeof(*hdr);
@@ -190,14 +190,25 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
                      .witness    = hdr->witness,
                      .refs       = 1};
 
-    ucp_worker_lock(ep->worker);
     ucp_rkey_choose_path(rkey, hdr, length, ep);
-    if ((rkey->region == 0) && (ep->copy_lane != NULL)) {
-        ucp_direct_give_up(ep); /* only the target can check such an access */
+    if ((rkey->region == 0) && (ep->xfer.copy_lane != NULL)) {
+        ucp_copy_lane_give_up(ep); /* only the target can check such an access */
     }
-    ucp_worker_unlock(ep->worker);
     *rkey_p = rkey;
     return UCS_OK;
+}
+
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
+{
+    ucp_worker_t *worker = ucp_ep_enter(ep);
+
+    if (worker == NULL) {
+        return UCP_TOMBSTONE_STATUS;
+    }
+
+    ucs_status_t status = ucp_rkey_unpack(ep, rkey_buffer, rkey_p);
+    ucp_worker_unlock(worker);
+    return status;
 }
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)

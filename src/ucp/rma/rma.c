@@ -3,7 +3,6 @@
  */
 #include <ucp/rma/rma.h>
 
-#include <ucp/link/send.h>
 #include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
@@ -26,7 +25,7 @@ ucs_status_t ucp_rma_check_range(const ucp_rkey_t *rkey, size_t allowed, uint64_
 
 static ucs_status_t ucp_put_mapped_step(ucp_request_t *req)
 {
-    char *dest = ucp_rma_mapped(req->rkey, req->remote.address);
+    char *dest = ucp_rma_mapped(req->rma.mapped_key, req->rma.address);
 
     ucp_dt_pack(&req->cursor, dest, req->cursor.length);
     return (ucp_dt_remaining(&req->cursor) == 0) ? UCS_OK : UCS_ERR_INVALID_PARAM;
@@ -34,7 +33,7 @@ static ucs_status_t ucp_put_mapped_step(ucp_request_t *req)
 
 static ucs_status_t ucp_get_mapped_step(ucp_request_t *req)
 {
-    return ucp_dt_unpack(&req->cursor, ucp_rma_mapped(req->rkey, req->remote.address),
+    return ucp_dt_unpack(&req->cursor, ucp_rma_mapped(req->rma.mapped_key, req->rma.address),
                          req->cursor.length);
 }
 
@@ -43,41 +42,43 @@ static ucs_status_t ucp_put_direct(ucp_request_t *req)
 {
     ucp_dt_cursor_t *cursor = &req->cursor;
     ucp_ep_t *ep            = req->ep;
-    size_t length           = ucs_min(ucp_dt_remaining(cursor), ucp_direct_max(ep));
+    size_t length           = ucs_min(ucp_dt_remaining(cursor), ucp_copy_lane_max(ep));
 
     if (!ucp_send_take_credit(req->worker, length)) {
         return UCS_ERR_NO_PROGRESS;
     }
 
-    ucs_status_t status = ucp_direct_check_region(ep, req->remote.id, req->remote.key);
+    ucs_status_t status = ucp_copy_lane_check_region(ep, req->rma.region, req->rma.witness);
     if (status == UCS_ERR_INVALID_ADDR) {
         ucp_request_set_error(req, status);
         return UCS_OK;
     }
     if (status == UCS_OK) {
-        status = ucp_direct_copy(ep, ucp_dt_position(cursor), length,
-                                 req->remote.address + cursor->offset, UCP_DT_SEND);
+        status = ucp_copy_lane_copy(ep, ucp_dt_position(cursor), length,
+                                    req->rma.address + cursor->offset, UCP_DT_SEND);
     }
     if (status != UCS_OK) {
         return status;
     }
     cursor->offset += length;
+    ucp_silence_restart(ep); /* it has not been waiting for the peer */
     if (ucp_dt_remaining(cursor) > 0) {
         return UCS_INPROGRESS;
     }
-    req->worker->send_credit = UCP_SEND_CREDIT; /* these bytes fill no queue of the peer's */
+    ucp_send_refill_credit(req->worker); /* these bytes fill no queue of the peer's */
     return UCS_OK;
 }
 
 static ucs_status_t ucp_put_piece_step(ucp_request_t *req)
 {
-    ucp_rma_hdr_t hdr = {req->remote.id, req->remote.address + req->cursor.offset, req->remote.key};
+    ucp_rma_hdr_t hdr = {req->rma.region, req->rma.address + req->cursor.offset, req->rma.witness};
     ucp_proto_t proto = UCP_PROTO_RMA_ZCOPY;
     ucs_status_t status = UCS_ERR_UNSUPPORTED;
 
     if ((req->cursor.kind == UCP_DT_CONTIG) &&
-        ucp_takeover_is_direct(req->ep, req->transfer.proto == UCP_PROTO_RMA_ZCOPY)) {
+        ucp_takeover_goes_direct(req->ep, req->rma.wants_direct)) {
         status = ucp_put_direct(req);
+        req->rma.wants_direct &= status != UCS_ERR_UNSUPPORTED;
     }
     if (status == UCS_ERR_UNSUPPORTED) {
         proto  = UCP_PROTO_RMA_EMULATED;
@@ -88,16 +89,17 @@ static ucs_status_t ucp_put_piece_step(ucp_request_t *req)
     }
     if (status == UCS_OK) {
         req->worker->protocols[proto]++;
-        ucp_choice_end_rma(req, &req->ep->put_tuner, proto == UCP_PROTO_RMA_ZCOPY);
+        if (req->rma.put_start != 0) {
+            ucp_choice_end_rma(req, UCP_OP_PUT, req->rma.put_start, proto == UCP_PROTO_RMA_ZCOPY);
+        }
     }
     return status;
 }
 
 static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
 {
-    req->transfer.proto = ucp_choice_begin_rma(req, &req->ep->put_tuner) ? UCP_PROTO_RMA_ZCOPY
-                                                                         : UCP_PROTO_RMA_EMULATED;
-    req->step           = ucp_put_piece_step;
+    req->rma.wants_direct = ucp_choice_begin_rma(req, UCP_OP_PUT, &req->rma.put_start);
+    req->step             = ucp_put_piece_step;
     return ucp_put_piece_step(req);
 }
 
@@ -105,19 +107,19 @@ static ucs_status_t ucp_get_ask_step(ucp_request_t *req)
 {
     ucp_ep_t *ep = req->ep;
 
-    if (ucp_takeover_is_direct(ep, req->transfer.proto == UCP_PROTO_RMA_ZCOPY)) {
-        bool is_shared = !ep->rma.peer_is_away && (req->cursor.kind == UCP_DT_CONTIG) &&
-                         (req->cursor.length >= UCP_TUNER_MIN_LENGTH);
+    if (ucp_takeover_goes_direct(ep, req->rma.wants_direct)) {
+        bool is_shared = !ep->rma.goes_direct && (req->cursor.kind == UCP_DT_CONTIG) &&
+                         (req->cursor.length >= UCP_TIMED_MIN_LENGTH);
 
         req->worker->protocols[UCP_PROTO_RMA_ZCOPY]++;
-        is_shared ? ucp_direct_split(req) : ucp_direct_pull(req);
+        ucp_transfer_run(req, is_shared ? UCP_WAY_SPLIT : UCP_WAY_PULL);
         return UCS_OK;
     }
 
-    ucp_get_hdr_t hdr   = {req->remote.id, req->remote.address, req->id, 0, req->cursor.length};
+    ucp_get_hdr_t hdr   = {req->rma.region, req->rma.address, req->id, 0, req->cursor.length};
     ucs_status_t status = ucp_send_message(ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL, 0);
     if (status == UCS_OK) {
-        req->transfer.proto = UCP_PROTO_RNDV_COPY;
+        ucp_transfer_expect_push(req);
         req->worker->protocols[UCP_PROTO_RMA_EMULATED]++;
     }
     return status;
@@ -125,15 +127,14 @@ static ucs_status_t ucp_get_ask_step(ucp_request_t *req)
 
 static ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
 {
-    ucs_status_t status = ucp_transfer_init(req, UCP_ORIGIN_REGION);
+    ucs_status_t status = ucp_transfer_open(req, UCP_ORIGIN_REGION, req->rma.region,
+                                            req->rma.address, req->rma.witness);
 
     if (status != UCS_OK) {
         return status;
     }
-    if (ucp_choice_begin_rma(req, &req->ep->get_tuner)) {
-        req->transfer.proto = UCP_PROTO_RMA_ZCOPY;
-    }
-    req->step = ucp_get_ask_step;
+    req->rma.wants_direct = ucp_choice_begin_rma(req, UCP_OP_GET, &req->transfer.start);
+    req->step             = ucp_get_ask_step;
     return ucp_get_ask_step(req);
 }
 
@@ -142,10 +143,10 @@ static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, 
                                               uint64_t address, const ucp_rkey_t *rkey)
 {
     if (rkey->is_native) {
-        if (ucp_rma_must_wait(ep, UCP_RMA_NATIVE) || (ep->fast_limit == 0) ||
-            (length > ep->iface->attr.cap.put.max_short) ||
-            (length >= ep->iface->rma_zcopy_thresh) ||
-            (uct_ep_put_short(ep->lane, buffer, length, address, rkey->bundle.rkey) != UCS_OK)) {
+        if (ucp_rma_must_wait(ep, UCP_RMA_NATIVE) || (ep->link.fast_limit == 0) ||
+            (length >= ep->link.iface->put_limit) ||
+            (uct_ep_put_short(ep->link.lane, buffer, length, address, rkey->bundle.rkey) !=
+             UCS_OK)) {
             return false;
         }
         ucp_rma_note_native(ep);
@@ -154,9 +155,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, 
     }
 
     ucp_rma_hdr_t hdr = {rkey->region, address, rkey->witness};
-    if (ucp_rma_must_wait(ep, UCP_RMA_WRITES) || ep->rma.peer_is_away ||
-        (sizeof(hdr) + length >= ep->fast_limit) || (length > ep->iface->piece) ||
-        (length >= ep->iface->rma_zcopy_thresh) ||
+    if (ucp_rma_must_wait(ep, UCP_RMA_WRITES) || ep->rma.goes_direct ||
+        (sizeof(hdr) + length >= ep->link.fast_limit) || (length >= ep->link.iface->put_limit) ||
         (ucp_send_short(ep, UCP_MSG_PUT, &hdr, sizeof(hdr), buffer, length) != UCS_OK)) {
         return false;
     }
@@ -182,7 +182,7 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
                                         ucp_dt_direction_t direction)
 {
     bool is_put        = direction == UCP_DT_SEND;
-    ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, direction);
+    ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_OTHER, direction);
 
     if (UCS_PTR_IS_ERR(req)) {
         return req;
@@ -195,19 +195,19 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
                                      length);
     }
 
-    req->remote.address = address;
+    req->rma.address = address;
     if ((length == 0) || (status != UCS_OK)) {
         ucp_request_unref(req, status);
     } else if (rkey->mapped != NULL) {
         ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
         ucp_rma_start_mapped(ep, req, is_put ? ucp_put_mapped_step : ucp_get_mapped_step, rkey);
     } else if (rkey->is_native && (req->cursor.kind == UCP_DT_CONTIG)) {
-        req->remote.key = rkey->bundle.rkey;
+        req->rma.native_key = rkey->bundle.rkey;
         is_put ? ucp_rma_start(ep, req, ucp_native_put_step, UCP_RMA_NATIVE)
                : ucp_rma_start_get(ep, req, ucp_native_get_step, UCP_RMA_NATIVE);
     } else {
-        req->remote.id  = rkey->region;
-        req->remote.key = rkey->witness;
+        req->rma.region  = rkey->region;
+        req->rma.witness = rkey->witness;
         is_put ? ucp_rma_start(ep, req, ucp_put_emulated_step, UCP_RMA_WRITES)
                : ucp_rma_start_get(ep, req, ucp_get_emulated_step, UCP_RMA_READS);
     }
@@ -225,16 +225,14 @@ static UCS_F_ALWAYS_INLINE bool ucp_rma_is_plain(const void *buffer, size_t coun
                               address, *length_p);
 }
 
-static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer, size_t count,
-                                                           uint64_t address, ucp_rkey_t *rkey,
-                                                           const ucp_request_param_t *param,
-                                                           ucp_dt_direction_t direction)
+static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buffer, size_t count,
+                                                         uint64_t address, ucp_rkey_t *rkey,
+                                                         const ucp_request_param_t *param,
+                                                         ucp_dt_direction_t direction)
 {
-    ucp_worker_t *worker    = ep->worker;
-    ucs_status_ptr_t result = NULL;
     size_t length;
 
-    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_RMA) != UCS_OK) {
+    if (UCP_CHECK_FEATURE(ep->worker->features, UCP_FEATURE_RMA) != UCS_OK) {
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }
     if ((count == 0) && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
@@ -246,18 +244,33 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *b
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }
 
-    ucp_worker_lock(worker);
     bool is_plain =
         (count > 0) && ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length);
     if (direction == UCP_DT_SEND) {
         ucp_rma_order_write(ep, address, is_plain ? address + length : UINT64_MAX);
     }
-    if (is_plain && (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0)) {
+    if (is_plain && (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0) &&
+        (ucp_ep_status(ep) == UCS_OK)) {
         ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
     } else if (!is_plain || (rkey->mapped != NULL) || (direction != UCP_DT_SEND) ||
                !ucp_put_short(ep, buffer, length, address, rkey)) {
-        result = ucp_rma_request(ep, buffer, count, address, rkey, param, direction);
+        return ucp_rma_request(ep, buffer, count, address, rkey, param, direction);
     }
+    return NULL;
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_locked(ucp_ep_t *ep, void *buffer, size_t count,
+                                                           uint64_t address, ucp_rkey_t *rkey,
+                                                           const ucp_request_param_t *param,
+                                                           ucp_dt_direction_t direction)
+{
+    ucp_worker_t *worker = ucp_ep_enter(ep);
+
+    if (ucs_unlikely(worker == NULL)) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+
+    ucs_status_ptr_t result = ucp_rma_held(ep, buffer, count, address, rkey, param, direction);
     ucp_worker_unlock(worker);
     return result;
 }
@@ -292,8 +305,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma(ucp_ep_t *ep, void *buffer, 
     bool is_put = direction == UCP_DT_SEND;
     size_t length;
 
-    if (ucs_unlikely(!(ep->unlocked_features & UCP_FEATURE_RMA) || (rkey == NULL) ||
-                     (rkey->mapped == NULL) || ucp_rma_must_wait(ep, 0) ||
+    if (ucs_unlikely(!ucp_rma_has_shortcut(ep, UCP_FEATURE_RMA) || (rkey == NULL) ||
+                     (rkey->mapped == NULL) ||
                      !ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length))) {
         return is_put ? ucp_put_locked(ep, buffer, count, address, rkey, param)
                       : ucp_get_locked(ep, buffer, count, address, rkey, param);

@@ -8,7 +8,11 @@
 #ifndef UCP_RMA_H
 #define UCP_RMA_H
 
-#include <ucp/base/ep.h>
+#include <ucp/link/link.h>
+
+/* order.c. Call the first after anything changes that the endpoint's shortcuts depend on. */
+void ucp_rma_update(ucp_ep_t *ep);
+void ucp_rma_note_first(ucp_ep_t *ep, unsigned kind);
 
 /* The kinds in flight that an operation of this kind cannot pass. Mapped memory's kind is 0. */
 static inline bool ucp_rma_must_wait(const ucp_ep_t *ep, unsigned kind)
@@ -26,6 +30,7 @@ static inline void ucp_rma_order_write(ucp_ep_t *ep, uint64_t start, uint64_t en
     if (ucs_unlikely(ep->rma.num_gets > 0) && (start < ep->rma.gets_end) &&
         (end > ep->rma.gets_start)) {
         ep->rma.fenced |= UCP_RMA_READS;
+        ucp_rma_update(ep);
     }
 }
 
@@ -36,33 +41,66 @@ static inline bool ucp_rma_is_quiet(const ucp_ep_t *ep)
            (ep->rma.pongs == ep->rma.pings);
 }
 
+/* Whether a call may use mapped memory without holding the worker. False for a tombstone. */
+static UCS_F_ALWAYS_INLINE bool ucp_rma_has_shortcut(const ucp_ep_t *ep, uint64_t feature)
+{
+    /* Relaxed: only the caller's own earlier calls can have given it something to wait for. */
+    return atomic_load_explicit(&ep->rma.shortcuts, memory_order_relaxed) & feature;
+}
+
+/* Records that an operation of this kind has been issued. */
+static inline void ucp_rma_note(ucp_ep_t *ep, unsigned kind)
+{
+    if (ucs_unlikely(!(ep->rma.in_flight & ep->rma.unfenced & kind))) {
+        ucp_rma_note_first(ep, kind);
+    }
+}
+
 /* Records an emulated put or atomic that has entered the lane. */
 static inline void ucp_rma_note_write(ucp_ep_t *ep)
 {
-    ep->rma.needs_ping   = true;
-    ep->rma.has_writes   = true;
-    ep->rma.peer_is_away = false;
-    ep->rma.in_flight |= UCP_RMA_WRITES;
-    ucp_ep_set_active(ep);
+    ep->rma.needs_ping  = true;
+    ep->rma.has_writes  = true;
+    ep->rma.goes_direct = false;
+    ucp_rma_note(ep, UCP_RMA_WRITES);
 }
 
 static inline void ucp_rma_note_native(ucp_ep_t *ep)
 {
     ep->rma.needs_flush = true;
-    ep->rma.in_flight |= UCP_RMA_NATIVE;
-    ucp_ep_set_active(ep);
+    ucp_rma_note(ep, UCP_RMA_NATIVE);
 }
 
-/* order.c. Runs a request now, or when the fences before it allow; drops a reference after. */
+/* The oldest unfinished request, or NULL. */
+static inline ucp_request_t *ucp_rma_oldest(const ucp_ep_t *ep)
+{
+    return ucs_list_is_empty(&ep->rma.issued)
+               ? NULL
+               : ucs_list_head(&ep->rma.issued, ucp_request_t, rma.link);
+}
+
+/* order.c */
+void ucp_rma_init_worker(ucp_worker_t *worker);
+void ucp_rma_init(ucp_ep_t *ep);
+
+/* Runs a request now, or when the fences before it allow; drops a reference after. */
 void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind);
 
 /* The same for a get. */
 void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind);
 
-/* The same for an operation on mapped memory, whose one step finds the key in req->rkey. */
+/* The same for an operation on mapped memory, whose one step finds the key in the request. */
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
 void ucp_rma_fence(ucp_ep_t *ep);
+
+/* Once everything is complete, no fence has anything to wait for. */
+void ucp_rma_forget_fences(ucp_ep_t *ep);
+
+/* Asks for service if a flush or a delayed operation may now be able to go on. */
+void ucp_rma_wake(ucp_ep_t *ep);
 unsigned ucp_rma_service(ucp_ep_t *ep);
+
+/* Ends what a dead endpoint has delayed, and its flushes. */
 void ucp_rma_purge(ucp_ep_t *ep);
 
 /* flush.c. Works towards ucp_rma_is_quiet(), with a flush of the library's own if need be. */
@@ -72,11 +110,21 @@ void ucp_flush_settle(ucp_ep_t *ep);
 unsigned ucp_flush_advance(ucp_ep_t *ep);
 void ucp_flush_issue(ucp_request_t *req);
 
-/* Whether the user has a flush outstanding, which only the peer's answer may end. */
-bool ucp_flush_is_awaited(const ucp_ep_t *ep);
+/* Stops waiting to hear that writes have landed, unless a flush of the user's has to know. */
+void ucp_flush_give_up(ucp_ep_t *ep);
+
+/* Before a dead endpoint's requests are ended: remembers whether a flush has anything to report. */
+void ucp_flush_note_end(ucp_ep_t *ep);
 bool ucp_flush_is_flush(const ucp_request_t *req);
-void ucp_rma_on_pong_count(ucp_ep_t *ep, const void *count);
+void ucp_flush_note_pong(ucp_ep_t *ep, const void *count);
 ucp_msg_handler_t ucp_flush_on_ping, ucp_flush_on_pong, ucp_flush_on_failed;
+
+/* takeover.c. Whether a put or a get is to use the copy lane now. */
+bool ucp_takeover_goes_direct(ucp_ep_t *ep, bool is_wanted);
+
+/* For a peer that is late. Returns false if the peer itself has to act. */
+bool ucp_takeover_run(ucp_ep_t *ep);
+ucp_msg_revoker_t ucp_takeover_revoke_put, ucp_takeover_revoke_ping;
 
 /* native.c: steps of RDMA. */
 ucs_status_t ucp_native_put_step(ucp_request_t *req);
@@ -85,6 +133,8 @@ ucs_status_t ucp_native_get_step(ucp_request_t *req);
 /* target.c: the target's side of emulation. */
 ucp_msg_handler_t ucp_target_on_put, ucp_target_on_get, ucp_target_on_get_write,
     ucp_target_on_atomic;
+
+/* The region stays pinned until the worker's guard is cleared. */
 ucp_msg_locator_t ucp_target_locate;
 
 /* atomic.c. Applies an operation to a word of 4 or 8 bytes, and stores its old value at result. */

@@ -5,6 +5,33 @@
 
 #include <ucp/link/send.h>
 
+void ucp_stream_init_worker(ucp_worker_t *worker)
+{
+    ucs_list_head_init(&worker->stream.readable);
+}
+
+void ucp_stream_init(ucp_ep_t *ep)
+{
+    ucs_list_head_init(&ep->stream.receives);
+    ucs_list_head_init(&ep->stream.data);
+    ucs_list_head_init(&ep->stream.link);
+}
+
+/* Begins a call on an endpoint: the worker that it now holds, or an error pointer. */
+static UCS_F_ALWAYS_INLINE ucp_worker_t *ucp_stream_enter(ucp_ep_t *ep)
+{
+    ucp_worker_t *worker = ucp_ep_enter(ep);
+
+    if (ucs_unlikely(worker == NULL)) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
+        ucp_worker_unlock(worker);
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    }
+    return worker;
+}
+
 static ucs_status_t ucp_stream_send_step(ucp_request_t *req)
 {
     return (req->cursor.length > 0) ? ucp_send_piece(req, UCP_MSG_STREAM, NULL, 0) : UCS_OK;
@@ -14,20 +41,20 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
                                      const ucp_request_param_t *param)
 {
     UCS_PROFILE_SCOPE("ucp_stream_send_nbx");
-    ucp_worker_t *worker    = ep->worker;
+    ucp_worker_t *worker    = ucp_stream_enter(ep);
     ucs_status_ptr_t result = NULL;
     size_t length;
 
-    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
-        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    if (UCS_PTR_IS_ERR(worker)) {
+        return worker;
     }
 
-    ucp_worker_lock(worker);
-    if (!ucp_param_is_plain(param, count, &length) ||
+    ucp_link_note_send(ep);
+    if (!ucp_param_is_plain(param, count, &length) || (ucp_ep_status(ep) != UCS_OK) ||
         ((length > 0) &&
-         ((length >= ep->fast_limit) ||
+         ((length >= ep->link.fast_limit) ||
           (ucp_send_short(ep, UCP_MSG_STREAM, buffer, length, NULL, 0) != UCS_OK)))) {
-        result = ucp_send_prepare(ep, buffer, count, param, UCP_DT_SEND);
+        result = ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_STREAM_SEND, UCP_DT_SEND);
         if (!UCS_PTR_IS_ERR(result)) {
             result = ucp_send_start(ep, result, ucp_stream_send_step, param);
         }
@@ -38,10 +65,10 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
 
 void ucp_stream_update_readable(ucp_ep_t *ep)
 {
-    if ((ep->stream.bytes == 0) || (ep->owner != UCP_EP_OWNED)) {
+    if ((ep->stream.bytes == 0) || !ucp_ep_is_owned(ep)) {
         ucs_list_del_init(&ep->stream.link);
     } else if (ucs_list_is_empty(&ep->stream.link)) {
-        ucs_list_add_tail(&ep->worker->readable, &ep->stream.link);
+        ucs_list_add_tail(&ep->worker->stream.readable, &ep->stream.link);
     }
 }
 
@@ -64,7 +91,7 @@ static bool ucp_stream_is_satisfied(const ucp_request_t *req)
 static void ucp_stream_recv_end(ucp_request_t *req, ucs_status_t status)
 {
     ucs_list_del(&req->link);
-    req->flags &= ~UCP_REQUEST_POSTED;
+    ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
     req->info.length = req->cursor.offset;
     ucp_request_unref(req, status);
 }
@@ -103,15 +130,16 @@ void ucp_stream_on_bytes(ucp_ep_t *ep, const void *data, size_t length, unsigned
             ucp_stream_recv_end(req, UCS_OK);
         }
     }
-    if ((length == 0) || (ep->owner == UCP_EP_CLOSED)) {
+    if ((length == 0) || (ep->link.life.handle >= UCP_HANDLE_CLOSING)) {
         return;
     }
 
     ucp_recv_desc_t *desc = ucp_desc_get(&ep->worker->descs, UCP_DESC_BACKLINK + length);
     if (desc == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY);
+        ucp_link_out_of_memory(ep, length);
         return;
     }
+    ucp_worker_set_aside(ep->worker, sizeof(*desc) + desc->capacity);
     desc->data   = memcpy(desc->storage + UCP_DESC_BACKLINK, bytes, length);
     desc->length = length;
     ucs_list_add_tail(&ep->stream.data, &desc->link);
@@ -154,8 +182,7 @@ static ucs_status_ptr_t ucp_stream_recv(ucp_ep_t *ep, void *buffer, size_t count
     }
     req->stream.element =
         ucp_dt_is_contig(datatype) ? ucs_max(ucp_dt_contig_length(datatype, 1), 1UL) : 1;
-    req->stream.wait_all = (UCP_OP_PARAM(param, FLAGS, flags, 0) & UCP_STREAM_RECV_FLAG_WAITALL) ||
-                           (req->cursor.kind == UCP_DT_GENERIC);
+    req->stream.wait_all = UCP_OP_PARAM(param, FLAGS, flags, 0) & UCP_STREAM_RECV_FLAG_WAITALL;
 
     size_t least = req->stream.wait_all ? req->cursor.length
                                         : ucs_min(req->stream.element, req->cursor.length);
@@ -164,14 +191,14 @@ static ucs_status_ptr_t ucp_stream_recv(ucp_ep_t *ep, void *buffer, size_t count
         return ucp_request_refuse(req, UCS_ERR_NO_RESOURCE);
     }
 
-    req->flags |= UCP_REQUEST_POSTED;
+    ucp_request_set_stage(req, UCP_STAGE_POSTED);
     ucs_list_add_tail(&ep->stream.receives, &req->link);
     ucp_stream_read(ep, req, ucp_stream_wanted(req, ep->stream.bytes));
     if (ucp_stream_is_satisfied(req)) {
         *length = req->cursor.offset;
         ucp_stream_recv_end(req, UCS_OK);
-    } else if (ep->lane == NULL) {
-        ucp_stream_recv_end(req, ep->status);
+    } else if (ucp_ep_is_dead(ep)) {
+        ucp_stream_recv_end(req, ucp_ep_status(ep));
     }
     return ucp_request_return(req, param);
 }
@@ -180,13 +207,12 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
                                      const ucp_request_param_t *param)
 {
     UCS_PROFILE_SCOPE("ucp_stream_recv_nbx");
-    ucp_worker_t *worker = ep->worker;
+    ucp_worker_t *worker = ucp_stream_enter(ep);
 
-    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
-        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    if (UCS_PTR_IS_ERR(worker)) {
+        return worker;
     }
 
-    ucp_worker_lock(worker);
     ucs_status_ptr_t result = ucp_stream_recv(ep, buffer, count, length, param);
     ucp_worker_unlock(worker);
     return result;
@@ -194,14 +220,13 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
 
 ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
 {
-    ucp_worker_t *worker = ep->worker;
+    ucp_worker_t *worker = ucp_stream_enter(ep);
     void *data           = NULL;
 
-    if (UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_STREAM) != UCS_OK) {
-        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    if (UCS_PTR_IS_ERR(worker)) {
+        return worker;
     }
 
-    ucp_worker_lock(worker);
     if (ep->stream.bytes > 0) {
         ucp_recv_desc_t *desc = ucs_list_head(&ep->stream.data, ucp_recv_desc_t, link);
 
@@ -219,11 +244,14 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
 void ucp_stream_data_release(ucp_ep_h ep, void *data)
 {
     ucp_recv_desc_t *desc = ucp_desc_of_data(data);
+    ucp_worker_t *worker  = ucp_ep_enter(ep);
 
-    ucp_worker_lock(ep->worker);
-    ucs_list_del(&desc->link);
-    ucp_desc_put(&ep->worker->descs, desc);
-    ucp_worker_unlock(ep->worker);
+    /* A tombstone leads to no worker, so then the data stays until its worker is destroyed. */
+    if (worker != NULL) {
+        ucs_list_del(&desc->link);
+        ucp_desc_put(&worker->descs, desc);
+        ucp_worker_unlock(worker);
+    }
 }
 
 ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_eps, size_t max_eps,
@@ -236,11 +264,11 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
     }
 
     ucp_worker_lock(worker);
-    for (; (count < max_eps) && !ucs_list_is_empty(&worker->readable); count++) {
-        ucp_ep_t *ep = ucs_list_head(&worker->readable, ucp_ep_t, stream.link);
+    for (; (count < max_eps) && !ucs_list_is_empty(&worker->stream.readable); count++) {
+        ucp_ep_t *ep = ucs_list_head(&worker->stream.readable, ucp_ep_t, stream.link);
 
         ucs_list_del_init(&ep->stream.link);
-        poll_eps[count] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
+        poll_eps[count] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user.user_data};
     }
     ucp_worker_unlock(worker);
     return count;

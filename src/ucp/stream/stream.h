@@ -6,6 +6,9 @@
 
 #include <ucp/base/ep.h>
 
+void ucp_stream_init_worker(ucp_worker_t *worker);
+void ucp_stream_init(ucp_ep_t *ep);
+
 ucp_msg_handler_t ucp_stream_on_bytes;
 void ucp_stream_recv_cancel(ucp_request_t *req);
 

@@ -1,6 +1,7 @@
 /*
  * match.c - see match.h. Without memory for an index, a search just walks the list.
  */
+#include <ucp/tag/match.h>
 #include <ucp/tag/tag.h>
 
 #include <stdlib.h>
@@ -23,7 +24,7 @@ static unsigned ucp_tag_prune_indexes(ucs_list_link_t *indexes, unsigned keep)
     return count;
 }
 
-static bool ucp_tag_posted_index(ucp_tag_match_t *tags, ucp_request_t *req)
+static bool ucp_tag_posted_index(ucp_worker_tag_t *tags, ucp_request_t *req)
 {
     ucp_tag_posted_t *posted = &req->posted;
 
@@ -42,7 +43,7 @@ static bool ucp_tag_posted_index(ucp_tag_match_t *tags, ucp_request_t *req)
     return true;
 }
 
-static ucp_request_t *ucp_tag_posted_find_indexed(ucp_tag_match_t *tags, ucp_tag_t tag)
+static ucp_request_t *ucp_tag_posted_find_indexed(ucp_worker_tag_t *tags, ucp_tag_t tag)
 {
     ucp_request_t *oldest = NULL;
     ucp_tag_index_t *index;
@@ -62,7 +63,7 @@ static ucp_request_t *ucp_tag_posted_find_indexed(ucp_tag_match_t *tags, ucp_tag
 }
 
 /* After a long walk it indexes what it passed, so that no receive is passed often. */
-static ucp_request_t *ucp_tag_posted_find_listed(ucp_tag_match_t *tags, ucp_tag_t tag)
+static ucp_request_t *ucp_tag_posted_find_listed(ucp_worker_tag_t *tags, ucp_tag_t tag)
 {
     ucp_request_t *req, *next;
     unsigned passed = 0;
@@ -81,7 +82,7 @@ static ucp_request_t *ucp_tag_posted_find_listed(ucp_tag_match_t *tags, ucp_tag_
     return NULL;
 }
 
-ucp_request_t *ucp_tag_posted_search(ucp_tag_match_t *tags, ucp_tag_t tag)
+ucp_request_t *ucp_tag_posted_search(ucp_worker_tag_t *tags, ucp_tag_t tag)
 {
     ucp_request_t *req = (tags->num_indexed > 0) ? ucp_tag_posted_find_indexed(tags, tag) : NULL;
 
@@ -94,9 +95,9 @@ ucp_request_t *ucp_tag_posted_search(ucp_tag_match_t *tags, ucp_tag_t tag)
     return req;
 }
 
-void ucp_tag_posted_remove(ucp_tag_match_t *tags, ucp_request_t *req)
+void ucp_tag_posted_remove(ucp_worker_tag_t *tags, ucp_request_t *req)
 {
-    req->flags &= ~UCP_REQUEST_POSTED;
+    ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
     if (req->posted.index == NULL) {
         ucs_list_del(&req->link);
     } else {
@@ -106,7 +107,7 @@ void ucp_tag_posted_remove(ucp_tag_match_t *tags, ucp_request_t *req)
 }
 
 /* The index for a mask, with every message in it; NULL if there can be none. */
-static ucp_tag_index_t *ucp_tag_unexpected_index(ucp_tag_match_t *tags, ucp_tag_t mask)
+static ucp_tag_index_t *ucp_tag_unexpected_index(ucp_worker_tag_t *tags, ucp_tag_t mask)
 {
     ucs_list_link_t *indexes = &tags->unexpected_indexes;
     ucp_tag_index_t *index   = ucp_tag_index_for_mask(indexes, mask);
@@ -135,7 +136,7 @@ static ucp_tag_index_t *ucp_tag_unexpected_index(ucp_tag_match_t *tags, ucp_tag_
     return index;
 }
 
-ucp_recv_desc_t *ucp_tag_unexpected_find(ucp_tag_match_t *tags, ucp_tag_t tag, ucp_tag_t mask)
+ucp_recv_desc_t *ucp_tag_unexpected_find(ucp_worker_tag_t *tags, ucp_tag_t tag, ucp_tag_t mask)
 {
     ucp_recv_desc_t *desc;
     ucp_tag_index_t *index;
@@ -155,7 +156,7 @@ ucp_recv_desc_t *ucp_tag_unexpected_find(ucp_tag_match_t *tags, ucp_tag_t tag, u
     return NULL;
 }
 
-void ucp_tag_unexpected_remove(ucp_tag_match_t *tags, ucp_recv_desc_t *desc)
+void ucp_tag_unexpected_remove(ucp_worker_tag_t *tags, ucp_recv_desc_t *desc)
 {
     while (desc->entries != NULL) {
         ucp_tag_entry_t *entry = desc->entries;
@@ -172,19 +173,19 @@ void ucp_tag_unexpected_remove(ucp_tag_match_t *tags, ucp_recv_desc_t *desc)
     ucs_list_del(&desc->link);
 }
 
-void ucp_tag_match_init(ucp_worker_t *worker)
+void ucp_tag_init_worker(ucp_worker_t *worker)
 {
-    ucp_tag_match_t *tags = &worker->tags;
+    ucp_worker_tag_t *tags = &worker->tag;
 
     ucs_list_head_init(&tags->posted);
     ucs_list_head_init(&tags->unexpected);
     ucs_list_head_init(&tags->posted_indexes);
     ucs_list_head_init(&tags->unexpected_indexes);
-    tags->limit = worker->context->config.unexpected_limit;
+    tags->limit = ucp_tag_budget_configured(worker);
 }
 
 /* The user may have forgotten the receive long ago, so its callback does not run. */
-static void ucp_tag_abandon(ucp_tag_match_t *tags, ucp_request_t *req)
+static void ucp_tag_abandon(ucp_worker_tag_t *tags, ucp_request_t *req)
 {
     ucp_tag_posted_remove(tags, req);
     ucp_dt_abandon(&req->cursor);
@@ -193,12 +194,11 @@ static void ucp_tag_abandon(ucp_tag_match_t *tags, ucp_request_t *req)
     }
 }
 
-void ucp_tag_match_cleanup(ucp_worker_t *worker)
+void ucp_tag_cleanup_worker(ucp_worker_t *worker)
 {
-    ucp_tag_match_t *tags = &worker->tags;
+    ucp_worker_tag_t *tags = &worker->tag;
     ucp_tag_index_t *index;
 
-    ucp_tag_budget_stop_timer(worker);
     while (!ucs_list_is_empty(&tags->unexpected)) {
         ucp_recv_desc_t *desc = ucs_list_head(&tags->unexpected, ucp_recv_desc_t, link);
 

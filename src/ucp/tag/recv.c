@@ -1,27 +1,10 @@
 /*
  * recv.c - tagged receives and probes.
  */
+#include <ucp/tag/match.h>
 #include <ucp/tag/tag.h>
 
-#include <ucp/link/send.h>
 #include <ucp/xfer/xfer.h>
-
-void ucp_tag_deliver(ucp_request_t *req, ucp_recv_desc_t *desc)
-{
-    ucp_worker_t *worker = req->worker;
-    ucs_status_t status  = desc->status;
-    ucp_ep_t *ep;
-
-    ucp_request_expect(req, desc->length);
-    if (status == UCS_OK) {
-        ucp_request_unpack(req, desc->data, desc->length);
-    }
-    if ((desc->sync_id != 0) && ((ep = ucp_ep_lookup(worker, desc->ep_id)) != NULL)) {
-        ucp_send_done(ep, desc->sync_id, UCS_OK, req);
-    }
-    ucp_desc_put(&worker->descs, desc);
-    ucp_request_unref(req, status);
-}
 
 /* Receives a message that is in no queue any more. */
 static ucs_status_ptr_t ucp_tag_recv_desc(ucp_request_t *req, ucp_recv_desc_t *desc,
@@ -36,16 +19,10 @@ static ucs_status_ptr_t ucp_tag_recv_desc(ucp_request_t *req, ucp_recv_desc_t *d
         desc->receiver = req;
     } else {
         ucp_transfer_accept(req, ucp_ep_lookup(worker, desc->ep_id), (const void *)desc->storage,
-                            desc->offer_size);
+                            desc->offer_size, false);
         ucp_desc_put(&worker->descs, desc);
     }
     return ucp_request_return(req, param);
-}
-
-static void ucp_tag_take(ucp_worker_t *worker, ucp_recv_desc_t *desc)
-{
-    ucp_tag_unexpected_remove(&worker->tags, desc);
-    ucp_tag_budget_refund(worker, desc);
 }
 
 /* A request with its cursor open, or an error pointer. desc is the message it is for, or NULL. */
@@ -75,7 +52,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_tag_recv(ucp_worker_t *worker, v
                                                          ucp_tag_t mask,
                                                          const ucp_request_param_t *param)
 {
-    ucp_tag_match_t *tags = &worker->tags;
+    ucp_worker_tag_t *tags = &worker->tag;
     ucp_recv_desc_t *desc =
         ucs_list_is_empty(&tags->unexpected) ? NULL : ucp_tag_unexpected_find(tags, tag, mask);
     ucp_request_t *req = ucp_tag_recv_prepare(worker, buffer, count, desc, param);
@@ -88,7 +65,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_tag_recv(ucp_worker_t *worker, v
         return ucp_tag_recv_desc(req, desc, param);
     }
 
-    req->flags ^= UCP_REQUEST_IN_CALL | UCP_REQUEST_POSTED;
+    req->flags &= ~UCP_REQUEST_IN_CALL;
+    ucp_request_set_stage(req, UCP_STAGE_POSTED);
     req->posted.tag   = tag;
     req->posted.mask  = mask;
     req->posted.index = NULL;
@@ -109,7 +87,7 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
 
 void ucp_tag_recv_cancel(ucp_request_t *req)
 {
-    ucp_tag_posted_remove(&req->worker->tags, req);
+    ucp_tag_posted_remove(&req->worker->tag, req);
     req->info = (ucp_tag_recv_info_t){0};
     ucp_request_unref(req, UCS_ERR_CANCELED);
 }
@@ -124,10 +102,14 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
     }
 
     ucp_worker_lock(worker);
-    ucp_recv_desc_t *desc = ucp_tag_unexpected_find(&worker->tags, tag, tag_mask);
+    ucp_recv_desc_t *desc = ucp_tag_unexpected_find(&worker->tag, tag, tag_mask);
     if (desc != NULL) {
         *info = (ucp_tag_recv_info_t){desc->tag, desc->length};
         if (remove) {
+            if (desc->state == UCP_DESC_HELD) {
+                /* Out of the queue, neither a flush nor the budget could let its sender go. */
+                ucp_tag_fetch(ucp_ep_lookup(worker, desc->ep_id), desc);
+            }
             ucp_tag_take(worker, desc);
             ucs_list_add_tail(&worker->kept, &desc->link);
         }

@@ -1,7 +1,8 @@
 /*
  * send.c - tagged sends. A queued one chooses its protocol only when its turn comes.
  */
-#include <ucp/link/send.h>
+#include <ucp/tag/tag.h>
+
 #include <ucp/xfer/xfer.h>
 
 static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
@@ -28,33 +29,41 @@ static ucs_status_t ucp_tag_send_rndv(ucp_request_t *req)
 
 static ucs_status_t ucp_tag_send_held(ucp_request_t *req)
 {
-    return ucp_tag_send_offer(req, UCP_MSG_TAG_HELD);
+    ucs_status_t status = ucp_tag_send_offer(req, UCP_MSG_TAG_HELD);
+
+    if (status == UCS_OK) {
+        ucp_offer_owe(req);
+    }
+    return status;
 }
 
 static ucs_status_t ucp_tag_send_first(ucp_request_t *req)
 {
-    ucp_tag_first_hdr_t hdr = {req->tag.tag, req->cursor.length, req->id};
+    ucp_tag_first_hdr_t hdr = {req->tag.tag, req->cursor.length, req->id, ++req->ep->tag.serial};
+    ucs_status_t status     = ucp_send_first(req, UCP_MSG_TAG_FIRST, &hdr, sizeof(hdr));
 
-    return ucp_send_first(req, UCP_MSG_TAG_FIRST, &hdr, sizeof(hdr));
+    req->tag.serial = UCS_STATUS_IS_ERR(status) ? 0 : hdr.serial;
+    return status;
 }
 
 static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
 {
-    const ucp_ep_t *ep = req->ep;
+    const ucp_ep_t *ep         = req->ep;
+    const ucp_proto_row_t *row = ucp_protocol_for(
+        ep->link.iface, req->tag.is_fast ? UCP_OP_SEND_FAST : UCP_OP_SEND, req->cursor.length);
     ucs_status_t status;
 
-    if (req->cursor.length >=
-        (req->tag.is_fast ? ep->iface->fast_rndv_thresh : ep->iface->rndv_thresh)) {
+    if (ucp_protocol_is_rndv(row)) {
         req->step = ucp_tag_send_rndv;
-    } else if (ep->is_throttled || ucp_choice_is_offer(req)) {
+    } else if (ep->link.is_throttled || (row->is_timed && ucp_choice_is_offer(req))) {
         req->step = req->tag.is_sync ? ucp_tag_send_rndv : ucp_tag_send_held;
     } else if (req->tag.is_sync) {
         req->step = ucp_tag_send_first;
-        status    = ucp_request_wait(req, UCP_WAIT_MATCH);
+        status    = ucp_reply_expect(req, UCP_WAIT_MATCH);
         if (status != UCS_OK) {
             return status;
         }
-    } else if (!ucp_send_is_single(req, sizeof(ucp_tag_t))) {
+    } else if (!ucp_send_is_single(req, row, sizeof(ucp_tag_t))) {
         return ucp_tag_send_first(req);
     } else {
         return ucp_send_single(req, UCP_MSG_TAG, &req->tag.tag, sizeof(ucp_tag_t));
@@ -62,53 +71,150 @@ static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
     return req->step(req);
 }
 
-static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_start(ucp_ep_t *ep, const void *buffer,
-                                                          size_t count, ucp_tag_t tag, bool is_sync,
-                                                          const ucp_request_param_t *param)
+static void ucp_tag_send_finish(uct_completion_t *comp)
+{
+    ucp_request_t *req = ucp_request_of_comp(comp);
+
+    if (ucs_unlikely(req->tag.is_recalled || req->tag.is_fetched)) {
+        req->ep->tag.num_recalls -= req->tag.is_recalled;
+        req->ep->tag.num_fetches -= req->tag.is_fetched;
+        ucp_silence_end(req->ep);
+    }
+    ucp_offer_finish(comp);
+}
+
+void ucp_tag_send_recall(ucp_request_t *req)
+{
+    ucp_ep_t *ep      = req->ep;
+    bool wants_answer = req->id == 0;
+
+    /* An offer that has been asked for is matched, and a single message has finished. */
+    if (req->tag.is_recalled || (ucp_ep_status(ep) != UCS_OK) ||
+        (req->stage == UCP_STAGE_PUSHING) || (wants_answer && (req->tag.serial == 0)) ||
+        (wants_answer && (ucp_reply_expect(req, UCP_WAIT_MATCH) != UCS_OK))) {
+        return;
+    }
+    req->tag.is_recalled = true;
+    ep->tag.num_recalls++;
+
+    /* In the user's queue, so that it follows the whole of the message. */
+    ucp_recall_hdr_t hdr = {req->id, req->tag.serial, wants_answer};
+    ucp_send_enqueue_message(ep, UCP_MSG_TAG_RECALL, &hdr, sizeof(hdr), NULL, UCP_QUEUE_SENDS);
+    ucp_silence_watch(ep);
+}
+
+void ucp_tag_send_claim_unmatched(ucp_ep_t *ep)
+{
+    ucp_request_t *req;
+
+    ucs_list_for_each (req, &ep->link.waiting, wait_link) {
+        if ((req->kind == UCP_REQUEST_TAG_SEND) && (req->wait == UCP_WAIT_OFFER) &&
+            !req->tag.is_sync && (req->offer.owed_serial == 0)) {
+            req->tag.is_fetched = true;
+            ep->tag.num_fetches++;
+            ucp_send_control(ep, UCP_MSG_TAG_FETCH, &req->id, sizeof(req->id), NULL);
+            ucp_silence_watch(ep);
+        }
+    }
+}
+
+static ucs_status_ptr_t ucp_tag_send_start(ucp_ep_t *ep, const void *buffer, size_t count,
+                                           ucp_tag_t tag, bool is_sync,
+                                           const ucp_request_param_t *param)
 {
     ucs_status_t status = UCP_CHECK_FEATURE(ep->worker->features, UCP_FEATURE_TAG);
     if (status != UCS_OK) {
         return UCS_STATUS_PTR(status);
     }
 
-    ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, UCP_DT_SEND);
+    ucp_request_t *req =
+        ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_TAG_SEND, UCP_DT_SEND);
     if (UCS_PTR_IS_ERR(req)) {
         return req;
     }
-    req->comp.func   = ucp_offer_finish;
-    req->tag.tag     = tag;
-    req->tag.is_sync = is_sync;
-    req->tag.is_fast = !is_sync && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL);
+    ucp_offer_init(req);
+    req->comp.func = ucp_tag_send_finish;
+    req->tag       = (__typeof__(req->tag)){
+              .tag     = tag,
+              .is_sync = is_sync,
+              .is_fast = !is_sync && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL)};
     return ucp_send_start(ep, req, ucp_tag_send_step, param);
 }
 
-ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
-                                  const ucp_request_param_t *param)
+/* A send that needs no request: false if it does. */
+static UCS_F_ALWAYS_INLINE bool ucp_tag_send_short(ucp_worker_t *worker, ucp_ep_t *ep,
+                                                   const void *buffer, size_t count, ucp_tag_t tag,
+                                                   const ucp_request_param_t *param)
 {
-    UCS_PROFILE_SCOPE("ucp_tag_send_nbx");
-    ucp_worker_t *worker    = ep->worker;
-    ucs_status_ptr_t result = NULL;
     size_t length;
 
-    ucp_worker_lock(worker);
-    if (ucs_likely(ucp_param_is_plain(param, count, &length) && (length < ep->eager_limit) &&
-                   (worker->features & UCP_FEATURE_TAG) && ucp_send_take_credit(worker, length) &&
-                   (uct_ep_am_short(ep->lane, UCP_MSG_TAG, tag, buffer, length) == UCS_OK))) {
+    if (ucs_likely(ucp_param_is_plain(param, count, &length) && (length < ep->link.tag_limit) &&
+                   ucp_send_take_credit(worker, length) &&
+                   (uct_ep_am_short(ep->link.lane, UCP_MSG_TAG, tag, buffer, length) == UCS_OK))) {
         worker->protocols[UCP_PROTO_EAGER_SHORT]++;
-    } else {
+        return true;
+    }
+    return false;
+}
+
+/* The rest of a call that holds the worker. */
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const void *buffer,
+                                                           size_t count, ucp_tag_t tag,
+                                                           const ucp_request_param_t *param,
+                                                           bool has_tried)
+{
+    ucp_worker_t *worker    = ep->worker;
+    ucs_status_ptr_t result = NULL;
+
+    if (!ep->link.has_unflushed && (ucp_ep_status(ep) == UCS_OK)) {
+        ucp_link_note_send(ep);
+        has_tried = false;
+    }
+    if (has_tried || !ucp_tag_send_short(worker, ep, buffer, count, tag, param)) {
         result = ucp_tag_send_start(ep, buffer, count, tag, false, param);
     }
     ucp_worker_unlock(worker);
     return result;
 }
 
+static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_detour(ucp_ep_t *ep, const void *buffer,
+                                                           size_t count, ucp_tag_t tag,
+                                                           const ucp_request_param_t *param,
+                                                           ucp_worker_t *worker)
+{
+    return ucp_ep_detour(ep, worker) ? ucp_tag_send_slowly(ep, buffer, count, tag, param, false)
+                                     : UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    UCS_PROFILE_SCOPE("ucp_tag_send_nbx");
+    ucp_worker_t *worker = ucp_ep_worker(ep);
+
+    if (ucs_unlikely(worker == NULL)) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+    if (!ucp_lock_count_in(&worker->lock)) {
+        return ucp_tag_send_detour(ep, buffer, count, tag, param, worker);
+    }
+    if (!ucp_tag_send_short(worker, ep, buffer, count, tag, param)) {
+        return ucp_tag_send_slowly(ep, buffer, count, tag, param, true);
+    }
+    ucp_lock_count_out(&worker->lock);
+    return NULL;
+}
+
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                        const ucp_request_param_t *param)
 {
     UCS_PROFILE_SCOPE("ucp_tag_send_sync_nbx");
-    ucp_worker_t *worker = ep->worker;
+    ucp_worker_t *worker = ucp_ep_enter(ep);
 
-    ucp_worker_lock(worker);
+    if (worker == NULL) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+
     ucs_status_ptr_t result = ucp_tag_send_start(ep, buffer, count, tag, true, param);
     ucp_worker_unlock(worker);
     return result;

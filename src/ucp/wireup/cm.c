@@ -3,7 +3,6 @@
  */
 #include <ucp/wireup/cm.h>
 
-#include <ucs/datastruct/callbackq_int.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/sock.h>
 
@@ -31,7 +30,7 @@ static ucs_status_t ucp_cm_open(ucp_worker_t *worker, uct_component_h component,
 static ucs_status_t ucp_cms_open_named(ucp_worker_t *worker, uct_component_h *components,
                                        unsigned count)
 {
-    ucp_sockaddr_worker_t *self           = worker->sockaddr;
+    ucp_sockaddr_worker_t *self           = worker->wireup.sockaddr;
     const ucs_config_names_array_t *names = &worker->context->config.sockaddr_tls;
     ucs_status_t status                   = UCS_ERR_UNSUPPORTED;
     char choices[128]                     = "";
@@ -71,7 +70,7 @@ ucs_status_t ucp_cms_open(ucp_worker_t *worker)
     uct_component_h *components;
     unsigned count;
 
-    if (worker->sockaddr != NULL) {
+    if (worker->wireup.sockaddr != NULL) {
         return UCS_OK;
     }
 
@@ -80,11 +79,8 @@ ucs_status_t ucp_cms_open(ucp_worker_t *worker)
         ucs_error("cannot open the connection managers: out of memory");
         return UCS_ERR_NO_MEMORY;
     }
-    ucs_list_head_init(&self->listeners);
     ucs_list_head_init(&self->requests);
-    ucs_list_head_init(&self->events);
-    self->dispatch_id = UCS_CALLBACKQ_ID_NULL;
-    worker->sockaddr  = self;
+    worker->wireup.sockaddr = self;
 
     ucs_status_t status = uct_query_components(&components, &count);
     if (status == UCS_OK) {
@@ -92,82 +88,44 @@ ucs_status_t ucp_cms_open(ucp_worker_t *worker)
         uct_release_component_list(components);
     }
     if (status != UCS_OK) {
-        ucp_sockaddr_cleanup(worker);
+        ucp_cms_close(worker);
     }
     return status;
 }
 
-void ucp_sockaddr_cleanup(ucp_worker_t *worker)
+void ucp_cms_close(ucp_worker_t *worker)
 {
-    ucp_sockaddr_worker_t *self = worker->sockaddr;
+    ucp_sockaddr_worker_t *self = worker->wireup.sockaddr;
+    ucp_conn_request_h request, next;
 
-    ucp_listeners_cleanup(worker);
+    ucs_list_for_each_safe (request, next, &self->requests, link) {
+        ucp_conn_request_free(request);
+    }
     for (unsigned i = 0; i < self->num_cms; i++) {
         uct_cm_close(self->cms[i].uct);
     }
-    ucs_callbackq_remove(&worker->uct->progress_q, self->dispatch_id);
     free(self);
-    worker->sockaddr = NULL;
+    worker->wireup.sockaddr = NULL;
 }
 
-static unsigned ucp_cm_dispatch(void *arg)
+void ucp_conn_request_free(ucp_conn_request_h request)
 {
-    ucp_worker_t *worker        = arg;
-    ucp_sockaddr_worker_t *self = worker->sockaddr;
-    unsigned count              = 0;
+    UCS_ASYNC_BLOCK(&request->worker->async);
+    ucs_list_del(&request->link);
+    UCS_ASYNC_UNBLOCK(&request->worker->async);
+    free(request);
+}
 
-    UCS_ASYNC_BLOCK(&worker->async);
-    self->dispatch_id = UCS_CALLBACKQ_ID_NULL;
+void ucp_conn_request_reject(ucp_conn_request_h request)
+{
+    ucs_async_context_t *async = &request->worker->async;
 
-    /* Later events have a dispatch of their own, so a flood of clients cannot hold progress. */
-    for (size_t left = ucs_list_length(&self->events);
-         (count < left) && !ucs_list_is_empty(&self->events); count++) {
-        ucp_cm_event_t *event = ucs_list_head(&self->events, ucp_cm_event_t, link);
-
-        ucs_list_del_init(&event->link);
-        UCS_ASYNC_UNBLOCK(&worker->async);
-        event->handle(event);
-        UCS_ASYNC_BLOCK(&worker->async);
+    UCS_ASYNC_BLOCK(async);
+    if (request->listener != NULL) {
+        uct_listener_reject(request->uct_listener, request->uct);
     }
-    UCS_ASYNC_UNBLOCK(&worker->async);
-    return count;
-}
-
-bool ucp_sockaddr_has_events(ucp_worker_t *worker)
-{
-    UCS_ASYNC_BLOCK(&worker->async);
-    bool result = worker->sockaddr->dispatch_id != UCS_CALLBACKQ_ID_NULL;
-    UCS_ASYNC_UNBLOCK(&worker->async);
-    return result;
-}
-
-void ucp_cm_event_init(ucp_cm_event_t *event, void (*handle)(ucp_cm_event_t *event))
-{
-    ucs_list_head_init(&event->link);
-    event->handle = handle;
-}
-
-void ucp_cm_event_post(ucp_worker_t *worker, ucp_cm_event_t *event)
-{
-    ucp_sockaddr_worker_t *self = worker->sockaddr;
-
-    UCS_ASYNC_BLOCK(&worker->async);
-    if (ucs_list_is_empty(&event->link)) {
-        ucs_list_add_tail(&self->events, &event->link);
-    }
-    if (self->dispatch_id == UCS_CALLBACKQ_ID_NULL) {
-        self->dispatch_id =
-            ucs_callbackq_add_once(&worker->uct->progress_q, ucp_cm_dispatch, worker);
-        ucp_wakeup_signal(worker);
-    }
-    UCS_ASYNC_UNBLOCK(&worker->async);
-}
-
-void ucp_cm_event_cancel(ucp_worker_t *worker, ucp_cm_event_t *event)
-{
-    UCS_ASYNC_BLOCK(&worker->async);
-    ucs_list_del_init(&event->link);
-    UCS_ASYNC_UNBLOCK(&worker->async);
+    ucp_conn_request_free(request);
+    UCS_ASYNC_UNBLOCK(async);
 }
 
 ucs_status_t ucp_cm_copy_sockaddr(const ucs_sock_addr_t *from, struct sockaddr_storage *to)

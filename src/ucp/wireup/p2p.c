@@ -8,19 +8,23 @@
  * failed or its endpoint is gone. A hello names its sender, so any connection can be any endpoint's
  * lane: one that the peer asked for is kept as a spare for the way back.
  *
+ * Each half has a proxy, which is its endpoint's if one waits for it. The messages of a path must
+ * keep their order, so the oldest half's proxy owns the auxiliary endpoint, and hands it on.
+ *
  * Over UD, messages are handled by the async thread, whose lock guards everything here. Endpoints
- * are touched only from the application's calls.
+ * are touched only by the thread that holds the worker.
  */
 #include <ucp/wireup/wireup.h>
 
-#include <ucs/debug/log.h>
+#include <ucp/link/link.h>
+#include <ucp/link/proxy.h>
 #include <ucs/sys/checksum.h>
 
 #include <stdlib.h>
 
 typedef struct {
     ucs_list_link_t link;
-    uct_ep_h lane;       /* NULL if it could not be made */
+    ucp_proxy_t *proxy;  /* its next is NULL if that could not be made */
     uint64_t ep_id;      /* the endpoint that waits for it, or 0 */
     ucs_status_t status; /* the first failure on either side */
     /* The steps, each of which the halves of a path take in order. */
@@ -32,18 +36,15 @@ typedef struct {
     ucp_iface_t *iface;
     uint64_t key;
     ucs_list_link_t halves;
-    ucs_list_link_t due_link;
+    ucs_mail_t mail; /* it has work for the next progress call */
     ucp_iface_t *aux_iface;
-    uct_ep_h aux;
     uct_ep_h spare;
     uint8_t peer_device[]; /* its device address */
 } ucp_path_t;
 
 typedef struct ucp_p2p_worker {
-    ucs_hash_t paths;    /* by key */
-    ucs_hash_t owners;   /* the same, by each transport endpoint that they own */
-    ucs_list_link_t due; /* paths with work for the next progress call */
-    uct_worker_cb_id_t service_id;
+    ucs_hash_t paths;  /* by key */
+    ucs_hash_t owners; /* the same, by each transport endpoint that they own */
 } ucp_p2p_worker_t;
 
 static bool ucp_p2p_needs_handshake(const ucp_iface_t *iface)
@@ -60,19 +61,10 @@ static bool ucp_p2p_can_carry(const ucp_iface_t *iface)
            (iface->resource->desc.dev_type == UCT_DEVICE_TYPE_NET);
 }
 
-static unsigned ucp_p2p_iface_index(const ucp_iface_t *iface)
-{
-    unsigned index = 0;
-
-    while (iface->worker->ifaces[index] != iface) {
-        index++;
-    }
-    return index;
-}
-
 static ucs_status_t ucp_path_own(ucp_path_t *path, uct_ep_h *lane_p)
 {
-    ucs_status_t status = ucs_hash_put(&path->iface->worker->p2p->owners, (uintptr_t)*lane_p, path);
+    ucs_status_t status =
+        ucs_hash_put(&path->iface->worker->wireup.p2p->owners, (uintptr_t)*lane_p, path);
 
     if (status != UCS_OK) {
         uct_ep_destroy(*lane_p);
@@ -85,18 +77,20 @@ static ucs_status_t ucp_path_own(ucp_path_t *path, uct_ep_h *lane_p)
 static void ucp_path_drop(ucp_path_t *path, uct_ep_h *lane_p)
 {
     if (*lane_p != NULL) {
-        ucs_hash_del(&path->iface->worker->p2p->owners, (uintptr_t)*lane_p);
+        ucs_hash_del(&path->iface->worker->wireup.p2p->owners, (uintptr_t)*lane_p);
         uct_ep_destroy(*lane_p);
         *lane_p = NULL;
     }
 }
 
+static unsigned ucp_path_on_mail(ucs_mail_t *mail);
+
 static ucp_path_t *ucp_path_get(ucp_iface_t *iface, uint64_t uuid, const void *peer_device)
 {
-    ucs_hash_t *paths = &iface->worker->p2p->paths;
+    ucs_hash_t *paths = &iface->worker->wireup.p2p->paths;
     size_t length     = iface->attr.device_addr_len;
     uint64_t key      = uuid + ((uint64_t)ucs_crc32(0, peer_device, length) * UCP_MAX_IFACES) +
-                   ucp_p2p_iface_index(iface); /* worker ids are random */
+                   ucp_iface_index(iface); /* worker ids are random */
     ucp_path_t *path = ucs_hash_get(paths, key);
 
     if (path != NULL) {
@@ -112,65 +106,90 @@ static ucp_path_t *ucp_path_get(ucp_iface_t *iface, uint64_t uuid, const void *p
     path->iface = iface;
     path->key   = key;
     ucs_list_head_init(&path->halves);
-    ucs_list_head_init(&path->due_link);
+    ucs_mail_init(&path->mail, ucp_path_on_mail);
     memcpy(path->peer_device, peer_device, length);
     return path;
 }
 
-/* Lets go of whatever the path no longer needs, itself included. */
+/* Frees a path that has nothing left. */
 static void ucp_path_trim(ucp_path_t *path)
 {
-    if (ucs_list_is_empty(&path->halves)) {
-        ucp_path_drop(path, &path->aux);
-        if (path->spare == NULL) {
-            ucs_hash_del(&path->iface->worker->p2p->paths, path->key);
-            ucs_list_del(&path->due_link);
-            free(path);
-        }
+    ucp_worker_t *worker = path->iface->worker;
+
+    if (ucs_list_is_empty(&path->halves) && (path->spare == NULL)) {
+        ucs_hash_del(&worker->wireup.p2p->paths, path->key);
+        ucs_mailbox_cancel(&worker->mail, &path->mail);
+        free(path);
     }
 }
 
-static ucs_status_t ucp_path_open_aux(ucp_path_t *path, ucp_iface_t *aux_iface,
-                                      const ucp_address_entry_t *entry)
+/* Of a path that has halves. */
+static ucp_proxy_t *ucp_path_oldest_proxy(const ucp_path_t *path)
 {
-    if (path->aux != NULL) {
-        return UCS_OK;
-    }
-    path->aux_iface = aux_iface;
-    return ucp_wireup_create_lane(aux_iface, entry, &path->aux) ?: ucp_path_own(path, &path->aux);
-}
-
-static ucp_half_t *ucp_path_add_half(ucp_path_t *path)
-{
-    uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = path->iface->uct};
-    ucp_half_t *half       = calloc(1, sizeof(*half));
-
-    if (half != NULL) {
-        half->status = uct_ep_create(&params, &half->lane) ?: ucp_path_own(path, &half->lane);
-        ucs_list_add_tail(&path->halves, &half->link);
-    }
-    return half;
+    return ucs_list_head(&path->halves, ucp_half_t, link)->proxy;
 }
 
 static void ucp_path_remove_half(ucp_path_t *path, ucp_half_t *half)
 {
-    ucp_path_drop(path, &half->lane);
+    ucp_proxy_t *proxy = half->proxy;
+
     ucs_list_del(&half->link);
+    if ((proxy->aux != NULL) && !ucs_list_is_empty(&path->halves)) {
+        ucp_path_oldest_proxy(path)->aux = proxy->aux;
+        proxy->aux                       = NULL;
+    }
+    ucp_path_drop(path, &proxy->aux);
+    ucp_path_drop(path, &proxy->next);
+    ucp_proxy_unref(proxy);
     free(half);
+}
+
+/* Adds a half that can speak, even if only to say that it has failed. */
+static ucs_status_t ucp_path_add_half(ucp_path_t *path, ucp_iface_t *aux_iface,
+                                      const ucp_address_entry_t *aux_entry, ucp_half_t **half_p)
+{
+    uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = path->iface->uct};
+    ucp_half_t *half       = calloc(1, sizeof(*half));
+    ucp_proxy_t *proxy     = (half != NULL) ? ucp_proxy_create(path->iface->worker) : NULL;
+    ucs_status_t status    = UCS_OK;
+
+    if (proxy == NULL) {
+        free(half);
+        return UCS_ERR_NO_MEMORY;
+    }
+    if (ucs_list_is_empty(&path->halves)) {
+        path->aux_iface = aux_iface;
+        status          = ucp_wireup_create_lane(aux_iface, aux_entry, &proxy->aux)
+                              ?: ucp_path_own(path, &proxy->aux);
+    }
+    half->proxy = proxy;
+    ucs_list_add_tail(&path->halves, &half->link);
+    if (status != UCS_OK) {
+        ucp_path_remove_half(path, half);
+        return status;
+    }
+    half->status = uct_ep_create(&params, &proxy->next) ?: ucp_path_own(path, &proxy->next);
+    *half_p      = half;
+    return UCS_OK;
+}
+
+/* The endpoint waits for the half from now on, and its proxy takes over what the half's owned. */
+static void ucp_half_bind(ucp_half_t *half, const ucp_ep_t *ep)
+{
+    ucp_proxy_t *proxy = ucp_proxy_of(ep);
+
+    ucp_proxy_take_over(proxy, half->proxy);
+    half->proxy = proxy;
+    half->ep_id = ep->id;
 }
 
 static ucs_status_t ucp_path_give(ucp_path_t *path, uct_ep_h *lane_p, ucp_ep_t *ep)
 {
-    ucp_proxy_t *proxy  = ucp_proxy_of(ep);
-    ucs_status_t status = ucp_wireup_own_lane(ep, *lane_p);
+    ucs_status_t status = ucp_proxy_replace(ep, *lane_p);
 
     if (status == UCS_OK) {
-        ucs_hash_del(&ep->worker->p2p->owners, (uintptr_t)*lane_p);
-        proxy->next                  = *lane_p;
-        proxy->is_locally_connected  = true;
-        proxy->is_remotely_connected = true;
-        *lane_p                      = NULL;
-        ucp_proxy_advance(proxy);
+        ucs_hash_del(&ep->worker->wireup.p2p->owners, (uintptr_t)*lane_p);
+        *lane_p = NULL;
     }
     return status;
 }
@@ -179,15 +198,15 @@ static void ucp_path_finish_half(ucp_path_t *path, ucp_half_t *half)
 {
     ucp_ep_t *ep = ucp_ep_lookup(path->iface->worker, half->ep_id);
 
-    if ((ep != NULL) && (ep->status == UCS_OK)) {
-        ucs_status_t status = half->status ?: ucp_path_give(path, &half->lane, ep);
+    if ((ep != NULL) && (ucp_ep_status(ep) == UCS_OK)) {
+        ucs_status_t status = half->status ?: ucp_path_give(path, &half->proxy->next, ep);
         if (status != UCS_OK) {
-            ucp_ep_fail(ep, status);
+            ucp_link_fail(ep, status);
         }
     } else if (half->status == UCS_OK) {
         ucp_path_drop(path, &path->spare);
-        path->spare = half->lane;
-        half->lane  = NULL;
+        path->spare       = half->proxy->next;
+        half->proxy->next = NULL;
     }
     ucp_path_remove_half(path, half);
 }
@@ -225,12 +244,12 @@ static size_t ucp_p2p_pack(void *buffer, void *arg)
     at += 2 * device_length;
 
     memset(at, 0, iface->attr.ep_addr_len);
-    if (message->half->lane != NULL) {
-        uct_ep_get_address(message->half->lane, (uct_ep_addr_t *)at);
+    if (message->half->proxy->next != NULL) {
+        uct_ep_get_address(message->half->proxy->next, (uct_ep_addr_t *)at);
     }
     at += iface->attr.ep_addr_len;
 
-    ucp_address_pack(iface->worker, UCS_BIT(ucp_p2p_iface_index(message->path->aux_iface)), at,
+    ucp_address_pack(iface->worker, UCS_BIT(ucp_iface_index(message->path->aux_iface)), at,
                      &length);
     return UCS_PTR_BYTE_DIFF(buffer, at) + length;
 }
@@ -239,7 +258,8 @@ static bool ucp_path_send(const ucp_path_t *path, const ucp_half_t *half, bool i
 {
     ucp_p2p_message_t message = {path, half, is_ready};
 
-    return uct_ep_am_bcopy(path->aux, UCP_MSG_P2P, ucp_p2p_pack, &message, 0) >= 0;
+    return uct_ep_am_bcopy(ucp_path_oldest_proxy(path)->aux, UCP_MSG_P2P, ucp_p2p_pack, &message,
+                           0) >= 0;
 }
 
 /* Sends what is due. False if some must wait; a lasting error comes to ucp_p2p_on_error(). */
@@ -259,48 +279,32 @@ static bool ucp_path_speak(ucp_path_t *path)
     return true;
 }
 
-static unsigned ucp_p2p_service(void *arg)
-{
-    ucp_worker_t *worker  = arg;
-    ucp_p2p_worker_t *p2p = worker->p2p;
-    unsigned count        = 0;
-    ucp_path_t *path, *next_path;
-    ucp_half_t *half, *next_half;
-
-    ucs_async_block(&worker->async);
-    ucs_list_for_each_safe (path, next_path, &p2p->due, due_link) {
-        if (ucp_path_speak(path)) {
-            ucs_list_del_init(&path->due_link);
-        }
-        ucs_list_for_each_safe (half, next_half, &path->halves, link) {
-            if (!half->ready_sent || !half->ready_received) {
-                break;
-            }
-            ucp_path_finish_half(path, half);
-            count++;
-        }
-        ucp_path_trim(path);
-    }
-
-    if (ucs_list_is_empty(&p2p->due)) {
-        uct_worker_progress_unregister_safe(worker->uct, &p2p->service_id);
-    } else {
-        ucp_wakeup_signal(worker);
-    }
-    ucs_async_unblock(&worker->async);
-    return count;
-}
-
 static void ucp_path_schedule(ucp_path_t *path)
 {
-    ucp_worker_t *worker = path->iface->worker;
+    ucs_mailbox_post(&path->iface->worker->mail, &path->mail);
+}
 
-    if (ucs_list_is_empty(&path->due_link)) {
-        ucs_list_add_tail(&worker->p2p->due, &path->due_link);
-        uct_worker_progress_register_safe(worker->uct, ucp_p2p_service, worker, 0,
-                                          &worker->p2p->service_id);
-        ucp_wakeup_signal(worker);
+static unsigned ucp_path_on_mail(ucs_mail_t *mail)
+{
+    ucp_path_t *path           = ucs_container_of(mail, ucp_path_t, mail);
+    ucs_async_context_t *async = &path->iface->worker->async;
+    unsigned count             = 0;
+    ucp_half_t *half, *next;
+
+    ucs_async_block(async);
+    if (!ucp_path_speak(path)) {
+        ucp_path_schedule(path);
     }
+    ucs_list_for_each_safe (half, next, &path->halves, link) {
+        if (!half->ready_sent || !half->ready_received) {
+            break;
+        }
+        ucp_path_finish_half(path, half);
+        count++;
+    }
+    ucp_path_trim(path);
+    ucs_async_unblock(async);
+    return count;
 }
 
 /* The oldest half that has yet to get a message of this kind. */
@@ -317,12 +321,13 @@ static ucp_half_t *ucp_path_find_half(ucp_path_t *path, bool is_ready)
 }
 
 /* False if the message fits no half, and none can be made. */
-static bool ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const void *ep_addr)
+static bool ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const void *ep_addr,
+                             ucp_iface_t *aux_iface, const ucp_address_entry_t *aux_entry)
 {
     ucp_half_t *half = ucp_path_find_half(path, hdr->is_ready);
 
     if ((half == NULL) && !hdr->is_ready) {
-        half = ucp_path_add_half(path);
+        ucp_path_add_half(path, aux_iface, aux_entry, &half);
     }
     if ((half == NULL) || (hdr->is_ready && !half->address_received)) {
         return hdr->is_ready; /* the rest of a handshake that has failed here */
@@ -339,8 +344,8 @@ static bool ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const v
 
     half->address_received = true;
     if (half->status == UCS_OK) {
-        half->status =
-            uct_ep_connect_to_ep(half->lane, (const uct_device_addr_t *)path->peer_device, ep_addr);
+        half->status = uct_ep_connect_to_ep(half->proxy->next,
+                                            (const uct_device_addr_t *)path->peer_device, ep_addr);
     }
     return true;
 }
@@ -390,8 +395,8 @@ static bool ucp_p2p_receive(ucp_iface_t *aux_iface, const ucp_p2p_hdr_t *hdr, si
         return false;
     }
 
-    bool is_taken = (hdr->is_ready || (ucp_path_open_aux(path, aux_iface, entry) == UCS_OK)) &&
-                    ucp_path_receive(path, hdr, peer_device + iface->attr.device_addr_len);
+    bool is_taken =
+        ucp_path_receive(path, hdr, peer_device + iface->attr.device_addr_len, aux_iface, entry);
     if (path->aux_iface == aux_iface) {
         ucp_path_speak(path); /* on another interface, this thread may have no right to send */
     }
@@ -405,7 +410,7 @@ static ucs_status_t ucp_p2p_on_message(void *arg, void *data, size_t length, uns
     uct_source_t *source   = uct_ext_iface(aux_iface->uct)->source;
 
     ucs_async_block(&aux_iface->worker->async);
-    if ((aux_iface->worker->p2p == NULL) || !ucp_p2p_receive(aux_iface, data, length)) {
+    if ((aux_iface->worker->wireup.p2p == NULL) || !ucp_p2p_receive(aux_iface, data, length)) {
         ucs_diag("a handshake that cannot be answered arrived over %s",
                  aux_iface->resource->desc.tl_name);
         uct_source_refuse(aux_iface->uct, source);
@@ -416,9 +421,9 @@ static ucs_status_t ucp_p2p_on_message(void *arg, void *data, size_t length, uns
 
 void ucp_p2p_on_error(ucp_worker_t *worker, uct_ep_h lane, ucs_status_t status)
 {
-    if (worker->p2p != NULL) {
+    if (worker->wireup.p2p != NULL) {
         ucs_async_block(&worker->async);
-        ucp_path_t *path = ucs_hash_get(&worker->p2p->owners, (uintptr_t)lane);
+        ucp_path_t *path = ucs_hash_get(&worker->wireup.p2p->owners, (uintptr_t)lane);
         if (path != NULL) {
             ucp_path_fail(path, status);
         }
@@ -451,7 +456,7 @@ static ucp_iface_t *ucp_p2p_choose_aux(const ucp_worker_t *worker,
 /* An answer goes back the way that the hello came: if that connection breaks, the peer notices. */
 static bool ucp_p2p_suits(const ucp_ep_t *ep, uct_ep_h lane)
 {
-    return (lane != NULL) && ((ep->source == NULL) || (ep->source->ep == lane));
+    return (lane != NULL) && ((ep->link.source == NULL) || (ep->link.source->ep == lane));
 }
 
 static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, ucp_iface_t *aux_iface,
@@ -463,28 +468,26 @@ static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, ucp_iface_t
         return ucp_path_give(path, &path->spare, ep);
     }
     ucs_list_for_each (half, &path->halves, link) {
-        if ((half->ep_id == 0) && (half->status == UCS_OK) && ucp_p2p_suits(ep, half->lane)) {
-            half->ep_id = ep->id;
+        if ((half->ep_id == 0) && (half->status == UCS_OK) &&
+            ucp_p2p_suits(ep, half->proxy->next)) {
+            ucp_half_bind(half, ep);
             return UCS_OK;
         }
     }
 
-    ucs_status_t status = ucp_path_open_aux(path, aux_iface, aux_entry);
+    ucs_status_t status = ucp_path_add_half(path, aux_iface, aux_entry, &half);
     if (status != UCS_OK) {
         return status;
     }
-
-    half   = ucp_path_add_half(path);
-    status = (half == NULL) ? UCS_ERR_NO_MEMORY : half->status;
-    if (status == UCS_OK) {
-        half->ep_id = ep->id;
-        if (!ucp_path_speak(path)) {
-            ucp_path_schedule(path);
-        }
-    } else if (half != NULL) {
+    if ((status = half->status) != UCS_OK) {
         ucp_path_remove_half(path, half);
+        return status;
     }
-    return status;
+    ucp_half_bind(half, ep);
+    if (!ucp_path_speak(path)) {
+        ucp_path_schedule(path);
+    }
+    return UCS_OK;
 }
 
 ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address_entry_t *entry,
@@ -539,18 +542,16 @@ ucs_status_t ucp_p2p_init(ucp_worker_t *worker)
         ucs_error("cannot create a worker: out of memory");
         return UCS_ERR_NO_MEMORY;
     }
-    ucs_list_head_init(&p2p->due);
-    p2p->service_id = UCS_CALLBACKQ_ID_NULL;
 
     ucs_async_block(&worker->async);
-    worker->p2p = p2p;
+    worker->wireup.p2p = p2p;
     ucs_async_unblock(&worker->async);
     return UCS_OK;
 }
 
 void ucp_p2p_cleanup(ucp_worker_t *worker)
 {
-    ucp_p2p_worker_t *p2p = worker->p2p;
+    ucp_p2p_worker_t *p2p = worker->wireup.p2p;
     ucs_hash_slot_t *slot;
 
     if (p2p == NULL) {
@@ -561,8 +562,7 @@ void ucp_p2p_cleanup(ucp_worker_t *worker)
     for (size_t iter = 0; (slot = ucs_hash_next(&p2p->paths, &iter)) != NULL;) {
         ucp_path_fail(slot->value, UCS_ERR_CANCELED);
     }
-    uct_worker_progress_unregister_safe(worker->uct, &p2p->service_id);
-    worker->p2p = NULL;
+    worker->wireup.p2p = NULL;
     ucs_async_unblock(&worker->async);
 
     ucs_hash_cleanup(&p2p->paths);

@@ -4,21 +4,8 @@
  */
 #include <ucp/wireup/wireup.h>
 
-#include <ucp/worker/print.h>
-#include <ucs/debug/log.h>
-
-ucs_status_t ucp_wireup_own_lane(ucp_ep_t *ep, uct_ep_h lane)
-{
-    return ucs_hash_put(&ep->worker->lanes, (uintptr_t)lane, ep);
-}
-
-void ucp_wireup_destroy_lane(ucp_worker_t *worker, uct_ep_h lane)
-{
-    if (lane != NULL) {
-        ucs_hash_del(&worker->lanes, (uintptr_t)lane);
-        lane->iface->ops.ep_destroy(lane);
-    }
-}
+#include <ucp/link/proxy.h>
+#include <ucp/xfer/xfer.h>
 
 const ucp_address_entry_t *ucp_wireup_find_entry(const ucp_iface_t *iface,
                                                  const ucp_unpacked_address_t *address,
@@ -62,46 +49,38 @@ ucs_status_t ucp_wireup_create_lane(const ucp_iface_t *iface, const ucp_address_
     return uct_ep_create(&params, lane_p);
 }
 
+/* Opens a lane, and gives it to the endpoint with take. */
 static ucs_status_t ucp_select_open_lane(ucp_ep_t *ep, const ucp_iface_t *iface,
-                                         const ucp_address_entry_t *entry, uct_ep_h *lane_p)
+                                         const ucp_address_entry_t *entry,
+                                         ucs_status_t (*take)(ucp_ep_t *ep, uct_ep_h lane),
+                                         uct_ep_h *lane_p)
 {
-    uct_ep_h lane;
-    ucs_status_t status = ucp_wireup_create_lane(iface, entry, &lane);
+    ucs_status_t status = ucp_wireup_create_lane(iface, entry, lane_p);
 
-    if (status != UCS_OK) {
-        return status;
+    if ((status == UCS_OK) && ((status = take(ep, *lane_p)) != UCS_OK)) {
+        uct_ep_destroy(*lane_p);
     }
-    status = ucp_wireup_own_lane(ep, lane);
-    if (status != UCS_OK) {
-        uct_ep_destroy(lane);
-        return status;
-    }
-    *lane_p = lane;
-    return UCS_OK;
+    return status;
 }
 
 static ucs_status_t ucp_select_lane(ucp_ep_t *ep, ucp_iface_t *iface,
                                     const ucp_address_entry_t *entry,
                                     const ucp_unpacked_address_t *address, const char **reason_p)
 {
-    ucp_proxy_t *proxy = ucp_proxy_of(ep);
     ucs_status_t status;
+    uct_ep_h lane;
 
-    ep->iface         = iface;
-    ep->peer_md_index = entry->md_index;
+    ucp_link_set_iface(ep, iface, entry->md_index);
     if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
         status = ucp_p2p_connect(ep, iface, entry, address, reason_p);
-    } else if ((status = ucp_select_open_lane(ep, iface, entry, &proxy->next)) == UCS_OK) {
-        proxy->is_locally_connected  = true;
-        proxy->is_remotely_connected = true;
-        ucp_proxy_advance(proxy);
-    } else {
+    } else if ((status = ucp_select_open_lane(ep, iface, entry, ucp_proxy_replace, &lane)) !=
+               UCS_OK) {
         *reason_p = (status == UCS_ERR_UNREACHABLE) ? "the peer is gone, or cannot be attached"
                                                     : ucs_status_string(status);
     }
 
     if (status != UCS_OK) {
-        ep->iface = NULL;
+        ucp_link_set_iface(ep, NULL, 0);
     }
     return status;
 }
@@ -123,20 +102,20 @@ static ucs_status_t ucp_select_iface(ucp_ep_t *ep, ucp_iface_t *iface,
 {
     bool carries_messages = iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY;
     ucs_status_t status   = UCS_OK;
+    uct_ep_h lane;
 
     *reason_p = carries_messages ? "a better one reaches the peer"
                                  : "it is not needed, or has no shared memory beside it";
-    if (carries_messages && (ep->iface == NULL)) {
+    if (carries_messages && (ep->link.iface == NULL)) {
         status = ucp_select_lane(ep, iface, entry, address, reason_p);
     }
     /* Reading a peer's buffer is safe only if the lane tells at once when the peer gives it up. */
-    if ((ep->copy_lane == NULL) && ucp_select_can_copy(iface) && (ep->iface != NULL) &&
-        (ep->iface->resource->desc.dev_type != UCT_DEVICE_TYPE_NET) &&
-        (ucp_select_open_lane(ep, iface, entry, &ep->copy_lane) == UCS_OK)) {
-        ep->copy_iface    = iface;
-        ep->offers_memory = true;
+    if ((ep->xfer.copy_lane == NULL) && ucp_select_can_copy(iface) && (ep->link.iface != NULL) &&
+        !ep->link.iface->is_net &&
+        (ucp_select_open_lane(ep, iface, entry, ucp_link_own_lane, &lane) == UCS_OK)) {
+        ucp_copy_lane_attach(ep, iface, lane);
     }
-    if ((ep->iface == iface) || (ep->copy_iface == iface)) {
+    if ((ep->link.iface == iface) || (ep->xfer.copy_iface == iface)) {
         *reason_p = NULL;
     }
     return status;
@@ -153,9 +132,8 @@ static void ucp_select_report_failure(const ucp_ep_t *ep, const char *const *rea
                            (reasons[i] != NULL) ? reasons[i] : "it carries no messages");
     }
     /* A peer that sent its messages and left has done nothing wrong. */
-    ucs_log((ep->num_sources == 0) && (ep->owner == UCP_EP_OWNED) ? UCS_LOG_LEVEL_ERROR
-                                                                  : UCS_LOG_LEVEL_DIAG,
-            "no transport reaches worker %016lx (%s)", ep->peer_uuid, text);
+    ucs_log((ep->link.life.num_sources == 0) ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+            "no transport reaches worker %016lx (%s)", ep->link.peer_uuid, text);
 }
 
 ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address)
@@ -164,11 +142,11 @@ ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *addr
     ucs_status_t error   = UCS_ERR_UNREACHABLE;
     const char *reasons[UCP_MAX_IFACES];
 
-    if ((ep->iface != NULL) || (ep->status != UCS_OK)) {
-        return ep->status;
+    if ((ep->link.iface != NULL) || (ucp_ep_status(ep) != UCS_OK)) {
+        return ucp_ep_status(ep);
     }
 
-    ep->peer_uuid = address->uuid;
+    ucp_link_set_peer(ep, address->uuid);
     for (unsigned i = 0; i < worker->num_ifaces; i++) {
         ucp_iface_t *iface               = worker->ifaces[i];
         const ucp_address_entry_t *entry = ucp_wireup_find_entry(iface, address, &reasons[i]);
@@ -183,15 +161,15 @@ ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *addr
         if (entry != NULL) {
             ucs_status_t status = ucp_select_iface(ep, iface, entry, address, &reasons[i]);
 
-            ep->reachable |= UCS_BIT(i);
+            ep->wireup.reachable |= UCS_BIT(i);
             error = ((status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED)) ? status : error;
         }
     }
 
-    if (ep->iface == NULL) {
+    if (ep->link.iface == NULL) {
         ucp_select_report_failure(ep, reasons);
         return error;
     }
-    ucp_print_choice(ep, reasons);
+    ucp_explain_choice(ep, reasons);
     return UCS_OK;
 }

@@ -8,7 +8,8 @@
  */
 #include <ucp/wireup/cm.h>
 
-#include <ucs/debug/log.h>
+#include <ucp/link/link.h>
+#include <ucp/wireup/pairing.h>
 
 #include <stdlib.h>
 
@@ -17,9 +18,6 @@
 
 /* A listener hangs up on a request that comes late, as when the client was stopped. */
 #define UCP_SOCKADDR_MAX_RESETS 3
-
-/* Matches no endpoint that is made from a worker address. */
-#define UCP_SOCKADDR_CONN_NUMBER INT32_MAX
 
 typedef struct ucp_sockaddr_ep {
     ucp_ep_t *ep;
@@ -31,18 +29,17 @@ typedef struct ucp_sockaddr_ep {
     unsigned resets;
     uint64_t client_id;
     uint64_t partner_id;
-    ucs_status_t grace_error;
-    int grace_timer; /* 0 if none runs */
+    ucs_status_t grace_error; /* what it fails with at grace_end; UCS_OK outside a grace period */
+    ucs_time_t grace_end;
     struct sockaddr_storage local, remote;
 
     /* What the async thread has to tell, under its lock. */
-    ucp_cm_event_t event;
+    ucs_mail_t mail;
     struct ucp_sockaddr_news {
         ucs_status_t error;
         void *answer;
         size_t answer_length;
         bool peer_left;
-        bool grace_is_over;
     } news;
 } ucp_sockaddr_ep_t;
 
@@ -51,7 +48,7 @@ static void ucp_sockaddr_tell(ucp_sockaddr_ep_t *self, ucs_status_t error)
     if (self->news.error == UCS_OK) {
         self->news.error = error;
     }
-    ucp_cm_event_post(self->ep->worker, &self->event);
+    ucs_mailbox_post(&self->ep->worker->mail, &self->mail);
 }
 
 static ucs_status_t ucp_sockaddr_on_resolve(void *arg, const uct_cm_ep_resolve_args_t *args)
@@ -110,12 +107,6 @@ static void ucp_sockaddr_on_disconnect(uct_ep_h cm_ep, void *arg)
     ucp_sockaddr_tell(arg, UCS_OK);
 }
 
-static void ucp_sockaddr_on_grace_timer(int id, ucs_event_set_types_t events, void *arg)
-{
-    ((ucp_sockaddr_ep_t *)arg)->news.grace_is_over = true;
-    ucp_sockaddr_tell(arg, UCS_OK);
-}
-
 static uct_ep_params_t ucp_sockaddr_cm_params(ucp_sockaddr_ep_t *self, const ucp_cm_t *cm)
 {
     return (uct_ep_params_t){.field_mask = UCT_EP_PARAM_FIELD_CM | UCT_EP_PARAM_FIELD_USER_DATA |
@@ -127,28 +118,20 @@ static uct_ep_params_t ucp_sockaddr_cm_params(ucp_sockaddr_ep_t *self, const ucp
                              .disconnect_cb     = ucp_sockaddr_on_disconnect};
 }
 
-void ucp_sockaddr_disconnect_ep(ucp_ep_t *ep)
+void ucp_sockaddr_disconnect(ucp_ep_t *ep)
 {
-    ucp_sockaddr_ep_t *self = ep->sockaddr;
+    ucp_sockaddr_ep_t *self = ep->wireup.sockaddr;
 
     UCS_ASYNC_BLOCK(&ep->worker->async);
     if (self->cm_ep != NULL) {
         uct_ep_destroy(self->cm_ep);
         self->cm_ep = NULL;
     }
-    if (self->grace_timer != 0) {
-        ucs_async_remove_handler(self->grace_timer, 1);
-        self->grace_timer = 0;
-    }
-    ucp_cm_event_cancel(ep->worker, &self->event);
+    self->grace_error = UCS_OK;
+    ucs_mailbox_cancel(&ep->worker->mail, &self->mail);
     free(self->news.answer);
     self->news = (struct ucp_sockaddr_news){0};
     UCS_ASYNC_UNBLOCK(&ep->worker->async);
-}
-
-void ucp_sockaddr_free_ep(ucp_ep_t *ep)
-{
-    free(ep->sockaddr);
 }
 
 /* Tries the managers from cm_index on, until one starts to connect. If none is left, status. */
@@ -158,9 +141,9 @@ static ucs_status_t ucp_sockaddr_request(ucp_sockaddr_ep_t *self, ucs_status_t s
     ucs_sock_addr_t remote = ucp_cm_sockaddr(&self->remote);
     ucs_sock_addr_t local  = ucp_cm_sockaddr(&self->local);
 
-    for (; self->cm_index < worker->sockaddr->num_cms; self->cm_index++) {
+    for (; self->cm_index < worker->wireup.sockaddr->num_cms; self->cm_index++) {
         uct_ep_params_t params =
-            ucp_sockaddr_cm_params(self, &worker->sockaddr->cms[self->cm_index]);
+            ucp_sockaddr_cm_params(self, &worker->wireup.sockaddr->cms[self->cm_index]);
 
         params.field_mask |= UCT_EP_PARAM_FIELD_SOCKADDR | UCT_EP_PARAM_FIELD_CM_RESOLVE_CB |
                              UCT_EP_PARAM_FIELD_SOCKADDR_CONNECT_CB_CLIENT |
@@ -188,7 +171,7 @@ static ucs_status_t ucp_sockaddr_try_next_cm(ucp_sockaddr_ep_t *self, ucs_status
     if ((error != UCS_ERR_CONNECTION_RESET) || (++self->resets > UCP_SOCKADDR_MAX_RESETS)) {
         self->cm_index++;
     }
-    ucp_sockaddr_disconnect_ep(self->ep);
+    ucp_sockaddr_disconnect(self->ep);
     return ucp_sockaddr_request(self, error);
 }
 
@@ -202,8 +185,8 @@ static ucs_status_t ucp_sockaddr_take_answer(ucp_sockaddr_ep_t *self, const ucp_
         return UCS_ERR_UNREACHABLE;
     }
 
-    self->partner_id  = hdr->ep_id;
-    self->ep->peer_id = hdr->ep_id;
+    self->partner_id = hdr->ep_id;
+    ucp_link_set_partner(self->ep, hdr->ep_id);
     uct_cm_ep_get_sockaddrs(self->cm_ep, &self->local, &self->remote);
     uct_cm_client_ep_conn_notify(self->cm_ep); /* if the server has left, that is told next */
     return ucp_wireup_connect(self->ep, &address);
@@ -212,24 +195,35 @@ static ucs_status_t ucp_sockaddr_take_answer(ucp_sockaddr_ep_t *self, const ucp_
 /* Ends the endpoint with an error, unless a hello connects it in the meantime. */
 static ucs_status_t ucp_sockaddr_begin_grace(ucp_sockaddr_ep_t *self, ucs_status_t error)
 {
-    ucp_sockaddr_disconnect_ep(self->ep);
+    ucp_sockaddr_disconnect(self->ep);
     self->grace_error = error;
-    return ucs_async_add_timer(UCS_ASYNC_MODE_THREAD, ucs_time_from_sec(UCP_SOCKADDR_GRACE_SECONDS),
-                               ucp_sockaddr_on_grace_timer, self, &self->ep->worker->async,
-                               &self->grace_timer);
+    self->grace_end   = ucs_get_time() + ucs_time_from_sec(UCP_SOCKADDR_GRACE_SECONDS);
+    ucp_sockaddr_service(self->ep);
+    return UCS_OK;
+}
+
+void ucp_sockaddr_service(ucp_ep_t *ep)
+{
+    const ucp_sockaddr_ep_t *self = ep->wireup.sockaddr;
+
+    if (self->grace_error == UCS_OK) {
+        return;
+    }
+    if (ucs_get_time() < self->grace_end) {
+        ucp_schedule_at(ep, UCP_WORK_WIREUP, self->grace_end);
+    } else {
+        ucp_link_fail(ep, self->grace_error);
+    }
 }
 
 static ucs_status_t ucp_sockaddr_act(ucp_sockaddr_ep_t *self, const struct ucp_sockaddr_news *news)
 {
     if ((news->error != UCS_OK) && !self->is_client && self->has_hello) {
-        ucp_sockaddr_disconnect_ep(self->ep); /* the client hung up before its notify arrived */
+        ucp_sockaddr_disconnect(self->ep); /* the client hung up before its notify arrived */
         return UCS_OK;
     }
     if (news->error != UCS_OK) {
         return self->is_client ? ucp_sockaddr_try_next_cm(self, news->error) : news->error;
-    }
-    if (news->grace_is_over) {
-        return self->grace_error;
     }
 
     if (news->answer != NULL) {
@@ -240,16 +234,16 @@ static ucs_status_t ucp_sockaddr_act(ucp_sockaddr_ep_t *self, const struct ucp_s
     }
 
     if (news->peer_left && self->has_hello) {
-        ucp_sockaddr_disconnect_ep(self->ep);
+        ucp_sockaddr_disconnect(self->ep);
     } else if (news->peer_left) {
         return ucp_sockaddr_begin_grace(self, UCS_ERR_CONNECTION_RESET);
     }
     return UCS_OK;
 }
 
-static void ucp_sockaddr_on_event(ucp_cm_event_t *event)
+static unsigned ucp_sockaddr_on_mail(ucs_mail_t *mail)
 {
-    ucp_sockaddr_ep_t *self = ucs_container_of(event, ucp_sockaddr_ep_t, event);
+    ucp_sockaddr_ep_t *self = ucs_container_of(mail, ucp_sockaddr_ep_t, mail);
 
     UCS_ASYNC_BLOCK(&self->ep->worker->async);
     struct ucp_sockaddr_news news = self->news;
@@ -258,28 +252,29 @@ static void ucp_sockaddr_on_event(ucp_cm_event_t *event)
 
     ucs_status_t status = ucp_sockaddr_act(self, &news);
     if (status != UCS_OK) {
-        ucp_ep_fail(self->ep, status);
+        ucp_link_fail(self->ep, status);
     }
     free(news.answer);
+    return 1;
 }
 
 ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status)
 {
-    ucp_sockaddr_ep_t *self = ep->sockaddr;
+    ucp_sockaddr_ep_t *self = ep->wireup.sockaddr;
 
-    if (ep->peer_id != self->partner_id) {
+    if (ep->link.peer_id != self->partner_id) {
         return UCS_ERR_CONNECTION_RESET; /* our own hello found the partner closed */
     }
 
     /* Most likely the peer has exited, and the end of its messages will say so. */
     if (status != UCS_OK) {
-        return (ep->status == UCS_OK) ? ucp_sockaddr_begin_grace(self, status) : status;
+        return (ucp_ep_status(ep) == UCS_OK) ? ucp_sockaddr_begin_grace(self, status) : status;
     }
 
     /* A client that hears hello knows that the server has heard its own, so it hangs up first. */
     self->has_hello = true;
     if (self->is_client || (self->cm_ep == NULL)) {
-        ucp_sockaddr_disconnect_ep(ep);
+        ucp_sockaddr_disconnect(ep);
     }
     return UCS_OK;
 }
@@ -287,10 +282,10 @@ ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status)
 /* This worker's own manager of the kind that brought the request, or NULL. */
 static const ucp_cm_t *ucp_sockaddr_find_cm(const ucp_worker_t *worker, ucp_conn_request_h request)
 {
-    for (unsigned i = 0; i < worker->sockaddr->num_cms; i++) {
-        if (worker->sockaddr->cms[i].component ==
-            request->worker->sockaddr->cms[request->cm_index].component) {
-            return &worker->sockaddr->cms[i];
+    for (unsigned i = 0; i < worker->wireup.sockaddr->num_cms; i++) {
+        if (worker->wireup.sockaddr->cms[i].component ==
+            request->worker->wireup.sockaddr->cms[request->cm_index].component) {
+            return &worker->wireup.sockaddr->cms[i];
         }
     }
     return NULL;
@@ -321,8 +316,8 @@ static ucs_status_t ucp_sockaddr_accept(ucp_sockaddr_ep_t *self, ucp_conn_reques
         return status;
     }
 
-    ep->peer_uuid    = request->hdr.uuid;
-    ep->peer_id      = request->hdr.ep_id;
+    ucp_link_set_peer(ep, request->hdr.uuid);
+    ucp_link_set_partner(ep, request->hdr.ep_id);
     self->partner_id = request->hdr.ep_id;
     self->local      = request->server;
     self->remote     = request->client;
@@ -382,39 +377,17 @@ static ucs_status_t ucp_sockaddr_connect(ucp_sockaddr_ep_t *self, const ucp_ep_p
     return (status == UCS_OK) ? ucp_sockaddr_request(self, UCS_ERR_UNSUPPORTED) : status;
 }
 
-static ucs_status_t ucp_sockaddr_new_ep(ucp_worker_t *worker, ucp_ep_t **ep_p)
-{
-    ucs_status_t status = ucp_cms_open(worker);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    ucp_ep_t *ep = ucp_ep_new(worker);
-    if (ep == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    ep->sockaddr = calloc(1, sizeof(*ep->sockaddr));
-    if (ep->sockaddr == NULL) {
-        ucs_error("cannot create an endpoint: out of memory");
-        ucp_ep_discard(ep);
-        return UCS_ERR_NO_MEMORY;
-    }
-    ep->conn_number  = UCP_SOCKADDR_CONN_NUMBER;
-    ep->sockaddr->ep = ep;
-    ucp_cm_event_init(&ep->sockaddr->event, ucp_sockaddr_on_event);
-    *ep_p = ep;
-    return UCS_OK;
-}
-
-ucs_status_t ucp_sockaddr_create_ep(ucp_worker_t *worker, const ucp_ep_params_t *params,
-                                    ucp_ep_t **ep_p)
+ucs_status_t ucp_sockaddr_start(ucp_ep_t *ep, const ucp_ep_params_t *params)
 {
     ucp_conn_request_h request =
         UCP_PARAM(params, UCP_EP_PARAM_FIELD_CONN_REQUEST, conn_request, NULL);
-    ucp_ep_t *ep;
+    ucp_sockaddr_ep_t *self = NULL;
 
-    ucs_status_t status = ucp_sockaddr_new_ep(worker, &ep);
+    ucs_status_t status = ucp_cms_open(ep->worker);
+    if ((status == UCS_OK) && ((self = calloc(1, sizeof(*self))) == NULL)) {
+        ucs_error("cannot create an endpoint: out of memory");
+        status = UCS_ERR_NO_MEMORY;
+    }
     if (status != UCS_OK) {
         if (request != NULL) {
             ucp_conn_request_reject(request);
@@ -422,25 +395,21 @@ ucs_status_t ucp_sockaddr_create_ep(ucp_worker_t *worker, const ucp_ep_params_t 
         return status;
     }
 
-    ucp_ep_adopt(ep, params);
-    status = (request != NULL) ? ucp_sockaddr_accept_locked(ep->sockaddr, request)
-                               : ucp_sockaddr_connect(ep->sockaddr, params);
-    if (status != UCS_OK) {
-        ucp_ep_discard(ep);
-        return status;
-    }
-    ucp_wireup_greet(ep);
-    *ep_p = ep;
-    return UCS_OK;
+    self->ep               = ep;
+    ep->wireup.sockaddr    = self;
+    ep->wireup.pair.number = UCP_PAIRING_NO_NUMBER;
+    ucs_mail_init(&self->mail, ucp_sockaddr_on_mail);
+    return (request != NULL) ? ucp_sockaddr_accept_locked(self, request)
+                             : ucp_sockaddr_connect(self, params);
 }
 
-ucs_status_t ucp_sockaddr_query_ep(const ucp_ep_t *ep, ucp_ep_attr_t *attr)
+ucs_status_t ucp_sockaddr_query(const ucp_ep_t *ep, ucp_ep_attr_t *attr)
 {
-    struct sockaddr_storage local  = ep->sockaddr->local;
-    struct sockaddr_storage remote = ep->sockaddr->remote;
+    struct sockaddr_storage local  = ep->wireup.sockaddr->local;
+    struct sockaddr_storage remote = ep->wireup.sockaddr->remote;
 
-    if (ep->sockaddr->cm_ep != NULL) {
-        uct_cm_ep_get_sockaddrs(ep->sockaddr->cm_ep, &local, &remote);
+    if (ep->wireup.sockaddr->cm_ep != NULL) {
+        uct_cm_ep_get_sockaddrs(ep->wireup.sockaddr->cm_ep, &local, &remote);
     }
     if (local.ss_family == AF_UNSPEC) {
         return UCS_ERR_NOT_CONNECTED;

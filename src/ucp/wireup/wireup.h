@@ -9,8 +9,29 @@
 #ifndef UCP_WIREUP_H
 #define UCP_WIREUP_H
 
-#include <ucp/base/ep.h>
 #include <ucp/base/address.h>
+#include <ucp/base/ep.h>
+
+/* wireup.c. The endpoint that the user's next one to this peer is, if a hello has made it. */
+ucp_ep_t *ucp_wireup_find_hidden(ucp_worker_t *worker, uint64_t uuid, bool no_loopback);
+
+/* Counts that endpoint, or a new one that is connected, as the user's next. Logs a failure. */
+ucs_status_t ucp_wireup_pair(ucp_ep_t *ep, bool no_loopback);
+
+/* The endpoint that a hello is for. If there is none, the caller makes one and hides it. */
+ucp_ep_t *ucp_wireup_find_partner(ucp_worker_t *worker, const ucp_hello_hdr_t *hello,
+                                  uint64_t uuid);
+void ucp_wireup_hide(ucp_ep_t *ep, const ucp_hello_hdr_t *hello, uint64_t uuid);
+
+/* Connects the way back, or fails the endpoint. */
+void ucp_wireup_on_hello(ucp_ep_t *ep, const ucp_unpacked_address_t *address);
+
+/* The first when the endpoint dies, the second when it is freed. */
+void ucp_wireup_purge(ucp_ep_t *ep);
+void ucp_wireup_cleanup(ucp_ep_t *ep);
+
+/* After the endpoints and listeners are gone, and before the interfaces are closed. */
+void ucp_wireup_cleanup_worker(ucp_worker_t *worker);
 
 /* select.c. Does nothing if the endpoint has a transport. Logs why none reaches the peer. */
 ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address);
@@ -24,64 +45,30 @@ const ucp_address_entry_t *ucp_wireup_find_entry(const ucp_iface_t *iface,
 ucs_status_t ucp_wireup_create_lane(const ucp_iface_t *iface, const ucp_address_entry_t *entry,
                                     uct_ep_h *lane_p);
 
-/* Records the owner of a lane, so that an error of the lane fails that endpoint. */
-ucs_status_t ucp_wireup_own_lane(ucp_ep_t *ep, uct_ep_h lane);
-void ucp_wireup_destroy_lane(ucp_worker_t *worker, uct_ep_h lane);
+#define UCP_EXPLAIN_MAX 2048
 
-/* proxy.c */
-typedef struct {
-    uct_ep_t super;
-    ucs_list_link_t pending;
-    uct_ep_h next; /* the lane to be, or NULL; the proxy owns it */
-    bool is_locally_connected;
-    bool is_remotely_connected;
-    ucp_ep_t *ep;
-} ucp_proxy_t;
-
-ucs_status_t ucp_proxy_create(ucp_ep_t *ep);
-
-/* The endpoint's proxy, or NULL once that is gone. */
-ucp_proxy_t *ucp_proxy_of(const ucp_ep_t *ep);
-
-/* Once both sides are connected: puts next in the proxy's place, and replays what has queued. */
-void ucp_proxy_advance(ucp_proxy_t *proxy);
-
-/* pairing.c */
-void ucp_pairing_init(ucp_worker_t *worker);
-void ucp_pairing_cleanup(ucp_worker_t *worker);
-
-/* The user's endpoint to an address: a hidden one that has been waiting for it, or a new one. */
-ucs_status_t ucp_pairing_create_ep(ucp_worker_t *worker, const ucp_ep_params_t *params,
-                                   ucp_ep_t **ep_p);
-
-/* The endpoint can no longer be paired or adopted. */
-void ucp_pairing_forget(ucp_ep_t *ep);
-
-/* Queues the hello. */
-void ucp_wireup_greet(ucp_ep_t *ep);
-void ucp_wireup_on_hello(ucp_iface_t *iface, const void *data, size_t length);
-void ucp_wireup_on_source_closed(void *iface, uct_source_t *source);
+/* explain.c. Appends lines about the lanes and protocols of an endpoint that has an interface. */
+void ucp_explain_ep(const ucp_ep_t *ep, char text[UCP_EXPLAIN_MAX]);
 
 /*
- * sockaddr.c. Such an endpoint has ep->sockaddr, and knows its partner from the start. It greets at
- * once, which makes a flush wait for the connection.
+ * For UCX_PROTO_INFO and the info log level, once for each kind of endpoint. reasons says for each
+ * of the worker's interfaces why it was passed over, or is NULL.
  */
-ucs_status_t ucp_sockaddr_create_ep(ucp_worker_t *worker, const ucp_ep_params_t *params,
-                                    ucp_ep_t **ep_p);
-ucs_status_t ucp_sockaddr_query_ep(const ucp_ep_t *ep, ucp_ep_attr_t *attr);
+void ucp_explain_choice(const ucp_ep_t *ep, const char *const *reasons);
+
+/*
+ * sockaddr.c. Makes a new endpoint a client's or a server's, which knows its partner from the
+ * start. It uses up a connection request in the parameters, even if it fails.
+ */
+ucs_status_t ucp_sockaddr_start(ucp_ep_t *ep, const ucp_ep_params_t *params);
+
+/* The rest are only for such an endpoint. */
+ucs_status_t ucp_sockaddr_query(const ucp_ep_t *ep, ucp_ep_attr_t *attr);
+void ucp_sockaddr_service(ucp_ep_t *ep);
+void ucp_sockaddr_disconnect(ucp_ep_t *ep);
 
 /* A hello has come, and connecting back gave status. Returns what to fail the endpoint with. */
 ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status);
-
-/* The first when the lanes go, the second when the endpoint is freed; only with ep->sockaddr. */
-void ucp_sockaddr_disconnect_ep(ucp_ep_t *ep);
-void ucp_sockaddr_free_ep(ucp_ep_t *ep);
-
-/* Whether progress has work that was signalled already; only with worker->sockaddr. */
-bool ucp_sockaddr_has_events(ucp_worker_t *worker);
-
-/* After the worker's endpoints are gone; only with worker->sockaddr. */
-void ucp_sockaddr_cleanup(ucp_worker_t *worker);
 
 /*
  * p2p.c. Starts the handshake of the endpoint's proxy, for a transport that cannot connect to an
@@ -94,8 +81,7 @@ ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address
 /* For a transport's endpoint that is no lane yet. */
 void ucp_p2p_on_error(ucp_worker_t *worker, uct_ep_h lane, ucs_status_t status);
 
-/* After the interfaces are opened, and before they are closed. UCP_MSG_P2P is for these to claim.
- */
+/* After the interfaces are opened, and before they are closed. The first claims UCP_MSG_P2P. */
 ucs_status_t ucp_p2p_init(ucp_worker_t *worker);
 void ucp_p2p_cleanup(ucp_worker_t *worker);
 

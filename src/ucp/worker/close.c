@@ -1,324 +1,335 @@
 /*
  * close.c - the end of an endpoint: closed by the user, failed, or destroyed with its worker.
  *
- * A close never depends on the peer's progress. It is complete once what was sent is safely on its
- * way; the goodbyes follow behind the user's back. A source that closes without a goodbye belongs
- * to a peer that died or forced its endpoint shut.
+ * link/life.c decides. This file finds the facts that it asks for, and carries out its actions.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
 #include <ucp/link/assemble.h>
-#include <ucp/link/send.h>
 #include <ucp/rma/rma.h>
-#include <ucp/xfer/xfer.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
 #include <ucp/wireup/wireup.h>
-#include <ucs/debug/log.h>
+#include <ucp/xfer/xfer.h>
 
-#include <stdlib.h>
+#include <unistd.h>
 
-/* How long a close waits to hear that unflushed puts have landed. They are delivered regardless. */
-#define UCP_CLOSE_PING_SECONDS 1.0
+/*
+ * How long a close waits for a silent peer to confirm unflushed puts, which are delivered
+ * regardless, and to take rendezvous, which stay available for as long as the worker lives.
+ */
+#define UCP_CLOSE_PATIENCE_NS 1000000000UL
 
-#define UCP_CLOSE_MAX_REMAINS 1024
+#define UCP_CLOSE_ORPHAN_POLL_USEC 1000
 
-static void ucp_ep_stop(ucp_ep_t *ep, ucs_status_t status)
+void ucp_close_on_bye(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
-    ep->status = status;
-    ep->rma.fenced |= UCP_RMA_HELD;
-    ucp_ep_update_limits(ep);
-}
-
-void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
-{
-    /* A peer learns of it from the end of our lane, which it must have seen begin. */
-    if ((ep->status == UCS_OK) && ep->is_connected && !ep->hello_sent && (ep->num_sources > 0)) {
-        ucp_wireup_greet(ep);
-    }
-    if (ep->status == UCS_OK) {
-        ucs_log((status == UCS_ERR_CANCELED) ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_DIAG,
-                "endpoint %s to worker %016lx has ended: %s", ep->name, ep->peer_uuid,
-                ucs_status_string(status));
-        ucp_ep_stop(ep, status);
-        ucp_ep_schedule(ep);
+    ucp_link_on_bye(ep);
+    if ((ep->wireup.sockaddr != NULL) && ucp_ep_is_owned(ep)) {
+        ucp_link_fail(ep, UCS_ERR_CONNECTION_RESET);
     }
 }
 
-void ucp_ep_protocol_error(ucp_ep_t *ep, const char *what)
+static bool ucp_close_is_idle(const ucp_ep_t *ep)
 {
-    if (ep == NULL) {
-        ucs_diag("a peer that has not said hello sent %s", what);
-    } else if (ep->status == UCS_OK) {
-        ucs_error("worker %016lx sent %s; its endpoint is shut", ep->peer_uuid, what);
-        ucp_ep_fail(ep, UCS_ERR_IO_ERROR);
-    }
+    return !ep->link.is_backlogged && ucs_list_is_empty(&ep->link.waiting) &&
+           ucs_list_is_empty(&ep->rma.delayed) && ucp_rma_is_quiet(ep);
 }
 
-void ucp_ep_on_bye(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+/* Whether the payload of a send of the user's is being pushed. */
+static bool ucp_close_is_pushing(const ucp_ep_t *ep)
 {
-    ep->bye_received = true;
-    ucp_ep_schedule(ep);
-    if ((ep->sockaddr != NULL) && (ep->owner == UCP_EP_OWNED)) {
-        ucp_ep_fail(ep, UCS_ERR_CONNECTION_RESET);
-    }
-}
+    const ucp_request_t *req;
 
-/* Whether nothing of the endpoint's own is unsent, or waits for the peer. */
-static bool ucp_ep_is_idle(const ucp_ep_t *ep)
-{
-    return ucs_list_is_empty(&ep->queue) && ucs_list_is_empty(&ep->pushes) &&
-           ucs_list_is_empty(&ep->waiting) && ucs_list_is_empty(&ep->rma.held) &&
-           (ep->num_reads == 0) && ucp_rma_is_quiet(ep);
-}
-
-/* Releases the lanes, and then completes each request. */
-static void ucp_ep_tear_down(ucp_ep_t *ep, bool cancels_lane)
-{
-    ep->lost_work = !ucp_ep_is_idle(ep);
-    if (!ucp_rma_is_quiet(ep)) {
-        ep->rma.error = ep->status;
-    }
-
-    ucp_takeover_withdraw(ep);
-    ucp_send_stop_waiting(ep);
-    if (cancels_lane) {
-        uct_ep_flush(ep->lane, UCT_FLUSH_FLAG_CANCEL, NULL);
-    }
-    ucp_wireup_destroy_lane(ep->worker, ep->lane);
-    ucp_wireup_destroy_lane(ep->worker, ep->copy_lane);
-    ep->lane      = NULL;
-    ep->copy_lane = NULL;
-    if (ep->sockaddr != NULL) {
-        ucp_sockaddr_disconnect_ep(ep);
-    }
-    ucp_pairing_forget(ep);
-
-    ucp_send_purge(ep);
-    ucp_rma_purge(ep);
-    ucp_tag_budget_forget(ep);
-    ucp_stream_fail(ep, ep->status);
-    /* Otherwise the rest of a message may have been sent in good time, and is still to come. */
-    if (ep->status == UCS_ERR_CANCELED) {
-        ucp_assemble_abort(ep, ep->status);
-    }
-}
-
-static void ucp_ep_trim_remains(ucp_worker_t *worker, unsigned keep)
-{
-    for (; worker->num_remains > keep; worker->num_remains--) {
-        ucp_ep_t *ep = ucs_list_head(&worker->remains, ucp_ep_t, service_link);
-
-        ucs_list_del(&ep->service_link);
-        free(ep);
-    }
-}
-
-static void ucp_ep_free(ucp_ep_t *ep)
-{
-    ucp_worker_t *worker = ep->worker;
-
-    if (ep->sockaddr != NULL) {
-        ucp_sockaddr_free_ep(ep);
-    }
-    ucp_stream_drop_data(ep);
-    ucp_ep_unschedule(ep);
-    ucs_list_del_init(&ep->active_link);
-    ucs_handle_table_remove(&worker->eps, ep->id);
-    if (!ep->was_lent) {
-        free(ep);
-        return;
-    }
-
-    /* Nothing tells the user that a reply endpoint has ended, so a late reply must find an error.
-     */
-    ep->status = UCS_ERR_CONNECTION_RESET;
-    ucs_list_add_tail(&worker->remains, &ep->service_link);
-    worker->num_remains++;
-    ucp_ep_trim_remains(worker, UCP_CLOSE_MAX_REMAINS);
-}
-
-static void ucp_ep_complete_close(ucp_ep_t *ep, ucs_status_t status)
-{
-    ucp_request_t *req = ep->close_request;
-
-    if (req != NULL) {
-        ep->close_request = NULL;
-        ucp_request_complete(req, status);
-    }
-}
-
-void ucp_ep_discard(ucp_ep_t *ep)
-{
-    ucp_ep_stop(ep, UCS_ERR_CANCELED);
-    if (ep->lane != NULL) {
-        /* Only a cancel ends the operations that the lane has under way. */
-        ucp_ep_tear_down(ep, !ucp_ep_is_idle(ep) ||
-                                 (ep->is_connected && (ep->iface->zcopy_thresh != SIZE_MAX)));
-    }
-    ucp_assemble_abort(ep, UCS_ERR_CANCELED);
-    ucp_ep_complete_close(ep, UCS_ERR_CANCELED);
-    ucp_ep_free(ep);
-}
-
-void ucp_ep_destroy_all(ucp_worker_t *worker)
-{
-    size_t iter = 0;
-    ucp_ep_t *ep;
-
-    /* All stop first, so that no callback can start anything new. */
-    worker->is_busy = true;
-    while ((ep = ucs_handle_table_next(&worker->eps, &iter)) != NULL) {
-        ucp_ep_stop(ep, UCS_ERR_CANCELED);
-    }
-    for (iter = 0; (ep = ucs_handle_table_next(&worker->eps, &iter)) != NULL;) {
-        ucp_ep_discard(ep);
-    }
-    ucp_ep_trim_remains(worker, 0);
-}
-
-unsigned ucp_ep_service_failure(ucp_ep_t *ep)
-{
-    ucp_worker_t *worker = ep->worker;
-    bool is_new          = ep->lane != NULL;
-    bool reports         = (ep->err_mode == UCP_ERR_HANDLING_MODE_PEER);
-
-    if (is_new) {
-        /* The peer may never see our lane end: there may be none, or it may have seen a goodbye. */
-        if (ep->source != NULL) {
-            uct_source_refuse(ep->source_iface, ep->source);
+    ucs_list_for_each (req, &ep->link.queues[UCP_QUEUE_PUSHES], link) {
+        if (req->kind != UCP_REQUEST_OTHER) {
+            return true;
         }
-        ucp_ep_tear_down(ep, true);
     }
-    ucp_ep_complete_close(
-        ep, (reports && ep->lost_work && (ep->status != UCS_ERR_CANCELED)) ? ep->status : UCS_OK);
-
-    if (ep->owner != UCP_EP_OWNED) {
-        if (ep->num_sources == 0) {
-            ucp_ep_free(ep);
-        }
-    } else if (is_new && (ep->err_handler.cb != NULL) && (reports || (ep->sockaddr != NULL))) {
-        /* Last, and not busy: the handler may close the endpoint and wait for that. */
-        worker->is_busy = false;
-        ep->err_handler.cb(ep->err_handler.arg, ep, ep->status);
-        worker->is_busy = true;
-    }
-    return 1;
+    return false;
 }
 
-/* Whether all that the user sent before closing is on its way, and has taken effect if it can. */
-static bool ucp_ep_is_drained(ucp_ep_t *ep)
+/* Whether the close has come no nearer to its end for as long as it is patient. */
+static bool ucp_close_is_overdue(ucp_ep_t *ep)
 {
-    bool is_overdue = ucs_get_coarse_time() >= ep->close_deadline;
+    uint64_t mark  = ep->link.num_steps - ep->tag.num_fetches;
+    ucs_time_t now = ucs_get_time();
 
-    if (is_overdue && ucs_list_is_empty(&ep->rma.held) && !ucp_rma_is_quiet(ep) &&
-        !ucp_flush_is_awaited(ep)) {
-        ep->rma.needs_ping = false;
-        ep->rma.pongs      = ep->rma.pings;
-        ucp_send_stop_waiting(ep); /* the ping itself may be what waits for room */
-        ucp_send_resume(ep);
-        ucp_flush_advance(ep);
+    if ((ep->user.close.deadline == 0) || (mark != ep->user.close.mark)) {
+        ep->user.close.mark     = mark;
+        ep->user.close.deadline = now + UCP_CLOSE_PATIENCE_NS;
     }
-    if (!ucs_list_is_empty(&ep->queue) || !ucs_list_is_empty(&ep->rma.held)) {
-        is_overdue ? ucp_ep_watch(ep) : ucp_ep_schedule(ep);
+    return now >= ep->user.close.deadline;
+}
+
+/* Whether all that the user sent before closing has entered the lane, and taken effect if it can.
+ */
+static bool ucp_close_has_sent_all(ucp_ep_t *ep, bool is_overdue)
+{
+    if (is_overdue) {
+        ucp_flush_give_up(ep);
+    }
+    if (ucp_link_has_unsent(ep) || !ucs_list_is_empty(&ep->rma.delayed)) {
         return false;
     }
 
+    if (!ep->user.close.has_asked) {
+        ep->user.close.has_asked = true;
+        ucp_tag_send_claim_unmatched(ep);
+    }
+    ucp_offer_claim_owed(ep);
     ucp_flush_settle(ep);
-    if (!ucp_rma_is_quiet(ep) || (ep->hello_sent && (uct_ep_flush(ep->lane, 0, NULL) != UCS_OK))) {
-        ucp_ep_schedule(ep);
+    return ucp_rma_is_quiet(ep) && !ucp_offer_has_owed(ep) &&
+           (is_overdue || ((ep->tag.num_fetches == 0) && !ucp_close_is_pushing(ep)));
+}
+
+static bool ucp_close_is_drained(ucp_ep_t *ep)
+{
+    bool is_overdue = ucp_close_is_overdue(ep);
+
+    if (!ucp_close_has_sent_all(ep, is_overdue)) {
+        if (!is_overdue) {
+            ucp_schedule_at(ep, UCP_WORK_LIFE, ep->user.close.deadline);
+        }
+        return false;
+    }
+    if (!ucp_link_is_flushed(ep)) {
+        ucp_schedule(ep, UCP_WORK_LIFE); /* no event tells of that */
         return false;
     }
     return true;
 }
 
-unsigned ucp_ep_service_close(ucp_ep_t *ep)
+/* Finding them sends what they wait for, and so may fail the endpoint. */
+static ucp_life_facts_t ucp_close_find_facts(ucp_ep_t *ep)
 {
-    unsigned count = 0;
-
-    if (ep->close_request != NULL) {
-        if (!ucp_ep_is_drained(ep)) {
-            return 0;
-        }
-        ucp_ep_complete_close(ep, UCS_OK);
-        count = 1;
+    if (!ucp_life_needs_facts(&ep->link.life)) {
+        return (ucp_life_facts_t){0};
+    }
+    if (ep->link.life.state == UCP_EP_DRAINING) {
+        return (ucp_life_facts_t){.is_drained = ucp_close_is_drained(ep)};
     }
 
-    /* A hidden endpoint stays while its peer needs it, or while it has bytes for a user to come. */
-    if ((ep->owner == UCP_EP_HIDDEN) && (!ep->bye_received || (ep->stream.bytes > 0))) {
-        if (ep->bye_received && !ep->hello_sent) {
-            ucp_wireup_greet(ep); /* so that the transport reports the peer's exit */
-        }
-        return count;
-    }
-    if (ucp_ep_is_idle(ep) && !ep->bye_sent) {
-        ep->bye_sent = true;
-        if (ep->owner == UCP_EP_HIDDEN) {
-            ucp_pairing_forget(ep);
-        }
-        if (ep->hello_sent) {
-            ucp_send_control(ep, UCP_MSG_BYE, &(uint8_t){0}, 1, NULL);
-        }
-    }
-
-    if (!ucp_ep_is_idle(ep)) {
-        ucp_ep_watch(ep);
-    } else if ((ep->status == UCS_OK) && (ep->bye_received || (ep->num_sources == 0))) {
-        if (ep->hello_sent && (uct_ep_flush(ep->lane, 0, NULL) != UCS_OK)) {
-            ucp_ep_watch(ep);
-            return count;
-        }
-        ucp_ep_stop(ep, UCS_ERR_CANCELED);
-        ucp_ep_tear_down(ep, false);
-    }
-    return count;
+    ucp_flush_settle(ep);
+    bool is_idle = ucp_close_is_idle(ep);
+    return (ucp_life_facts_t){.is_idle     = is_idle,
+                              .is_flushed  = is_idle && ucp_link_is_flushed(ep),
+                              .has_greeted = ep->link.has_greeted,
+                              .has_unread  = ep->stream.bytes > 0};
 }
 
-static ucs_status_ptr_t ucp_ep_close(ucp_ep_t *ep, const ucp_request_param_t *param)
+/* Releases a dead endpoint's lanes, and then ends each of its requests. */
+static void ucp_close_tear_down(ucp_ep_t *ep, bool cancels_lane)
+{
+    ucs_status_t status = ucp_ep_status(ep);
+
+    ep->user.lost_work = !ucp_close_is_idle(ep);
+    ucp_flush_note_end(ep);
+    ucp_xfer_withdraw(ep);
+    ucp_link_release_lane(ep, cancels_lane);
+
+    ucp_wireup_purge(ep);
+    ucp_tag_purge(ep);
+    ucp_send_purge(ep);
+    ucp_xfer_purge(ep);
+    ucp_rma_purge(ep);
+    ucp_stream_fail(ep, status);
+    /* Otherwise the rest of a message may have been sent in good time, and is still to come. */
+    if ((status == UCS_ERR_CANCELED) && (ep->link.arriving != NULL)) {
+        ucp_link_lose_input(ep, status);
+    }
+}
+
+static void ucp_close_free(ucp_ep_t *ep)
+{
+    ucp_stream_drop_data(ep);
+    ucp_wireup_cleanup(ep);
+    ucp_xfer_cleanup(ep);
+    ucp_link_cleanup(ep);
+    ucp_ep_store_put(ep, ep->am.was_lent);
+}
+
+static void ucp_close_finish(ucp_ep_t *ep, ucs_status_t status)
+{
+    ucp_request_t *req = ep->user.close.request;
+
+    if (req != NULL) {
+        ep->user.close.request = NULL;
+        ucp_request_unref(req, status);
+    }
+}
+
+static ucs_status_t ucp_close_outcome(const ucp_ep_t *ep)
+{
+    return (ep->user.lost_work && (ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) &&
+            (ucp_ep_status(ep) != UCS_ERR_CANCELED))
+               ? ucp_ep_status(ep)
+               : UCS_OK;
+}
+
+/* The handler may close the endpoint and wait for that, so the endpoint may be gone afterwards. */
+static void ucp_close_report(ucp_ep_t *ep)
 {
     ucp_worker_t *worker = ep->worker;
-    bool was_busy        = worker->is_busy;
 
-    if (ep->owner != UCP_EP_OWNED) {
-        ucs_error("endpoint %s is closed already, or was not created by the user", ep->name);
+    if ((ep->user.err_handler.cb != NULL) &&
+        ((ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) || (ep->wireup.sockaddr != NULL))) {
+        worker->progress.is_busy = false;
+        ep->user.err_handler.cb(ep->user.err_handler.arg, ep, ucp_ep_status(ep));
+        worker->progress.is_busy = true;
+    }
+}
+
+/* Once no lane of the peer's is left, it cannot be writing into any buffer. */
+static void ucp_close_end_orphans(ucp_ep_t *ep)
+{
+    ucp_xfer_release_orphans(ep);
+    ucp_flush_advance(ep);
+}
+
+unsigned ucp_close_service(ucp_ep_t *ep)
+{
+    for (unsigned count = 0;; count++) {
+        if (ucp_ep_is_dead(ep) && (ep->link.life.num_sources == 0)) {
+            ucp_close_end_orphans(ep);
+        }
+
+        ucp_life_facts_t facts = ucp_close_find_facts(ep);
+        switch (ucp_link_next_action(ep, &facts)) {
+        case UCP_LIFE_WAIT:
+            return count;
+        case UCP_LIFE_POLL:
+            ucp_schedule_if_polled(ep, UCP_WORK_LIFE);
+            return count;
+        case UCP_LIFE_GREET:
+            ucp_link_greet(ep);
+            break;
+        case UCP_LIFE_FINISH_CLOSE:
+            ucp_close_finish(ep, ucp_close_outcome(ep));
+            break;
+        case UCP_LIFE_SAY_BYE:
+            if (ep->link.has_greeted) {
+                ucp_send_control(ep, UCP_MSG_BYE, &(uint8_t){0}, 1, NULL);
+            }
+            break;
+        case UCP_LIFE_RELEASE:
+            ucp_close_tear_down(ep, false);
+            break;
+        case UCP_LIFE_TEAR_DOWN:
+            /* The peer may never see our lane end: there may be none, or it has had a goodbye. */
+            if (ep->link.source != NULL) {
+                uct_source_refuse(ep->link.source_iface, ep->link.source);
+            }
+            ucp_close_tear_down(ep, true);
+            break;
+        case UCP_LIFE_REPORT:
+            ucp_close_report(ep);
+            return count + 1;
+        case UCP_LIFE_FREE:
+            ucp_close_free(ep);
+            return count + 1;
+        }
+    }
+}
+
+/* Takes a stopped endpoint to its death. What its lane has accepted may still be delivered. */
+static void ucp_close_kill(ucp_ep_t *ep)
+{
+    if (!ucp_ep_is_dead(ep)) {
+        bool has_work = !ucp_close_is_idle(ep) ||
+                        (ep->link.is_connected && (ep->link.iface->zcopy_thresh != SIZE_MAX));
+
+        ucp_link_next_action(ep, &(ucp_life_facts_t){0});
+        ucp_close_tear_down(ep, has_work);
+    }
+    ucp_assemble_abort(ep, UCS_ERR_CANCELED);
+    ucp_close_finish(ep, UCS_ERR_CANCELED);
+}
+
+void ucp_close_discard(ucp_ep_t *ep)
+{
+    ucp_link_stop(ep);
+    ucp_close_kill(ep);
+    ucp_close_free(ep);
+}
+
+/* After the worker, nothing could tell the user when the buffers are free. */
+static void ucp_close_await_orphans(ucp_ep_t *ep)
+{
+    ucs_time_t warning = ucs_get_time() + UCP_CLOSE_PATIENCE_NS;
+
+    while (ucp_xfer_has(ep, UCP_TRANSFER_ORPHANED) && (ep->link.life.num_sources > 0)) {
+        if (ucs_get_time() >= warning) {
+            warning = UCS_TIME_INFINITY;
+            ucs_warn("worker %016lx has stopped while writing into a receive buffer; waiting for "
+                     "it to go on or to end",
+                     ep->link.peer_uuid);
+        }
+        if (uct_worker_progress(ep->worker->uct) == 0) {
+            usleep(UCP_CLOSE_ORPHAN_POLL_USEC);
+        }
+    }
+    ucp_close_end_orphans(ep);
+}
+
+void ucp_close_all(ucp_worker_t *worker)
+{
+    /* All stop first, so that no callback can start anything new. */
+    void (*const stages[])(ucp_ep_t *) = {ucp_link_stop, ucp_close_kill, ucp_close_await_orphans,
+                                          ucp_close_free};
+    ucp_ep_t *ep;
+
+    for (size_t stage = 0; stage < ucs_static_array_size(stages); stage++) {
+        for (size_t iter = 0; (ep = ucs_handle_table_next(&worker->eps, &iter)) != NULL;) {
+            stages[stage](ep);
+        }
+    }
+}
+
+static ucs_status_ptr_t ucp_close_start(ucp_ep_t *ep, const ucp_request_param_t *param)
+{
+    ucp_worker_t *worker = ep->worker;
+    bool was_busy        = worker->progress.is_busy;
+
+    if (!ucp_ep_is_owned(ep)) {
+        ucs_error("endpoint %s is closed already, or was not created by the user", ep->user.name);
         return UCS_STATUS_PTR(UCS_ERR_NOT_CONNECTED);
     }
 
-    ucp_request_t *req = ucp_request_get(worker, param, UCP_REQUEST_SEND);
+    ucp_request_t *req = ucp_request_get(worker, param, UCP_REQUEST_OTHER);
     if (req == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
     ucp_dt_open_contig(&req->cursor, NULL, 0);
-    ep->owner          = UCP_EP_CLOSED;
-    ep->close_request  = req;
-    ep->was_lent       = false;
-    ep->close_deadline = ucs_get_coarse_time() + ucs_time_from_sec(UCP_CLOSE_PING_SECONDS);
-    worker->is_busy    = true;
+    ep->user.close.request   = req;
+    worker->progress.is_busy = true;
+    ucp_link_on_closed(ep);
 
     if (UCP_OP_PARAM(param, FLAGS, flags, 0) & UCP_EP_CLOSE_FLAG_FORCE) {
-        ucp_ep_fail(ep, UCS_ERR_CANCELED);
-        ep->err_mode = UCP_ERR_HANDLING_MODE_NONE;
+        ucp_link_fail(ep, UCS_ERR_CANCELED);
+        ep->user.err_mode = UCP_ERR_HANDLING_MODE_NONE;
     }
     ucp_stream_fail(ep, UCS_ERR_CANCELED);
     ucp_stream_drop_data(ep);
 
-    if (was_busy) {
-        ucp_ep_schedule(ep);
-    } else {
-        ucp_ep_unschedule(ep);
-        ucp_ep_service(ep);
+    /* A postponed request may point to the endpoint, and the user must hear of it first. */
+    if (!was_busy && ucs_list_is_empty(&worker->postponed)) {
+        ucp_service_ep(ep);
     }
-    worker->is_busy = was_busy;
+    worker->progress.is_busy = was_busy;
     return ucp_request_return(req, param);
 }
 
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 {
     UCS_PROFILE_SCOPE("ucp_ep_close_nbx");
-    ucp_worker_t *worker = ep->worker;
+    ucp_worker_t *worker = ucp_ep_enter(ep);
 
-    ucp_worker_lock(worker);
-    ucs_status_ptr_t result = ucp_ep_close(ep, param);
+    if (worker == NULL) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+
+    ucs_status_ptr_t result = ucp_close_start(ep, param);
     ucp_worker_unlock(worker);
     return result;
 }

@@ -1,7 +1,7 @@
 /*
  * compat.c - the older calls of ucp_compat.h, each in terms of its successor.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
 /* The old callbacks lack only the last argument, which every supported ABI lets a callee ignore. */
 #define UCP_COMPAT_CB(_type, _cb) ((_type)(void (*)(void))(_cb))
@@ -75,9 +75,9 @@ ucs_status_ptr_t ucp_disconnect_nb(ucp_ep_h ep)
 
 void ucp_ep_destroy(ucp_ep_h ep)
 {
-    ucp_worker_t *worker = ep->worker;
+    ucp_worker_t *worker = ucp_ep_worker(ep);
 
-    ucp_worker_await(worker, ucp_disconnect_nb(ep));
+    ucp_progress_await(worker, ucp_disconnect_nb(ep));
 }
 
 ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_t cb)
@@ -89,7 +89,7 @@ ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_
 
 ucs_status_t ucp_ep_flush(ucp_ep_h ep)
 {
-    return ucp_worker_await(ep->worker, ucp_ep_flush_nbx(ep, &ucp_compat_none));
+    return ucp_progress_await(ucp_ep_worker(ep), ucp_ep_flush_nbx(ep, &ucp_compat_none));
 }
 
 ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker, unsigned flags, ucp_send_callback_t cb)
@@ -101,7 +101,7 @@ ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker, unsigned flags, ucp_se
 
 ucs_status_t ucp_worker_flush(ucp_worker_h worker)
 {
-    return ucp_worker_await(worker, ucp_worker_flush_nbx(worker, &ucp_compat_none));
+    return ucp_progress_await(worker, ucp_worker_flush_nbx(worker, &ucp_compat_none));
 }
 
 ucs_status_t ucp_rkey_pack(ucp_context_h context, ucp_mem_h memh, void **rkey_buffer_p,
@@ -232,15 +232,15 @@ ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remo
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    return ucp_worker_await(ep->worker,
-                            ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &ucp_compat_none));
+    return ucp_progress_await(ucp_ep_worker(ep),
+                              ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &ucp_compat_none));
 }
 
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    return ucp_worker_await(ep->worker,
-                            ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &ucp_compat_none));
+    return ucp_progress_await(ucp_ep_worker(ep),
+                              ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &ucp_compat_none));
 }
 
 /* result is NULL to post the operation. */
@@ -282,9 +282,9 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
                                                 uint64_t value, uint64_t remote_addr,            \
                                                 ucp_rkey_h rkey, uint##_bits##_t *result)        \
     {                                                                                            \
-        return ucp_worker_await(ep->worker,                                                      \
-                                ucp_compat_atomic(ep, opcode, value, result, sizeof(*result),    \
-                                                  remote_addr, rkey, NULL));                     \
+        return ucp_progress_await(ucp_ep_worker(ep),                                             \
+                                  ucp_compat_atomic(ep, opcode, value, result, sizeof(*result),  \
+                                                    remote_addr, rkey, NULL));                   \
     }                                                                                            \
                                                                                                  \
     ucs_status_t ucp_atomic_add##_bits(ucp_ep_h ep, uint##_bits##_t add, uint64_t remote_addr,   \

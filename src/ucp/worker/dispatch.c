@@ -1,50 +1,60 @@
 /*
  * dispatch.c - routes each kind of message to its protocol, having checked its length and sender.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
 #include <ucp/am/am.h>
 #include <ucp/link/assemble.h>
 #include <ucp/rma/rma.h>
-#include <ucp/xfer/xfer.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
-#include <ucp/wireup/wireup.h>
-#include <ucs/debug/log.h>
+#include <ucp/xfer/xfer.h>
 
 #define UCP_TAG_OFFER_SIZE (sizeof(ucp_tag_t) + sizeof(ucp_offer_hdr_t))
 
-static const struct {
-    const char *name;
-    size_t header_size;
-    ucp_msg_handler_t *handle;
-    ucp_msg_locator_t *locate;
-} ucp_messages[UCP_MSG_LAST] = {
-    [UCP_MSG_HELLO]     = {"hello", sizeof(ucp_hello_hdr_t), NULL, NULL},
-    [UCP_MSG_BYE]       = {"bye", 0, ucp_ep_on_bye, NULL},
-    [UCP_MSG_P2P]       = {"p2p", 0, NULL, NULL},
-    [UCP_MSG_TAG]       = {"tag", sizeof(ucp_tag_t), NULL, NULL},
-    [UCP_MSG_TAG_FIRST] = {"tag-first", sizeof(ucp_tag_first_hdr_t), ucp_tag_on_first, NULL},
-    [UCP_MSG_TAG_OFFER] = {"tag-offer", UCP_TAG_OFFER_SIZE, ucp_tag_on_offer, NULL},
-    [UCP_MSG_TAG_HELD]  = {"tag-held", UCP_TAG_OFFER_SIZE, ucp_tag_on_held, NULL},
-    [UCP_MSG_AM]        = {"am", sizeof(ucp_am_hdr_t), ucp_am_on_whole, NULL},
-    [UCP_MSG_AM_FIRST]  = {"am-first", sizeof(ucp_am_first_hdr_t), ucp_am_on_first, NULL},
-    [UCP_MSG_MORE]      = {"more", 0, ucp_assemble_on_more, ucp_assemble_locate},
-    [UCP_MSG_STREAM]    = {"stream", 0, ucp_stream_on_bytes, NULL},
-    [UCP_MSG_THROTTLE]  = {"throttle", 1, ucp_tag_on_throttle, NULL},
-    [UCP_MSG_ADVICE]    = {"advice", 1, ucp_choice_on_advice, NULL},
-    [UCP_MSG_PUSH]      = {"push", sizeof(ucp_push_hdr_t), ucp_offer_on_push, NULL},
-    [UCP_MSG_DATA]    = {"data", sizeof(ucp_data_hdr_t), ucp_transfer_on_data, ucp_transfer_locate},
-    [UCP_MSG_WRITE]   = {"write", sizeof(ucp_write_hdr_t), ucp_offer_on_write, NULL},
-    [UCP_MSG_WRITTEN] = {"written", sizeof(ucp_reply_hdr_t), ucp_direct_on_written, NULL},
-    [UCP_MSG_DONE]    = {"done", sizeof(ucp_reply_hdr_t), ucp_offer_on_done, NULL},
-    [UCP_MSG_PUT]     = {"put", sizeof(ucp_rma_hdr_t), ucp_target_on_put, ucp_target_locate},
-    [UCP_MSG_GET]     = {"get", sizeof(ucp_get_hdr_t), ucp_target_on_get, NULL},
-    [UCP_MSG_GET_WRITE]  = {"get-write", sizeof(ucp_write_hdr_t), ucp_target_on_get_write, NULL},
-    [UCP_MSG_ATOMIC]     = {"atomic", sizeof(ucp_atomic_hdr_t), ucp_target_on_atomic, NULL},
-    [UCP_MSG_RMA_FAILED] = {"rma-failed", 1, ucp_flush_on_failed, NULL},
-    [UCP_MSG_PING]       = {"ping", sizeof(uint64_t), ucp_flush_on_ping, NULL},
-    [UCP_MSG_PONG]       = {"pong", sizeof(uint64_t), ucp_flush_on_pong, NULL},
+const ucp_message_t ucp_messages[UCP_MSG_LAST] = {
+    [UCP_MSG_HELLO]     = {"hello", .header_size = sizeof(ucp_hello_hdr_t)},
+    [UCP_MSG_BYE]       = {"bye", .header_size = 0, .handle = ucp_close_on_bye},
+    [UCP_MSG_P2P]       = {"p2p", .header_size = 0},
+    [UCP_MSG_TAG]       = {"tag", .header_size = sizeof(ucp_tag_t)},
+    [UCP_MSG_TAG_FIRST] = {"tag-first", .header_size = sizeof(ucp_tag_first_hdr_t),
+                           .handle = ucp_tag_on_first, .handle_after_gap = ucp_tag_on_lost},
+    [UCP_MSG_TAG_OFFER] = {"tag-offer", .header_size = UCP_TAG_OFFER_SIZE,
+                           .handle = ucp_tag_on_offer, .handle_after_gap = ucp_tag_on_lost},
+    [UCP_MSG_TAG_HELD]  = {"tag-held", .header_size = UCP_TAG_OFFER_SIZE, .handle = ucp_tag_on_held,
+                           .handle_after_gap = ucp_tag_on_lost},
+    [UCP_MSG_TAG_RECALL] = {"tag-recall", .header_size = sizeof(ucp_recall_hdr_t),
+                            .handle = ucp_tag_on_recall},
+    [UCP_MSG_TAG_FETCH]  = {"tag-fetch", .header_size = sizeof(uint64_t),
+                            .handle = ucp_tag_on_fetch},
+    [UCP_MSG_AM]         = {"am", .header_size = sizeof(ucp_am_hdr_t), .handle = ucp_am_on_whole},
+    [UCP_MSG_AM_FIRST]   = {"am-first", .header_size = sizeof(ucp_am_first_hdr_t),
+                            .handle = ucp_am_on_first},
+    [UCP_MSG_MORE]       = {"more", .header_size = 0, .handle = ucp_assemble_on_more,
+                            .locate = ucp_assemble_locate},
+    [UCP_MSG_STREAM]     = {"stream", .header_size = 0, .handle = ucp_stream_on_bytes},
+    [UCP_MSG_THROTTLE]   = {"throttle", .header_size = 1, .handle = ucp_tag_on_throttle},
+    [UCP_MSG_ADVICE]     = {"advice", .header_size = 1, .handle = ucp_choice_on_advice},
+    [UCP_MSG_PUSH]  = {"push", .header_size = sizeof(ucp_push_hdr_t), .handle = ucp_offer_on_push},
+    [UCP_MSG_DATA]  = {"data", .header_size = sizeof(ucp_data_hdr_t), .handle = ucp_push_on_data,
+                       .locate = ucp_push_locate},
+    [UCP_MSG_WRITE] = {"write", .header_size = sizeof(ucp_write_hdr_t),
+                       .handle = ucp_offer_on_write, .revoke = ucp_write_revoke},
+    [UCP_MSG_WRITTEN] = {"written", .header_size = sizeof(ucp_reply_hdr_t),
+                         .handle = ucp_write_on_written, .handle_after_gap = ucp_write_on_written},
+    [UCP_MSG_DONE] = {"done", .header_size = sizeof(ucp_reply_hdr_t), .handle = ucp_offer_on_done},
+    [UCP_MSG_PUT]  = {"put", .header_size = sizeof(ucp_rma_hdr_t), .handle = ucp_target_on_put,
+                      .locate = ucp_target_locate, .revoke = ucp_takeover_revoke_put},
+    [UCP_MSG_GET]  = {"get", .header_size = sizeof(ucp_get_hdr_t), .handle = ucp_target_on_get,
+                      .revoke = ucp_push_revoke_get},
+    [UCP_MSG_GET_WRITE]  = {"get-write", .header_size = sizeof(ucp_write_hdr_t),
+                            .handle = ucp_target_on_get_write, .revoke = ucp_write_revoke},
+    [UCP_MSG_ATOMIC]     = {"atomic", .header_size = sizeof(ucp_atomic_hdr_t),
+                            .handle = ucp_target_on_atomic},
+    [UCP_MSG_RMA_FAILED] = {"rma-failed", .header_size = 1, .handle = ucp_flush_on_failed},
+    [UCP_MSG_PING]       = {"ping", .header_size = sizeof(uint64_t), .handle = ucp_flush_on_ping,
+                            .revoke = ucp_takeover_revoke_ping},
+    [UCP_MSG_PONG]       = {"pong", .header_size = sizeof(uint64_t), .handle = ucp_flush_on_pong},
 };
 
 static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg_id_t id,
@@ -53,13 +63,15 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg
     ucp_ep_t *ep = ucp_iface_sender(iface);
 
     if (ucs_unlikely(length < ucp_messages[id].header_size)) {
-        ucp_ep_protocol_error(ep, "a message that is cut short");
+        ucp_link_protocol_error(ep, "a message that is cut short");
     } else if (ucs_unlikely(id == UCP_MSG_HELLO)) {
-        ucp_wireup_on_hello(iface, data, length);
+        ucp_ep_on_hello(iface, data, length);
     } else if (ucs_unlikely((ep == NULL) || (ucp_messages[id].handle == NULL))) {
-        ucp_ep_protocol_error(ep, "a message out of turn");
-    } else {
+        ucp_link_protocol_error(ep, "a message out of turn");
+    } else if (ucs_likely(!ep->link.has_gap)) {
         ucp_messages[id].handle(ep, data, length, flags);
+    } else if (ucp_messages[id].handle_after_gap != NULL) {
+        ucp_messages[id].handle_after_gap(ep, data, length, flags);
     }
     return UCS_OK;
 }
@@ -95,11 +107,25 @@ static void *ucp_dispatch_locate(void *arg, uct_source_t *source, uint8_t id, co
 {
     ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)arg)->worker, source->owner);
 
-    if ((ep == NULL) || (id >= UCP_MSG_LAST) || (ucp_messages[id].locate == NULL) ||
-        (header_length != ucp_messages[id].header_size)) {
+    if ((ep == NULL) || ep->link.has_gap || (id >= UCP_MSG_LAST) ||
+        (ucp_messages[id].locate == NULL) || (header_length != ucp_messages[id].header_size)) {
         return NULL;
     }
     return ucp_messages[id].locate(ep, header, length);
+}
+
+static void ucp_dispatch_located(void *iface)
+{
+    ucp_region_unpin(&((ucp_iface_t *)iface)->worker->guard);
+}
+
+static void ucp_dispatch_source_closed(void *iface, uct_source_t *source)
+{
+    ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)iface)->worker, source->owner);
+
+    if (ep != NULL) {
+        ucp_link_on_source_closed(ep, source);
+    }
 }
 
 /* Every header starts with 64-bit fields, so showing it as words shows those. */
@@ -125,10 +151,11 @@ ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface)
     ucs_status_t status = UCS_OK;
 
     uct_ext_iface(iface->uct)->hooks =
-        (uct_ext_hooks_t){.flags         = UCT_EXT_FLAG_DEFER,
+        (uct_ext_hooks_t){.flags         = UCT_EXT_FLAG_DEFER | UCT_EXT_FLAG_SOFT_FAULT,
                           .revocable_ids = UCP_MSG_REVOCABLE,
-                          .source_closed = ucp_wireup_on_source_closed,
+                          .source_closed = ucp_dispatch_source_closed,
                           .locate        = ucp_dispatch_locate,
+                          .located       = ucp_dispatch_located,
                           .arg           = iface};
     if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY)) {
         return UCS_OK;

@@ -1,78 +1,149 @@
 /*
- * ep.c - creating an endpoint, querying it, and its service.
+ * ep.c - making an endpoint, for the user or for a peer's hello, and querying it.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
-#include <ucp/link/send.h>
 #include <ucp/rma/rma.h>
-#include <ucp/xfer/xfer.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
-#include <ucp/wireup/wireup.h>
-#include <ucs/debug/log.h>
-
-#include <stdlib.h>
+#include <ucp/wireup/cm.h>
+#include <ucp/xfer/xfer.h>
 
 ucp_ep_t *ucp_ep_new(ucp_worker_t *worker)
 {
-    ucp_ep_t *ep = calloc(1, sizeof(*ep));
+    ucp_ep_t *ep = ucp_ep_store_get(worker);
 
+    if ((ep != NULL) && (ucp_link_init(ep) != UCS_OK)) {
+        ucp_ep_store_put(ep, false);
+        ep = NULL;
+    }
     if (ep == NULL) {
-        goto err;
+        ucs_error("cannot create an endpoint: out of memory");
+        return NULL;
+    }
+    ucp_xfer_init(ep);
+    ucp_tag_init(ep);
+    ucp_stream_init(ep);
+    ucp_rma_init(ep);
+    snprintf(ep->user.name, sizeof(ep->user.name), "%p", (void *)ep);
+    return ep;
+}
+
+/* Such a peer would be given the lane to ourselves, on which its addresses go unchecked. */
+static bool ucp_ep_is_impostor(const ucp_iface_t *iface, uint64_t uuid)
+{
+    const ucp_iface_t *best = iface->worker->ifaces[0];
+
+    return (uuid == iface->worker->uuid) && (iface != best) &&
+           (best->resource->desc.dev_type == UCT_DEVICE_TYPE_SELF);
+}
+
+/* The endpoint that is to answer a hello; NULL if there can be none. */
+static ucp_ep_t *ucp_ep_for_hello(ucp_iface_t *iface, const ucp_hello_hdr_t *hello, uint64_t uuid)
+{
+    if (ucp_ep_is_impostor(iface, uuid)) {
+        ucp_link_protocol_error(NULL, "this worker's own id");
+        return NULL;
     }
 
-    ucs_list_link_t *lists[] = {
-        &ep->queue,           &ep->pushes,      &ep->waiting,    &ep->pulls,    &ep->splits,
-        &ep->copies,          &ep->backlog,     &ep->rma.issued, &ep->rma.held, &ep->active_link,
-        &ep->stream.receives, &ep->stream.data, &ep->stream.link};
-    for (size_t i = 0; i < ucs_static_array_size(lists); i++) {
-        ucs_list_head_init(lists[i]);
-    }
-    ep->worker            = worker;
-    ep->unlocked_features = worker->is_shared ? 0 : worker->features;
-    ucp_tuner_init(&ep->tuner);
-    ucp_tuner_init(&ep->get_tuner);
-    ucp_tuner_init(&ep->put_tuner);
-    snprintf(ep->name, sizeof(ep->name), "%p", (void *)ep);
-
-    ep->id = ucs_handle_table_insert(&worker->eps, ep);
-    if (ep->id == UCS_HANDLE_NULL) {
-        goto err;
-    }
-    if (ucp_proxy_create(ep) != UCS_OK) {
-        goto err_remove;
+    ucp_ep_t *ep = ucp_wireup_find_partner(iface->worker, hello, uuid);
+    if ((ep == NULL) && ((ep = ucp_ep_new(iface->worker)) != NULL)) {
+        ucp_wireup_hide(ep, hello, uuid);
     }
     return ep;
+}
 
-err_remove:
-    ucs_handle_table_remove(&worker->eps, ep->id);
-err:
-    ucs_error("cannot create an endpoint: out of memory");
-    free(ep);
-    return NULL;
+void ucp_ep_on_hello(ucp_iface_t *iface, const void *data, size_t length)
+{
+    uct_source_t *source  = uct_ext_iface(iface->uct)->source;
+    ucp_hello_hdr_t hello = *(const ucp_hello_hdr_t *)data;
+    ucp_unpacked_address_t address;
+    ucp_ep_t *ep = NULL;
+
+    if (source->owner != 0) {
+        ucp_link_protocol_error(ucp_iface_sender(iface), "a second hello");
+        return;
+    }
+    if ((iface->worker->driver != UCP_DRIVER_DESTRUCTOR) &&
+        (ucp_address_unpack((const char *)data + sizeof(hello), length - sizeof(hello), &address) ==
+         UCS_OK)) {
+        ep = ucp_ep_for_hello(iface, &hello, address.uuid);
+    }
+    if (ep != NULL) {
+        ucp_link_on_hello(ep, iface, hello.ep_id);
+        ucp_wireup_on_hello(ep, &address);
+    }
+    if ((ep == NULL) || ucp_ep_is_dead(ep)) {
+        uct_source_refuse(iface->uct, source);
+    }
 }
 
 static void ucp_ep_take_handler(ucp_ep_t *ep, const ucp_ep_params_t *params)
 {
-    ep->err_handler =
-        UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler, ep->err_handler);
-    ep->user_data = UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
-    ep->err_handler.arg =
-        UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->err_handler.arg);
+    ep->user.err_handler =
+        UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler, ep->user.err_handler);
+    ep->user.user_data =
+        UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user.user_data);
+    ep->user.err_handler.arg =
+        UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user.err_handler.arg);
 }
 
-void ucp_ep_adopt(ucp_ep_t *ep, const ucp_ep_params_t *params)
+static void ucp_ep_adopt(ucp_ep_t *ep, const ucp_ep_params_t *params)
 {
     const char *name = UCP_PARAM(params, UCP_EP_PARAM_FIELD_NAME, name, NULL);
 
-    ep->owner    = UCP_EP_OWNED;
-    ep->err_mode = UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
-                             UCP_ERR_HANDLING_MODE_NONE);
+    ucp_link_on_adopted(ep);
+    ep->user.err_mode = UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
+                                  UCP_ERR_HANDLING_MODE_NONE);
     ucp_ep_take_handler(ep, params);
     if (name != NULL) {
-        ucs_strncpy_safe(ep->name, name, sizeof(ep->name));
+        ucs_strncpy_safe(ep->user.name, name, sizeof(ep->user.name));
     }
     ucp_stream_update_readable(ep);
+}
+
+static ucs_status_t ucp_ep_create_to_address(ucp_worker_t *worker, const ucp_ep_params_t *params,
+                                             ucp_ep_t **ep_p)
+{
+    ucp_unpacked_address_t address;
+
+    ucs_status_t status = ucp_address_unpack(params->address, SIZE_MAX, &address);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    bool no_loopback =
+        (address.uuid == worker->uuid) &&
+        (UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0) & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
+    if ((*ep_p = ucp_wireup_find_hidden(worker, address.uuid, no_loopback)) != NULL) {
+        return ucp_wireup_pair(*ep_p, no_loopback);
+    }
+    if ((*ep_p = ucp_ep_new(worker)) == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = ucp_wireup_connect(*ep_p, &address) ?: ucp_wireup_pair(*ep_p, no_loopback);
+    if (status != UCS_OK) {
+        ucp_close_discard(*ep_p);
+    }
+    return status;
+}
+
+static ucs_status_t ucp_ep_create_with_manager(ucp_worker_t *worker, const ucp_ep_params_t *params,
+                                               ucp_ep_t **ep_p)
+{
+    if ((*ep_p = ucp_ep_new(worker)) == NULL) {
+        if (UCP_PARAM(params, UCP_EP_PARAM_FIELD_CONN_REQUEST, conn_request, NULL) != NULL) {
+            ucp_conn_request_reject(params->conn_request);
+        }
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ucs_status_t status = ucp_sockaddr_start(*ep_p, params);
+    if (status != UCS_OK) {
+        ucp_close_discard(*ep_p);
+    }
+    return status;
 }
 
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
@@ -80,6 +151,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     UCS_PROFILE_SCOPE("ucp_ep_create");
     unsigned flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
     ucs_status_t status;
+    ucp_ep_t *ep;
 
     if (UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode, 0) >
         UCP_ERR_HANDLING_MODE_PEER) {
@@ -90,19 +162,23 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     ucp_worker_lock(worker);
     if ((flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) ||
         (params->field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
-        status = ucp_sockaddr_create_ep(worker, params, ep_p);
+        status = ucp_ep_create_with_manager(worker, params, &ep);
     } else if (params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
-        status = ucp_pairing_create_ep(worker, params, ep_p);
+        status = ucp_ep_create_to_address(worker, params, &ep);
     } else {
         ucs_error("ucp_ep_create needs a worker address, a connection request, or a socket "
                   "address with UCP_EP_PARAMS_FLAGS_CLIENT_SERVER");
         status = UCS_ERR_INVALID_PARAM;
     }
 
-    /* A transport watches a peer only once it has connected to it. */
-    if ((status == UCS_OK) && ((*ep_p)->err_mode == UCP_ERR_HANDLING_MODE_PEER) &&
-        !(*ep_p)->hello_sent) {
-        ucp_wireup_greet(*ep_p);
+    if (status == UCS_OK) {
+        ucp_ep_adopt(ep, params);
+        /* A transport watches only a peer that it has sent to, and a hello connects a server. */
+        if (!ep->link.has_greeted &&
+            ((ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) || (ep->wireup.sockaddr != NULL))) {
+            ucp_link_greet(ep);
+        }
+        *ep_p = ep;
     }
     ucp_worker_unlock(worker);
     return status;
@@ -110,49 +186,28 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 
 ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
 {
-    if ((params->field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR)) ||
-        (UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode, ep->err_mode) !=
-         ep->err_mode)) {
-        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
-    }
-    ucp_worker_lock(ep->worker);
-    ucp_ep_take_handler(ep, params);
-    ucp_worker_unlock(ep->worker);
-    return NULL;
-}
+    ucp_worker_t *worker = ucp_ep_enter(ep);
 
-unsigned ucp_ep_service(ucp_ep_t *ep)
-{
-    unsigned count = 0;
+    if (worker == NULL) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
 
-    if ((ep->status == UCS_OK) &&
-        (!ucs_list_is_empty(&ep->queue) || !ucs_list_is_empty(&ep->pushes))) {
-        count += ucp_send_service(ep);
+    bool is_valid = !(params->field_mask &
+                      (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR)) &&
+                    (UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
+                               ep->user.err_mode) == ep->user.err_mode);
+    if (is_valid) {
+        ucp_ep_take_handler(ep, params);
     }
-    if ((ep->status == UCS_OK) &&
-        (!ucs_list_is_empty(&ep->pulls) || !ucs_list_is_empty(&ep->splits))) {
-        count += ucp_direct_service(ep);
-    }
-    if ((ep->status == UCS_OK) && (ep->copy_lane != NULL)) {
-        count += ucp_takeover_service(ep);
-    }
-    if ((ep->status == UCS_OK) &&
-        (!ucs_list_is_empty(&ep->rma.issued) || !ucs_list_is_empty(&ep->rma.held))) {
-        count += ucp_rma_service(ep);
-    }
-    if ((ep->status == UCS_OK) && (ep->budget.num_held > 0)) {
-        ucp_tag_budget_service(ep);
-    }
-    if ((ep->status == UCS_OK) && (ep->owner != UCP_EP_OWNED)) {
-        count += ucp_ep_service_close(ep);
-    }
-    return (ep->status == UCS_OK) ? count : count + ucp_ep_service_failure(ep);
+    ucp_worker_unlock(worker);
+    return is_valid ? NULL : UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
 }
 
 static void ucp_ep_query_transports(const ucp_ep_t *ep, ucp_transports_t *transports)
 {
-    const ucp_iface_t *used[] = {ep->iface, (ep->copy_iface != ep->iface) ? ep->copy_iface : NULL};
-    unsigned count            = 0;
+    const ucp_iface_t *used[] = {
+        ep->link.iface, (ep->xfer.copy_iface != ep->link.iface) ? ep->xfer.copy_iface : NULL};
+    unsigned count = 0;
 
     for (size_t i = 0; (i < ucs_static_array_size(used)) && (count < transports->num_entries);
          i++) {
@@ -168,22 +223,26 @@ static void ucp_ep_query_transports(const ucp_ep_t *ep, ucp_transports_t *transp
 
 ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 {
-    ucs_status_t status = UCS_OK;
+    ucp_worker_t *worker = ucp_ep_enter(ep);
+    ucs_status_t status  = UCS_OK;
 
-    ucp_worker_lock(ep->worker);
+    if (worker == NULL) {
+        return UCP_TOMBSTONE_STATUS;
+    }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_NAME) {
-        ucs_strncpy_safe(attr->name, ep->name, sizeof(attr->name));
+        ucs_strncpy_safe(attr->name, ep->user.name, sizeof(attr->name));
     }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_USER_DATA) {
-        attr->user_data = ep->user_data;
+        attr->user_data = ep->user.user_data;
     }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS) {
         ucp_ep_query_transports(ep, &attr->transports);
     }
     if (attr->field_mask & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) {
-        status = (ep->sockaddr != NULL) ? ucp_sockaddr_query_ep(ep, attr) : UCS_ERR_NOT_CONNECTED;
+        status =
+            (ep->wireup.sockaddr != NULL) ? ucp_sockaddr_query(ep, attr) : UCS_ERR_NOT_CONNECTED;
     }
-    ucp_worker_unlock(ep->worker);
+    ucp_worker_unlock(worker);
     return status;
 }
 
@@ -194,9 +253,17 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
         !(attr->field_mask & UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME)) {
         return UCS_ERR_INVALID_PARAM;
     }
-    if (ep->iface == NULL) {
+
+    ucp_worker_t *worker = ucp_ep_enter(ep);
+    if (worker == NULL) {
+        return UCP_TOMBSTONE_STATUS;
+    }
+
+    const ucp_iface_t *iface = ep->link.iface;
+    ucp_worker_unlock(worker);
+    if (iface == NULL) {
         return UCS_ERR_NOT_CONNECTED;
     }
-    attr->estimated_time = ucp_iface_estimate(ep->iface, param->message_size);
+    attr->estimated_time = ucp_iface_estimate(iface, param->message_size);
     return UCS_OK;
 }

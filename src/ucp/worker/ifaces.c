@@ -1,35 +1,14 @@
 /*
- * iface.c - opens a worker's interfaces, ranks them, and works out their protocol thresholds.
+ * ifaces.c - opens a worker's interfaces, and ranks them.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
+#include <ucp/link/protocol.h>
 #include <ucp/wireup/wireup.h>
-#include <ucs/debug/log.h>
 
 #include <stdlib.h>
 
-/*
- * From these sizes on, a rendezvous costs little beside the transfer and spares the receiver a
- * copy. Shared memory changes early, since only an offer can be received without its sender.
- */
-#define UCP_RNDV_THRESH_SHM  (32 * UCS_KBYTE)
-#define UCP_RNDV_THRESH_FAST (256 * UCS_KBYTE) /* for a sender that will wait, and so poll */
-#define UCP_RNDV_THRESH_RDMA (16 * UCS_KBYTE)
-#define UCP_RNDV_THRESH_NET  UCS_MBYTE
-
-#define UCP_RDMA_ZCOPY_THRESH                                          \
-    (4 * UCS_KBYTE) /* below it, a copy is cheaper than a registration \
-                     */
-#define UCP_SHM_PIECE      (16 * UCS_KBYTE)
 #define UCP_RANKING_LENGTH (16 * UCS_KBYTE) /* weighs latency and bandwidth about alike */
-
-double ucp_iface_estimate(const ucp_iface_t *iface, size_t length)
-{
-    const uct_iface_attr_t *attr = &iface->attr;
-
-    return attr->latency.c + attr->overhead +
-           length / ucs_max(attr->bandwidth.dedicated + attr->bandwidth.shared, 1.0);
-}
 
 static int ucp_iface_compare(const void *first, const void *second)
 {
@@ -53,63 +32,12 @@ static int ucp_iface_compare(const void *first, const void *second)
     return (a->resource > b->resource) - (a->resource < b->resource);
 }
 
-static size_t ucp_setting_or(size_t setting, size_t automatic)
-{
-    return (setting == UCS_MEMUNITS_AUTO) ? automatic : setting;
-}
-
-static size_t ucp_iface_rndv_thresh(const ucp_iface_t *iface, const ucp_config_t *config)
-{
-    switch (iface->resource->desc.dev_type) {
-    case UCT_DEVICE_TYPE_SELF:
-        return ucp_setting_or(config->rndv_thresh.intra, iface->max_short);
-    case UCT_DEVICE_TYPE_SHM:
-        return ucp_setting_or(config->rndv_thresh.intra, UCP_RNDV_THRESH_SHM);
-    default:
-        return ucp_setting_or(config->rndv_thresh.inter,
-                              iface->has_rdma ? UCP_RNDV_THRESH_RDMA : UCP_RNDV_THRESH_NET);
-    }
-}
-
-static void ucp_iface_set_thresholds(ucp_iface_t *iface)
-{
-    const uint64_t rdma = UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
-                          UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY;
-    const ucp_config_t *config   = &iface->worker->context->config;
-    const uct_iface_attr_t *attr = &iface->attr;
-    bool is_shm                  = iface->resource->desc.dev_type == UCT_DEVICE_TYPE_SHM;
-    bool has_zcopy               = (attr->cap.flags & UCT_IFACE_FLAG_AM_ZCOPY) &&
-                     !ucp_md_needs_registration(iface->md) &&
-                     (attr->cap.am.max_hdr >= sizeof(ucp_rma_hdr_t));
-
-    iface->max_short   = attr->cap.am.max_short;
-    iface->max_bcopy   = attr->cap.am.max_bcopy;
-    iface->max_message = ucs_max(iface->max_short, iface->max_bcopy);
-    iface->piece       = is_shm ? UCP_SHM_PIECE : iface->max_message;
-    iface->can_revoke  = uct_ext_iface(iface->uct)->ext_ops->ep_am_revoke != NULL;
-    iface->has_rdma    = ((attr->cap.flags & rdma) == rdma) && ucp_md_needs_registration(iface->md);
-    iface->is_tuned    = iface->can_revoke && (config->rndv_scheme == UCP_RNDV_SCHEME_AUTO);
-    iface->takes_advice     = iface->is_tuned && (config->rndv_thresh.intra == UCS_MEMUNITS_AUTO);
-    iface->rndv_thresh      = ucp_iface_rndv_thresh(iface, config);
-    iface->fast_rndv_thresh = iface->takes_advice ? UCP_RNDV_THRESH_FAST : iface->rndv_thresh;
-    iface->zcopy_thresh =
-        has_zcopy ? ucs_max(ucp_setting_or(config->zcopy_thresh, iface->max_message), 1UL)
-                  : SIZE_MAX;
-    iface->rma_zcopy_thresh =
-        ucp_setting_or(config->zcopy_thresh, iface->has_rdma ? UCP_RDMA_ZCOPY_THRESH : SIZE_MAX);
-
-    size_t most_short  = ucs_max(iface->max_short, sizeof(ucp_tag_t) - 1) + 1 - sizeof(ucp_tag_t);
-    size_t most_whole  = ucs_min(iface->rndv_thresh, iface->zcopy_thresh);
-    most_whole         = ucs_min(most_whole, iface->piece + 1);
-    iface->short_limit = ucs_min(most_short, most_whole);
-}
-
 static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t status)
 {
-    ucp_ep_t *ep = ucs_hash_get(&((ucp_worker_t *)arg)->lanes, (uintptr_t)lane);
+    ucp_ep_t *ep = ucp_link_owner(arg, lane);
 
     if (ep != NULL) {
-        ucp_ep_fail(ep, status);
+        ucp_link_fail(ep, status);
     } else {
         ucp_p2p_on_error(arg, lane, status);
     }
@@ -187,8 +115,7 @@ static ucs_status_t ucp_iface_open(ucp_worker_t *worker, const ucp_worker_params
         status = uct_iface_query(iface->uct, &iface->attr);
     }
     if (status == UCS_OK) {
-        ucp_iface_set_thresholds(iface);
-        status = ucp_dispatch_attach(iface);
+        status = ucp_protocols_init(iface) ?: ucp_dispatch_attach(iface);
     }
     if (status != UCS_OK) {
         ucp_iface_free(iface);

@@ -3,9 +3,9 @@
  *
  * A request belongs to the listener's worker, but the user may answer it from another.
  */
-#include <ucp/wireup/cm.h>
+#include <ucp/worker/worker.h>
 
-#include <ucs/debug/log.h>
+#include <ucp/wireup/cm.h>
 #include <ucs/sys/sock.h>
 
 #include <stdlib.h>
@@ -22,30 +22,9 @@ struct ucp_listener {
     uct_listener_h uct[UCP_MAX_CMS]; /* NULL where a manager cannot listen */
 };
 
-void ucp_conn_request_free(ucp_conn_request_h request)
+static unsigned ucp_conn_request_present(ucs_mail_t *mail)
 {
-    UCS_ASYNC_BLOCK(&request->worker->async);
-    ucs_list_del(&request->event.link);
-    ucs_list_del(&request->link);
-    UCS_ASYNC_UNBLOCK(&request->worker->async);
-    free(request);
-}
-
-void ucp_conn_request_reject(ucp_conn_request_h request)
-{
-    ucs_async_context_t *async = &request->worker->async;
-
-    UCS_ASYNC_BLOCK(async);
-    if (request->listener != NULL) {
-        uct_listener_reject(request->listener->uct[request->cm_index], request->uct);
-    }
-    ucp_conn_request_free(request);
-    UCS_ASYNC_UNBLOCK(async);
-}
-
-static void ucp_conn_request_present(ucp_cm_event_t *event)
-{
-    ucp_conn_request_h request = ucs_container_of(event, struct ucp_conn_request, event);
+    ucp_conn_request_h request = ucs_container_of(mail, struct ucp_conn_request, mail);
     ucp_listener_h listener    = request->listener;
     ucp_ep_params_t params     = {.field_mask   = UCP_EP_PARAM_FIELD_CONN_REQUEST,
                                   .conn_request = request};
@@ -56,6 +35,7 @@ static void ucp_conn_request_present(ucp_cm_event_t *event)
     } else if (ucp_ep_create(listener->worker, &params, &ep) == UCS_OK) {
         listener->accept_handler.cb(ep, listener->accept_handler.arg);
     }
+    return 1;
 }
 
 static bool ucp_connect_hdr_is_valid(const uct_cm_remote_data_t *remote)
@@ -85,18 +65,19 @@ static void ucp_listener_on_request(uct_listener_h uct, void *arg,
         return;
     }
 
-    request->worker   = listener->worker;
-    request->listener = listener;
-    request->uct      = args->conn_request;
-    request->server   = listener->sockaddr;
-    request->hdr      = *(const ucp_connect_hdr_t *)args->remote_data->conn_priv_data;
+    request->worker       = listener->worker;
+    request->listener     = listener;
+    request->uct_listener = uct;
+    request->uct          = args->conn_request;
+    request->server       = listener->sockaddr;
+    request->hdr          = *(const ucp_connect_hdr_t *)args->remote_data->conn_priv_data;
     while (listener->uct[request->cm_index] != uct) {
         request->cm_index++;
     }
     ucp_cm_copy_sockaddr(&args->client_address, &request->client);
-    ucs_list_add_tail(&listener->worker->sockaddr->requests, &request->link);
-    ucp_cm_event_init(&request->event, ucp_conn_request_present);
-    ucp_cm_event_post(listener->worker, &request->event);
+    ucs_list_add_tail(&listener->worker->wireup.sockaddr->requests, &request->link);
+    ucs_mail_init(&request->mail, ucp_conn_request_present);
+    ucs_mailbox_post(&listener->worker->user_mail, &request->mail);
 }
 
 static void ucp_listener_stop(ucp_listener_h listener)
@@ -112,7 +93,7 @@ static void ucp_listener_stop(ucp_listener_h listener)
 /* The first manager to listen settles the port. One that cannot serve the address is left out. */
 static ucs_status_t ucp_listener_try(ucp_listener_h listener)
 {
-    const ucp_sockaddr_worker_t *self = listener->worker->sockaddr;
+    const ucp_sockaddr_worker_t *self = listener->worker->wireup.sockaddr;
     uct_listener_params_t params      = {.field_mask = UCT_LISTENER_PARAM_FIELD_CONN_REQUEST_CB |
                                                        UCT_LISTENER_PARAM_FIELD_USER_DATA,
                                          .conn_request_cb = ucp_listener_on_request,
@@ -196,7 +177,7 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
         UCS_ASYNC_UNBLOCK(&worker->async);
     }
     if (status == UCS_OK) {
-        ucs_list_add_tail(&worker->sockaddr->listeners, &listener->link);
+        ucs_list_add_tail(&worker->listeners, &listener->link);
         *listener_p = listener;
     } else {
         free(listener);
@@ -212,15 +193,15 @@ void ucp_listener_destroy(ucp_listener_h listener)
 
     ucp_worker_lock(worker);
     UCS_ASYNC_BLOCK(&worker->async);
-    ucs_list_for_each_safe (request, next, &worker->sockaddr->requests, link) {
+    ucs_list_for_each_safe (request, next, &worker->wireup.sockaddr->requests, link) {
         if (request->listener != listener) {
             continue;
         }
-        uct_listener_reject(listener->uct[request->cm_index], request->uct);
+        uct_listener_reject(request->uct_listener, request->uct);
         request->listener = NULL;
 
         /* One that the user has seen stays valid until it is answered. */
-        if (!ucs_list_is_empty(&request->event.link)) {
+        if (ucs_mailbox_cancel(&worker->user_mail, &request->mail)) {
             ucp_conn_request_free(request);
         }
     }
@@ -231,16 +212,12 @@ void ucp_listener_destroy(ucp_listener_h listener)
     free(listener);
 }
 
-void ucp_listeners_cleanup(ucp_worker_t *worker)
+void ucp_listeners_destroy(ucp_worker_t *worker)
 {
-    ucp_listener_h listener, next_listener;
-    ucp_conn_request_h request, next_request;
+    ucp_listener_h listener, next;
 
-    ucs_list_for_each_safe (listener, next_listener, &worker->sockaddr->listeners, link) {
+    ucs_list_for_each_safe (listener, next, &worker->listeners, link) {
         ucp_listener_destroy(listener);
-    }
-    ucs_list_for_each_safe (request, next_request, &worker->sockaddr->requests, link) {
-        ucp_conn_request_free(request);
     }
 }
 

@@ -1,9 +1,9 @@
 /*
  * progress.c - the progress call: poll the transports, serve endpoints, and share the CPU.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
-#include <ucs/debug/log.h>
+#include <ucp/link/send.h>
 
 #include <sched.h>
 #include <sys/resource.h>
@@ -24,35 +24,33 @@
 
 void ucp_progress_init(ucp_worker_t *worker)
 {
-    worker->send_credit    = UCP_SEND_CREDIT;
-    worker->yield_polls    = UCP_YIELD_MAX_POLLS;
-    worker->yield_patience = UCP_YIELD_MIN_PATIENCE_NS;
-    ucs_list_head_init(&worker->scheduled);
+    worker->progress.yield_polls    = UCP_YIELD_MAX_POLLS;
+    worker->progress.yield_patience = UCP_YIELD_MIN_PATIENCE_NS;
 }
 
 /* Whether this thread has lost its CPU since the last call. A slow system call is no proof. */
 static bool ucp_progress_was_switched(ucp_worker_t *worker)
 {
-    long before = worker->num_switches;
+    long before = worker->progress.num_switches;
     struct rusage usage;
 
     if (getrusage(RUSAGE_THREAD, &usage) != 0) {
         return true;
     }
-    worker->num_switches = usage.ru_nivcsw;
-    return worker->num_switches != before;
+    worker->progress.num_switches = usage.ru_nivcsw;
+    return worker->progress.num_switches != before;
 }
 
 static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
 {
     ucs_time_t start = ucs_get_time();
-    bool is_patient  = worker->yield_polls == UCP_YIELD_MAX_POLLS;
+    bool is_patient  = worker->progress.yield_polls == UCP_YIELD_MAX_POLLS;
 
-    if (worker->idle_polls == worker->yield_polls) {
-        worker->idle_since = start;
+    if (worker->progress.idle_polls == worker->progress.yield_polls) {
+        worker->progress.idle_since = start;
     }
     if (!worker->context->config.yield ||
-        (is_patient && (start - worker->idle_since < worker->yield_patience))) {
+        (is_patient && (start - worker->progress.idle_since < worker->progress.yield_patience))) {
         return;
     }
 
@@ -61,92 +59,98 @@ static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
     ucs_time_t away = ucs_get_time() - start;
     ucp_worker_lock(worker);
 
-    worker->idle_polls = 0;
+    worker->progress.idle_polls = 0;
     if ((away >= UCP_YIELD_SWITCH_NS) && ucp_progress_was_switched(worker)) {
-        worker->yield_polls =
+        worker->progress.yield_polls =
             (away < UCP_YIELD_SLICE_NS) ? UCP_YIELD_MIN_POLLS : UCP_YIELD_MAX_POLLS;
-        worker->yield_patience = UCP_YIELD_MIN_PATIENCE_NS;
+        worker->progress.yield_patience = UCP_YIELD_MIN_PATIENCE_NS;
     } else if (is_patient) {
-        worker->yield_patience = ucs_min(worker->yield_patience * 2, UCP_YIELD_MAX_PATIENCE_NS);
+        worker->progress.yield_patience =
+            ucs_min(worker->progress.yield_patience * 2, UCP_YIELD_MAX_PATIENCE_NS);
     } else {
-        worker->yield_polls *= 2;
+        worker->progress.yield_polls *= 2;
     }
 }
 
-/* An endpoint that asks for more goes to the back, and waits for the next call. */
-static UCS_F_NOINLINE unsigned ucp_progress_serve(ucp_worker_t *worker)
+static UCS_F_ALWAYS_INLINE unsigned ucp_progress_poll(ucp_worker_t *worker)
 {
-    unsigned count = 0;
-
-    worker->service_due = false;
-    for (unsigned left = worker->num_scheduled; (left > 0) && (worker->num_scheduled > 0); left--) {
-        ucp_ep_t *ep = ucs_list_head(&worker->scheduled, ucp_ep_t, service_link);
-
-        ucp_ep_unschedule(ep);
-        count += ucp_ep_service(ep);
+    worker->progress.is_busy = true;
+    ucp_send_refill_credit(worker);
+    unsigned count = uct_worker_progress(worker->uct);
+    if (ucp_schedule_tick(worker)) {
+        count += ucp_service_round(worker);
     }
+    worker->progress.is_busy = false;
     return count;
+}
+
+unsigned ucp_progress_once(ucp_worker_t *worker)
+{
+    return ucp_progress_poll(worker);
 }
 
 static UCS_F_ALWAYS_INLINE unsigned ucp_progress(ucp_worker_t *worker)
 {
-    if (ucs_unlikely(worker->is_busy)) {
+    if (ucs_unlikely(worker->progress.is_busy)) {
         return 0; /* called from a callback */
     }
 
-    worker->is_busy     = true;
-    worker->send_credit = UCP_SEND_CREDIT;
-    unsigned count      = uct_worker_progress(worker->uct);
-    if (worker->service_delay > 0) {
-        worker->service_delay--;
-    } else if (worker->num_scheduled > 0) {
-        count += ucp_progress_serve(worker);
-    }
-    worker->is_busy = false;
-
+    unsigned count = ucp_progress_poll(worker);
     if (count > 0) {
-        worker->idle_polls  = 0;
-        worker->send_credit = UCP_SEND_CREDIT; /* what it used is not the user's next send's */
-    } else if (ucs_unlikely((++worker->idle_polls & (worker->yield_polls - 1)) == 0)) {
+        worker->progress.idle_polls = 0;
+        ucp_send_refill_credit(worker); /* what it used is not the user's next send's */
+    } else if (ucs_unlikely((++worker->progress.idle_polls & (worker->progress.yield_polls - 1)) ==
+                            0)) {
         ucp_progress_yield(worker);
     }
     return count;
 }
 
-void ucp_worker_lock_shared(ucp_worker_t *worker)
+/* What only the user's thread may do. It is older than anything that polling will find. */
+static unsigned ucp_progress_do_chores(ucp_worker_t *worker)
 {
-    if (pthread_mutex_trylock(&worker->lock) != 0) {
-        /* Only a hint to the threads that poll; the mutex does the ordering. */
-        atomic_fetch_add_explicit(&worker->lock_waiters, 1, memory_order_relaxed);
-        pthread_mutex_lock(&worker->lock);
-        atomic_fetch_sub_explicit(&worker->lock_waiters, 1, memory_order_relaxed);
-    }
-}
-
-/* A thread that polls gives way to those that have work, or it would win the lock every time. */
-static UCS_F_NOINLINE unsigned ucp_progress_shared(ucp_worker_t *worker)
-{
-    bool has_waiters = atomic_load_explicit(&worker->lock_waiters, memory_order_relaxed) > 0;
-
-    if (has_waiters) {
-        sched_yield();
-    }
-    if (pthread_mutex_trylock(&worker->lock) != 0) {
-        sched_yield();
+    if (!ucp_lock_has_detour(&worker->lock, UCP_DETOUR_CHORES) || worker->progress.is_busy) {
         return 0;
     }
 
-    unsigned count = ucp_progress(worker);
-    pthread_mutex_unlock(&worker->lock);
+    ucp_lock_clear_detour(&worker->lock, UCP_DETOUR_CHORES);
+    worker->progress.has_left_work = false;
+    worker->bytes_set_aside        = 0;
+    worker->progress.is_busy       = true;
+    unsigned count                 = ucp_request_run_postponed(worker);
+    count += ucs_mailbox_run(&worker->user_mail);
+    worker->progress.is_busy = false;
+
+    if (ucs_mailbox_has_mail(&worker->user_mail)) {
+        ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
+    }
+    return count;
+}
+
+static UCS_F_NOINLINE unsigned ucp_progress_detour(ucp_worker_t *worker)
+{
+    if (!ucp_lock_detour_to_poll(worker)) {
+        return 0;
+    }
+
+    unsigned count = ucp_progress_do_chores(worker);
+    count += ucp_progress(worker);
+    ucp_worker_unlock(worker);
     return count;
 }
 
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
-    return ucs_unlikely(worker->is_shared) ? ucp_progress_shared(worker) : ucp_progress(worker);
+    if (!ucp_lock_count_in(&worker->lock)) {
+        return ucp_progress_detour(worker);
+    }
+
+    unsigned count = ucp_progress(worker);
+    ucp_lock_count_out(&worker->lock);
+    return count;
 }
 
-ucs_status_t ucp_worker_await(ucp_worker_t *worker, ucs_status_ptr_t request)
+ucs_status_t ucp_progress_await(ucp_worker_t *worker, ucs_status_ptr_t request)
 {
     ucs_status_t status = UCS_ERR_NO_PROGRESS;
 
@@ -155,7 +159,7 @@ ucs_status_t ucp_worker_await(ucp_worker_t *worker, ucs_status_ptr_t request)
     }
 
     ucp_worker_lock(worker);
-    bool is_in_callback = worker->is_busy;
+    bool is_in_callback = worker->progress.is_busy;
     ucp_worker_unlock(worker);
 
     if (is_in_callback) {

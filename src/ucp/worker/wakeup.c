@@ -1,11 +1,9 @@
 /*
  * wakeup.c - lets a worker sleep: one epoll set holds its transports' descriptors and a signal.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
 #include <ucp/link/send.h>
-#include <ucp/wireup/wireup.h>
-#include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>
 
 #include <errno.h>
@@ -25,25 +23,21 @@ static ucs_status_t ucp_wakeup_error(const char *what)
 /* Adds the worker's descriptors to its epoll set, or removes them. */
 static ucs_status_t ucp_wakeup_control(ucp_worker_t *worker, int op, struct epoll_event *event)
 {
-    ucs_status_t status = UCS_OK;
-
     for (unsigned i = 0; i <= worker->num_ifaces; i++) {
-        int fd = worker->wakeup.signal_fd;
+        int fd =
+            (i < worker->num_ifaces) ? ucp_iface_event_fd(worker->ifaces[i]) : worker->signal_fd;
 
-        if ((i < worker->num_ifaces) &&
-            (!(worker->ifaces[i]->attr.cap.event_flags & UCT_IFACE_FLAG_EVENT_FD) ||
-             ((status = uct_iface_event_fd_get(worker->ifaces[i]->uct, &fd)) != UCS_OK))) {
-            fd = -1;
-        }
         if ((fd >= 0) && (epoll_ctl(worker->wakeup.epoll_fd, op, fd, event) != 0) &&
             (op == EPOLL_CTL_ADD)) {
-            status = ucp_wakeup_error("watch a worker's descriptor");
-        }
-        if ((status != UCS_OK) && (op == EPOLL_CTL_ADD)) {
-            return status;
+            return ucp_wakeup_error("watch a worker's descriptor");
         }
     }
     return UCS_OK;
+}
+
+static void ucp_wakeup_on_deadline(void *worker)
+{
+    ucp_signal_raise(worker);
 }
 
 ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
@@ -57,8 +51,8 @@ ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *pa
         return UCS_OK;
     }
 
-    worker->wakeup.signal_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (worker->wakeup.signal_fd < 0) {
+    worker->signal_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (worker->signal_fd < 0) {
         return ucp_wakeup_error("create a worker's signal descriptor");
     }
     worker->wakeup.is_users_epoll = params->field_mask & UCP_WORKER_PARAM_FIELD_EVENT_FD;
@@ -67,31 +61,29 @@ ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *pa
     if ((worker->wakeup.epoll_fd < 0) && !worker->wakeup.is_users_epoll) {
         return ucp_wakeup_error("create a worker's epoll set");
     }
-    return ucp_wakeup_control(worker, EPOLL_CTL_ADD, &event);
+    return ucp_wakeup_control(worker, EPOLL_CTL_ADD, &event)
+               ?: ucs_async_timer_create(NULL, ucp_wakeup_on_deadline, worker,
+                                         &worker->wakeup.timer);
 }
 
 void ucp_wakeup_cleanup(ucp_worker_t *worker)
 {
+    if (worker->wakeup.timer != NULL) {
+        ucs_async_timer_destroy(worker->wakeup.timer);
+    }
     if (worker->wakeup.is_users_epoll) {
         ucp_wakeup_control(worker, EPOLL_CTL_DEL, NULL);
     } else if (worker->wakeup.epoll_fd >= 0) {
         close(worker->wakeup.epoll_fd);
     }
-    if (worker->wakeup.signal_fd >= 0) {
-        close(worker->wakeup.signal_fd);
-    }
-}
-
-void ucp_wakeup_signal(ucp_worker_t *worker)
-{
-    if (worker->wakeup.signal_fd >= 0) {
-        eventfd_write(worker->wakeup.signal_fd, 1); /* fails only if it is signalled already */
+    if (worker->signal_fd >= 0) {
+        close(worker->signal_fd);
     }
 }
 
 ucs_status_t ucp_worker_signal(ucp_worker_h worker)
 {
-    ucp_wakeup_signal(worker);
+    ucp_signal_raise(worker);
     return UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_WAKEUP);
 }
 
@@ -111,33 +103,32 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
 
 static ucs_status_t ucp_wakeup_arm(ucp_worker_t *worker)
 {
+    ucs_time_t deadline = ucp_schedule_next_deadline(worker);
     eventfd_t signals;
-    ucp_ep_t *ep;
 
-    worker->wakeup.is_armed = false;
-    if ((eventfd_read(worker->wakeup.signal_fd, &signals) == 0) ||
-        ((worker->sockaddr != NULL) && ucp_sockaddr_has_events(worker))) {
+    ucp_signal_set_armed(worker, false);
+    if ((eventfd_read(worker->signal_fd, &signals) == 0) || ucs_mailbox_has_mail(&worker->mail) ||
+        ucp_lock_has_detour(&worker->lock, UCP_DETOUR_CHORES)) {
         return UCS_ERR_BUSY;
     }
-    ucs_list_for_each (ep, &worker->scheduled, service_link) {
-        ucp_send_arm(ep);
-    }
-    if (worker->service_due && (worker->num_scheduled > 0)) {
+    ucp_send_arm(worker);
+    if (ucp_schedule_is_due(worker)) {
         return UCS_ERR_BUSY;
     }
 
     for (unsigned i = 0; i < worker->num_ifaces; i++) {
-        uint64_t flags  = worker->ifaces[i]->attr.cap.event_flags;
-        unsigned events = ((flags & UCT_IFACE_FLAG_EVENT_RECV) ? UCT_EVENT_RECV : 0) |
-                          ((flags & UCT_IFACE_FLAG_EVENT_SEND_COMP) ? UCT_EVENT_SEND_COMP : 0);
         ucs_status_t status =
-            (events != 0) ? uct_iface_event_arm(worker->ifaces[i]->uct, events) : UCS_OK;
+            ucp_iface_arm(worker->ifaces[i], UCT_EVENT_RECV | UCT_EVENT_SEND_COMP);
 
         if (status != UCS_OK) {
             return status;
         }
     }
-    worker->wakeup.is_armed = true;
+    if ((deadline != UCS_TIME_INFINITY) || worker->wakeup.has_deadline) {
+        worker->wakeup.has_deadline = deadline != UCS_TIME_INFINITY;
+        ucs_async_timer_set(worker->wakeup.timer, deadline);
+    }
+    ucp_signal_set_armed(worker, true);
     return UCS_OK;
 }
 

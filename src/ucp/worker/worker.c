@@ -1,11 +1,15 @@
 /*
  * worker.c - creating, destroying and querying a worker.
  */
-#include <ucp/base/ep.h>
+#include <ucp/worker/worker.h>
 
 #include <ucp/am/am.h>
+#include <ucp/base/watchdog.h>
+#include <ucp/rma/rma.h>
+#include <ucp/stream/stream.h>
+#include <ucp/tag/tag.h>
 #include <ucp/wireup/wireup.h>
-#include <ucs/debug/log.h>
+#include <ucp/xfer/xfer.h>
 #include <ucs/sys/sys.h>
 
 #include <stdlib.h>
@@ -20,10 +24,10 @@ static ucs_status_t ucp_worker_take_params(ucp_worker_t *worker, const ucp_worke
 
     worker->thread_mode =
         UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, thread_mode, UCS_THREAD_MODE_SINGLE);
-    worker->is_shared    = worker->thread_mode == UCS_THREAD_MODE_MULTI;
     worker->client_id    = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
-    worker->am.alignment = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1);
     worker->report_leaks = !(flags & UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK);
+    ucp_am_init_worker(worker,
+                       UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1));
     if (name != NULL) {
         ucs_strncpy_safe(worker->name, name, sizeof(worker->name));
     } else {
@@ -38,42 +42,95 @@ static ucs_status_t ucp_worker_take_params(ucp_worker_t *worker, const ucp_worke
     return UCS_OK;
 }
 
+static void ucp_worker_on_mail(void *arg)
+{
+    ucp_worker_t *worker = arg;
+
+    ucp_signal_raise(worker);
+    /* The mail first, then the detour. Pairs with the helper, which sets that and then polls. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (ucp_lock_has_detour(&worker->lock, UCP_DETOUR_HELPER)) {
+        ucp_watchdog_call(&worker->watchdog);
+    }
+}
+
+static void ucp_worker_on_user_mail(void *arg)
+{
+    ucp_worker_t *worker = arg;
+
+    ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
+    ucp_signal_raise(worker);
+}
+
 /* All that cannot fail. */
 static void ucp_worker_init(ucp_worker_t *worker, ucp_context_t *context)
 {
-    pthread_mutexattr_t attr;
-
-    worker->context          = context;
-    worker->features         = context->features;
-    worker->uuid             = ucs_random_u64() | 1;
-    worker->wakeup.epoll_fd  = -1;
-    worker->wakeup.signal_fd = -1;
-    ucs_list_head_init(&worker->active);
-    ucs_list_head_init(&worker->readable);
-    ucs_list_head_init(&worker->remains);
+    worker->context         = context;
+    worker->features        = context->features;
+    worker->messages        = ucp_messages;
+    worker->uuid            = ucs_random_u64() | 1;
+    worker->wakeup.epoll_fd = -1;
+    worker->signal_fd       = -1;
+    worker->watchdog.fd     = -1;
     ucs_list_head_init(&worker->kept);
+    ucs_list_head_init(&worker->listeners);
+    ucs_list_head_init(&worker->postponed);
+    ucp_link_init_worker(worker);
+    ucp_tag_init_worker(worker);
+    ucp_stream_init_worker(worker);
+    ucp_rma_init_worker(worker);
     ucp_progress_init(worker);
-    ucp_tag_match_init(worker);
-    ucp_pairing_init(worker);
-
-    pthread_mutexattr_init(&attr);
-    pthread_mutexattr_settype(&attr, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&worker->lock, &attr);
-    pthread_mutexattr_destroy(&attr);
 }
 
 static void ucp_worker_free(ucp_worker_t *worker)
 {
-    ucp_pairing_cleanup(worker);
+    ucp_am_cleanup_worker(worker);
+    ucp_xfer_cleanup_worker(worker);
+    ucp_link_cleanup_worker(worker);
     ucp_desc_put_all(&worker->descs, &worker->kept);
     ucp_desc_cache_cleanup(&worker->descs);
+    ucp_ep_store_cleanup(worker);
     ucs_handle_table_cleanup(&worker->eps);
-    ucs_handle_table_cleanup(&worker->waiting);
-    ucs_hash_cleanup(&worker->lanes);
-    pthread_mutex_destroy(&worker->lock);
-    free(worker->am.handlers);
-    free(worker->bounce);
     free(worker);
+}
+
+/* Undoes ucp_worker_open(), however far that came. The helper has stopped. */
+static void ucp_worker_close(ucp_worker_t *worker)
+{
+    ucp_region_guard_detach(&worker->context->regions, &worker->guard);
+    ucp_wireup_cleanup_worker(worker);
+    ucp_watchdog_cleanup(worker);
+    ucp_wakeup_cleanup(worker);
+    ucp_ifaces_close(worker);
+    ucs_mailbox_cleanup(&worker->user_mail);
+    ucs_mailbox_cleanup(&worker->mail);
+    ucp_lock_cleanup(&worker->lock);
+}
+
+static ucs_status_t ucp_worker_open(ucp_worker_t *worker, const ucp_worker_params_t *params)
+{
+    ucp_context_t *context = worker->context;
+
+    ucp_lock_init(&worker->lock, (worker->thread_mode == UCS_THREAD_MODE_MULTI) ||
+                                     (context->config.helper && !context->regions.has_barrier));
+    ucs_mailbox_init(&worker->mail, &worker->uct->progress_q, ucp_worker_on_mail, worker);
+    ucs_mailbox_init(&worker->user_mail, NULL, ucp_worker_on_user_mail, worker);
+
+    ucs_status_t status = ucp_ifaces_open(worker, params);
+    if (status == UCS_OK) {
+        status = ucp_wakeup_init(worker, params);
+    }
+    if (status == UCS_OK) {
+        status = ucp_p2p_init(worker);
+    }
+    if (status == UCS_OK) {
+        status = ucp_helper_start(worker);
+    }
+    ucp_region_guard_attach(&context->regions, &worker->guard);
+    if (status != UCS_OK) {
+        ucp_worker_close(worker);
+    }
+    return status;
 }
 
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
@@ -103,23 +160,13 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (status != UCS_OK) {
         goto err_cleanup_async;
     }
-    status = ucp_ifaces_open(worker, params);
+    status = ucp_worker_open(worker, params);
     if (status != UCS_OK) {
         goto err_destroy_uct;
-    }
-    status = ucp_wakeup_init(worker, params);
-    if (status == UCS_OK) {
-        status = ucp_p2p_init(worker);
-    }
-    if (status != UCS_OK) {
-        goto err_close_ifaces;
     }
     *worker_p = worker;
     return UCS_OK;
 
-err_close_ifaces:
-    ucp_wakeup_cleanup(worker);
-    ucp_ifaces_close(worker);
 err_destroy_uct:
     uct_worker_destroy(worker->uct);
 err_cleanup_async:
@@ -133,15 +180,16 @@ err_free:
 
 void ucp_worker_destroy(ucp_worker_h worker)
 {
-    worker->is_ending = true;
-    ucp_ep_destroy_all(worker);
-    ucp_tag_match_cleanup(worker);
-    if (worker->sockaddr != NULL) {
-        ucp_sockaddr_cleanup(worker);
-    }
-    ucp_p2p_cleanup(worker);
-    ucp_wakeup_cleanup(worker);
-    ucp_ifaces_close(worker);
+    ucp_helper_stop(worker);
+    worker->driver           = UCP_DRIVER_DESTRUCTOR;
+    worker->progress.is_busy = true;
+    ucp_link_update_shortcut(worker);
+
+    ucp_request_run_postponed(worker);
+    ucp_close_all(worker);
+    ucp_listeners_destroy(worker);
+    ucp_tag_cleanup_worker(worker);
+    ucp_worker_close(worker);
     uct_worker_destroy(worker->uct);
     ucs_async_context_cleanup(&worker->async);
     ucs_mpool_cleanup(&worker->requests, worker->report_leaks);
@@ -180,10 +228,9 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
     if (attr->field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS) {
         uint32_t flags = UCP_PARAM(attr, UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS, address_flags, 0);
 
-        ucp_worker_lock(worker);
+        /* With no lock, as programs ask from any thread: the interfaces never change. */
         status = ucp_address_create(worker, ucp_worker_address_ifaces(worker, flags),
                                     &attr->address, &attr->address_length);
-        ucp_worker_unlock(worker);
     }
     return status;
 }

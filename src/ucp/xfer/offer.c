@@ -1,22 +1,35 @@
 /*
  * offer.c - the sender's side of a rendezvous: it offers a payload, then does as it is asked.
+ *
+ * An offer is owed if it stands for an eager message, because the receiver asked for a pause or
+ * advised it. The user may count on such a send to need no receive, so a flush claims it: the
+ * receiver then fetches it whatever its budget.
  */
 #include <ucp/xfer/xfer.h>
 
-#include <ucp/link/send.h>
+#include <ucp/base/watchdog.h>
 
 void ucp_offer_finish(uct_completion_t *comp)
 {
     ucp_request_t *req = ucp_request_of_comp(comp);
+    ucp_ep_t *ep       = req->ep;
 
     if (req->memh != UCT_MEM_HANDLE_NULL) {
         /* The peer may still have the offer, and must not read what the buffer holds next. */
         if (comp->status != UCS_OK) {
-            uct_md_mem_retire(req->ep->iface->md->md, req->memh);
+            uct_md_mem_retire(ep->link.iface->md->md, req->memh);
         }
         ucp_rdma_deregister(req);
     }
-    ucp_request_finish(comp);
+    req->worker->xfer.num_remote_offers -= req->offer.is_remote;
+    if (req->offer.owed_serial != 0) {
+        ucs_list_del(&req->offer.owed_link);
+        if (req->offer.owed_serial <= ep->xfer.num_claimed) {
+            ucp_silence_end(ep);
+            ucp_schedule(ep, UCP_WORK_RMA); /* a flush may be waiting for it */
+        }
+    }
+    ucp_send_finish(comp);
 }
 
 static ucs_status_t ucp_offer_open(ucp_request_t *req)
@@ -27,43 +40,68 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
 
     if (is_exposed && ucp_ep_has_rdma(ep)) {
         is_exposed =
-            (sizeof(ucp_offer_hdr_t) + ep->iface->md->attr.rkey_packed_size < UCP_OFFER_MAX) &&
+            (sizeof(ucp_offer_hdr_t) + ep->link.iface->md->attr.rkey_packed_size < UCP_OFFER_MAX) &&
             ucp_rdma_register(req, UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_REMOTE_GET);
     } else {
-        is_exposed &= ep->offers_memory;
+        is_exposed &= ep->xfer.offers_memory;
     }
-    req->remote.address = is_exposed ? (uintptr_t)req->cursor.buffer : 0;
-    return ucp_request_wait(req, UCP_WAIT_OFFER);
+    req->offer.address = is_exposed ? (uintptr_t)req->cursor.buffer : 0;
+
+    if (ep->link.iface->is_net) {
+        req->offer.is_remote = true;
+        req->worker->xfer.num_remote_offers++;
+        ucp_watchdog_need(req->worker);
+    }
+    return ucp_reply_expect(req, UCP_WAIT_OFFER);
 }
 
 ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p)
 {
     ucp_offer_hdr_t *hdr = offer;
-    const ucp_md_t *md   = req->ep->iface->md;
+    const ucp_md_t *md   = req->ep->link.iface->md;
     ucs_status_t status  = (req->id == 0) ? ucp_offer_open(req) : UCS_OK;
 
-    *hdr    = (ucp_offer_hdr_t){req->id, req->cursor.length, req->remote.address};
+    *hdr    = (ucp_offer_hdr_t){req->id, req->cursor.length, req->offer.address};
     *size_p = sizeof(*hdr);
     if ((status == UCS_OK) && (req->memh != UCT_MEM_HANDLE_NULL)) {
         uint8_t *key = (uint8_t *)(hdr + 1);
 
-        *key = req->ep->iface->resource->md_index;
+        *key = req->ep->link.iface->resource->md_index;
         *size_p += 1 + md->attr.rkey_packed_size;
         status = uct_md_mkey_pack(md->md, req->memh, key + 1);
     }
     return status;
 }
 
-static ucp_request_t *ucp_offer_lookup(const ucp_ep_t *ep, uint64_t id)
+void ucp_offer_owe(ucp_request_t *req)
 {
-    ucp_request_t *req = ucp_request_lookup(ep, id);
-
-    return ((req != NULL) && (req->wait == UCP_WAIT_OFFER)) ? req : NULL;
+    req->offer.owed_serial = ++req->ep->xfer.num_owed;
+    ucs_list_add_tail(&req->ep->xfer.owed, &req->offer.owed_link);
 }
 
-ucs_status_t ucp_offer_push_step(ucp_request_t *req)
+uint64_t ucp_offer_claim_owed(ucp_ep_t *ep)
 {
-    ucp_data_hdr_t hdr = {req->remote.id, req->cursor.offset};
+    if (!ucp_offer_has_owed(ep)) {
+        return 0;
+    }
+    if (ep->xfer.num_claimed < ep->xfer.num_owed) {
+        ep->xfer.num_claimed = ep->xfer.num_owed;
+        ucp_send_control(ep, UCP_MSG_TAG_FETCH, &(uint64_t){0}, sizeof(uint64_t), NULL);
+        ucp_silence_watch(ep);
+    }
+    return ep->xfer.num_claimed;
+}
+
+bool ucp_offer_is_paid(const ucp_ep_t *ep, uint64_t claim)
+{
+    return !ucp_offer_has_owed(ep) ||
+           (ucs_list_head(&ep->xfer.owed, ucp_request_t, offer.owed_link)->offer.owed_serial >
+            claim);
+}
+
+static ucs_status_t ucp_offer_push_step(ucp_request_t *req)
+{
+    ucp_data_hdr_t hdr = {req->offer.recv_id, req->cursor.offset};
 
     return ucp_send_piece(req, UCP_MSG_DATA, &hdr, sizeof(hdr));
 }
@@ -72,78 +110,81 @@ void ucp_offer_send_head_start(ucp_request_t *req)
 {
     ucp_ep_t *ep = req->ep;
 
-    if (ep->peer_is_prompt && ep->iface->can_revoke && ucs_list_is_empty(&ep->pushes) &&
-        (req->cursor.kind == UCP_DT_CONTIG) && (req->cursor.length > ep->iface->piece)) {
-        req->remote.id = 0;
+    if (ep->xfer.peer_is_prompt && ep->link.iface->is_shm &&
+        !ucp_link_is_queued(ep, UCP_QUEUE_PUSHES) && (req->cursor.kind == UCP_DT_CONTIG) &&
+        (req->cursor.length > ep->link.iface->piece)) {
+        req->offer.recv_id = 0;
         ucp_offer_push_step(req); /* if the lane is full, the push simply begins at 0 */
     }
-    ep->peer_is_prompt = false;
+    ep->xfer.peer_is_prompt = false;
 }
 
 void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
-    const ucp_push_hdr_t *hdr = data;
-    ucp_request_t *req        = ucp_offer_lookup(ep, hdr->send_id);
+    ucp_push_hdr_t hdr = *(const ucp_push_hdr_t *)data;
+    ucp_request_t *req = ucp_reply_find(ep, hdr.send_id, UCP_WAIT_OFFER);
 
     if (req == NULL) {
         return;
     }
 
-    bool is_exposed = req->remote.address != 0;
-    if ((hdr->offset >= req->cursor.length) || (!is_exposed && (hdr->offset != 0))) {
-        ucp_ep_protocol_error(ep, "a request for bytes that were not offered");
+    bool is_exposed = req->offer.address != 0;
+    size_t offset   = hdr.is_prompt ? req->cursor.offset : hdr.offset;
+    if ((req->stage == UCP_STAGE_PUSHING) || (offset >= hdr.end) ||
+        (hdr.end > req->cursor.length) ||
+        (!is_exposed && ((hdr.offset != 0) || (hdr.end != req->cursor.length)))) {
+        ucp_link_protocol_error(ep, "a request for bytes that were not offered");
         return;
     }
 
-    ep->peer_is_prompt = hdr->is_prompt;
-    req->remote.id     = hdr->recv_id;
-    if (!hdr->is_prompt) {
-        req->cursor.offset = hdr->offset;
-    }
-    if (ucs_list_is_empty(&req->link)) {
-        ucp_request_ref(req);
-        ucp_send_push(req->ep, req, ucp_offer_push_step);
-    }
+    ep->xfer.peer_is_prompt = hdr.is_prompt;
+    req->offer.recv_id      = hdr.recv_id;
+    req->cursor.offset      = offset;
+    req->cursor.length      = hdr.end;
+    ucp_request_ref(req);
+    ucp_send_enqueue(req->ep, req, ucp_offer_push_step, UCP_QUEUE_PUSHES);
+
     /* An exposed buffer may still be read, so it stays until the receiver says that it is done. */
     if (!is_exposed) {
-        ucp_request_end_wait(req, UCS_OK);
+        ucp_reply_end(req, UCS_OK);
     }
 }
 
 void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     ucp_write_hdr_t hdr = *(const ucp_write_hdr_t *)data;
-    ucp_request_t *req  = ucp_offer_lookup(ep, hdr.send_id);
+    ucp_request_t *req  = ucp_reply_find(ep, hdr.send_id, UCP_WAIT_OFFER);
 
     if (req == NULL) {
         return;
     }
-    if ((req->remote.address == 0) ||
+    if ((req->offer.address == 0) ||
         !ucp_range_contains(0, req->cursor.length, hdr.offset, hdr.length)) {
-        ucp_ep_protocol_error(ep, "a request for bytes that were not offered");
+        ucp_link_protocol_error(ep, "a request for bytes that were not offered");
         return;
     }
-    ucp_direct_write(ep, &hdr, req->cursor.buffer + hdr.offset);
+    ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset);
 }
 
 void ucp_offer_on_done(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     const ucp_reply_hdr_t *hdr = data;
-    ucp_request_t *req         = ucp_request_lookup(ep, hdr->id);
+    ucp_request_t *req         = ucp_reply_lookup(ep, hdr->id);
     ucs_status_t status        = ucp_status_from_wire(hdr->status);
 
     if (req == NULL) {
         return;
     }
     if (req->wait == UCP_WAIT_TRANSFER) {
-        /* The peer refuses a get or an atomic. */
-        ucp_transfer_end(req, (status != UCS_OK) ? status : UCS_ERR_IO_ERROR);
+        /* The peer refuses a get or an atomic, and so will write none of it. */
+        ucp_request_set_error(req, (status != UCS_OK) ? status : UCS_ERR_IO_ERROR);
+        ucp_plan_abandon(&req->transfer.plan);
+        ucp_plan_give_back(&req->transfer.plan, UCP_MOVER_WRITE);
+        ucp_transfer_advance(req);
         return;
     }
-    if (!ucs_list_is_empty(&req->link)) {
-        /* The receiver has read the bytes that were still to be pushed. */
-        ucs_list_del_init(&req->link);
-        ucp_request_unref(req, UCS_OK);
+    if (req->stage == UCP_STAGE_PUSHING) {
+        ucp_send_dequeue(req, UCS_OK); /* the receiver has read what was still to be pushed */
     }
-    ucp_request_end_wait(req, status);
+    ucp_reply_end(req, status);
 }

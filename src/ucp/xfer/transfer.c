@@ -1,11 +1,7 @@
 /*
- * transfer.c - the receiver's side of a transfer: choosing its way, and taking pushed bytes.
- *
- * The cursor's offset is the one measure of progress: all before it has arrived, by any way.
+ * transfer.c - the receiver's side of a transfer: choosing its way, and carrying out its plan.
  */
 #include <ucp/xfer/xfer.h>
-
-#include <ucp/link/send.h>
 
 /*
  * Each running offer puts a request into the sender's lane. One that computes takes none out, and
@@ -13,209 +9,240 @@
  */
 #define UCP_TRANSFER_MAX_RUNNING 16
 
-ucs_status_t ucp_transfer_init(ucp_request_t *req, ucp_origin_t origin)
+static ucp_mover_start_t *const ucp_movers[UCP_MOVER_LAST] = {[UCP_MOVER_PUSH]  = ucp_push_start,
+                                                              [UCP_MOVER_WRITE] = ucp_write_start,
+                                                              [UCP_MOVER_RDMA]  = ucp_rdma_start};
+
+static void ucp_transfer_set_state(ucp_request_t *req, ucp_transfer_state_t state)
 {
-    req->transfer = (ucp_transfer_t){.proto  = UCP_PROTO_RNDV_COPY,
-                                     .origin = origin,
-                                     .split  = req->cursor.length,
-                                     .limit  = req->cursor.length};
-    ucs_list_head_init(&req->link);
-    return ucp_request_wait(req, UCP_WAIT_TRANSFER);
+    if (req->transfer.state == state) {
+        return;
+    }
+    if (req->transfer.state != UCP_TRANSFER_WAITING) {
+        ucs_list_del(&req->link);
+    }
+    if (state != UCP_TRANSFER_WAITING) {
+        ucs_list_add_tail(&req->ep->xfer.transfers[state], &req->link);
+    }
+    req->transfer.state = state;
 }
 
-static void ucp_transfer_ask_for_push(ucp_request_t *req, bool is_prompt)
+static unsigned ucp_transfer_usable_movers(const ucp_request_t *req)
+{
+    const ucp_ep_t *ep = req->ep;
+
+    if ((req->transfer.address == 0) || (ep->xfer.copy_lane == NULL)) {
+        return 0;
+    }
+
+    /* Only the end of the peer's lane can tell a dead endpoint that a write will never come. */
+    bool can_write = (req->cursor.kind == UCP_DT_CONTIG) && !ep->xfer.peer_cannot_write &&
+                     (ep->link.source != NULL);
+    return UCS_BIT(UCP_MOVER_READ) | (can_write ? UCS_BIT(UCP_MOVER_WRITE) : 0);
+}
+
+ucs_status_t ucp_transfer_open(ucp_request_t *req, ucp_origin_t origin, uint64_t source,
+                               uint64_t address, uint64_t witness)
+{
+    ucp_transfer_t *transfer = &req->transfer;
+
+    transfer->origin     = origin;
+    transfer->state      = UCP_TRANSFER_WAITING;
+    transfer->is_running = false;
+    transfer->is_prompt  = false;
+    transfer->source     = source;
+    transfer->address    = address;
+    transfer->witness    = witness;
+    transfer->start      = 0;
+    ucp_plan_init(&transfer->plan, req->cursor.length, ucp_transfer_usable_movers(req));
+
+    req->id             = 0;
+    ucs_status_t status = ucp_reply_expect(req, UCP_WAIT_TRANSFER);
+    transfer->id        = req->id;
+    return status;
+}
+
+static void ucp_transfer_file(ucp_request_t *req)
+{
+    switch (ucp_plan_role(&req->transfer.plan)) {
+    case UCP_PLAN_READS:
+        ucp_transfer_set_state(req, UCP_TRANSFER_READING);
+        ucp_schedule(req->ep, UCP_WORK_READ);
+        break;
+    case UCP_PLAN_HELPS:
+        ucp_transfer_set_state(req, UCP_TRANSFER_HELPING);
+        ucp_schedule(req->ep, UCP_WORK_READ);
+        break;
+    case UCP_PLAN_COULD_READ:
+        ucp_transfer_set_state(req, (req->transfer.origin == UCP_ORIGIN_OFFER)
+                                        ? UCP_TRANSFER_PUSHED
+                                        : UCP_TRANSFER_ASKED);
+        break;
+    default:
+        ucp_transfer_set_state(req, UCP_TRANSFER_WAITING);
+    }
+}
+
+void ucp_transfer_expect_push(ucp_request_t *req)
+{
+    ucp_plan_start(&req->transfer.plan, (ucp_move_t){UCP_MOVER_PUSH, {0, req->cursor.length}});
+    ucp_transfer_file(req);
+}
+
+void ucp_transfer_advance(ucp_request_t *req)
+{
+    ucp_plan_t *plan = &req->transfer.plan;
+    ucp_move_t move;
+
+    if (ucp_plan_is_done(plan)) {
+        ucp_transfer_end(req, UCS_OK);
+        return;
+    }
+    while ((move = ucp_plan_next(plan, ucp_copy_lane_max(req->ep))).mover != UCP_MOVER_NONE) {
+        ucp_plan_start(plan, move);
+        if (ucp_movers[move.mover](req, move.range) == UCS_OK) {
+            break;
+        }
+        ucp_plan_give_back(plan, move.mover);
+        ucp_plan_ban(plan, move.mover);
+    }
+    ucp_transfer_file(req);
+}
+
+void ucp_transfer_run(ucp_request_t *req, ucp_way_t way)
+{
+    ucp_plan_set_way(&req->transfer.plan, way);
+    ucp_transfer_advance(req);
+}
+
+ucp_way_t ucp_transfer_usual_way(const ucp_ep_t *ep)
+{
+    ucp_rndv_scheme_t scheme = ep->worker->context->config.rndv_scheme;
+
+    if (scheme == UCP_RNDV_SCHEME_AM) {
+        return UCP_WAY_COPY;
+    }
+    if (ep->xfer.copy_lane == NULL) {
+        return ep->link.iface->has_rdma ? UCP_WAY_RDMA : UCP_WAY_COPY;
+    }
+    /* A lane that is not shared memory is a worker's own, on which pushing copies twice. */
+    if ((scheme == UCP_RNDV_SCHEME_GET_ZCOPY) || !ep->link.iface->is_shm) {
+        return UCP_WAY_PULL;
+    }
+    return (scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) ? UCP_WAY_SPLIT : UCP_WAY_COPY;
+}
+
+static ucp_way_t ucp_transfer_choose_way(ucp_request_t *req)
+{
+    ucp_ep_t *ep    = req->ep;
+    unsigned usable = req->transfer.plan.usable;
+
+    if (usable & UCS_BIT(UCP_MOVER_RDMA)) {
+        return UCP_WAY_RDMA;
+    }
+    if (!(usable & UCS_BIT(UCP_MOVER_READ)) || (ep->xfer.copy_lane == NULL) ||
+        (ep->worker->context->config.rndv_scheme == UCP_RNDV_SCHEME_AM)) {
+        ucp_choice_advise(ep); /* the copy lane may be gone since the last advice */
+        return UCP_WAY_COPY;
+    }
+
+    ucp_way_t way = ucp_transfer_usual_way(ep);
+    if (ep->link.silence.is_absent ||
+        ((way == UCP_WAY_SPLIT) && (req->cursor.kind != UCP_DT_CONTIG))) {
+        return UCP_WAY_PULL;
+    }
+    return ((way == UCP_WAY_COPY) && ucp_choice_begin_offer(req)) ? UCP_WAY_SPLIT : way;
+}
+
+static void ucp_transfer_run_offer(ucp_request_t *req)
+{
+    static const ucp_proto_t protocols[] = {[UCP_WAY_COPY]  = UCP_PROTO_RNDV_COPY,
+                                            [UCP_WAY_SPLIT] = UCP_PROTO_RNDV_SPLIT,
+                                            [UCP_WAY_PULL]  = UCP_PROTO_RNDV_PULL,
+                                            [UCP_WAY_RDMA]  = UCP_PROTO_RNDV_PULL};
+    ucp_way_t way                        = ucp_transfer_choose_way(req);
+
+    req->ep->xfer.num_running++;
+    req->transfer.is_running = true;
+    req->worker->protocols[protocols[way]]++;
+    ucp_transfer_run(req, way);
+}
+
+static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_hdr_t *offer,
+                                            size_t size, bool is_prompt)
 {
     ucp_ep_t *ep = req->ep;
 
-    ucs_list_del_init(&req->link);
-    req->transfer.proto   = UCP_PROTO_RNDV_COPY;
-    req->transfer.limit   = req->cursor.length;
-    req->transfer.writing = 0;
-
-    if (req->transfer.origin == UCP_ORIGIN_REGION) {
-        ucp_get_hdr_t hdr = {req->remote.id, req->remote.address, req->id, req->cursor.offset,
-                             req->cursor.length};
-
-        ucp_send_control(ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL);
-        return;
-    }
-
-    ucp_push_hdr_t hdr = {req->remote.id, req->id, req->cursor.offset, is_prompt};
-    if (is_prompt) {
-        ep->prompt_id = req->id;
-    }
-    ucp_send_control(ep, UCP_MSG_PUSH, &hdr, sizeof(hdr), NULL);
-    if ((req->remote.address != 0) && (ep->copy_lane != NULL)) {
-        ucs_list_add_tail(&ep->copies, &req->link);
-        ucp_ep_schedule(ep);
-    }
-}
-
-void ucp_transfer_ask(ucp_request_t *req)
-{
-    ucp_transfer_ask_for_push(req, false);
-}
-
-static ucp_proto_t ucp_transfer_choose(ucp_request_t *req)
-{
-    const ucp_ep_t *ep       = req->ep;
-    ucp_rndv_scheme_t scheme = ep->worker->context->config.rndv_scheme;
-
-    if ((req->remote.address == 0) || (ep->copy_lane == NULL) || (scheme == UCP_RNDV_SCHEME_AM)) {
-        ucp_choice_advise(req->ep); /* the copy lane may be gone since the last advice */
-        return UCP_PROTO_RNDV_COPY;
-    }
-    /* A lane that cannot take a message back is not shared memory, and is the slower way. */
-    if ((scheme == UCP_RNDV_SCHEME_GET_ZCOPY) || !ep->iface->can_revoke) {
-        return UCP_PROTO_RNDV_PULL;
-    }
-    if (ep->silence.sender_is_away) {
-        return UCP_PROTO_RNDV_PULL;
-    }
-    if (scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) {
-        return (req->cursor.kind == UCP_DT_CONTIG) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_PULL;
-    }
-    return ucp_choice_begin(req->ep, req) ? UCP_PROTO_RNDV_SPLIT : UCP_PROTO_RNDV_COPY;
-}
-
-static void ucp_transfer_run(ucp_request_t *req, bool is_prompt)
-{
-    ucp_proto_t proto = ucp_transfer_choose(req);
-
-    req->ep->num_running++;
-    req->transfer.is_running = true;
-    req->worker->protocols[proto]++;
-    if (proto == UCP_PROTO_RNDV_COPY) {
-        ucp_transfer_ask_for_push(req, is_prompt);
-    } else if (proto == UCP_PROTO_RNDV_SPLIT) {
-        ucp_direct_split(req);
-    } else {
-        ucp_direct_pull(req);
-    }
-}
-
-static ucs_status_t ucp_transfer_start(ucp_request_t *req, const ucp_offer_hdr_t *offer,
-                                       size_t size, bool is_prompt)
-{
-    req->remote.id      = offer->send_id;
-    req->remote.address = offer->address;
-
-    if ((req->cursor.length == 0) || (req->cursor.kind == UCP_DT_DISCARD)) {
-        ucp_send_done(req->ep, offer->send_id, UCS_OK, req);
-        return UCS_OK;
-    }
-    if ((size > sizeof(*offer)) &&
-        ucp_rdma_read(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
+    if ((req->cursor.length == 0) || ucp_dt_discards(&req->cursor)) {
+        ucp_send_done(ep, offer->send_id, UCS_OK, req);
         return UCS_OK;
     }
 
-    ucs_status_t status = ucp_transfer_init(req, UCP_ORIGIN_OFFER);
+    ucs_status_t status =
+        ucp_transfer_open(req, UCP_ORIGIN_OFFER, offer->send_id, offer->address, 0);
     if (status != UCS_OK) {
-        ucp_ep_fail(req->ep, status);
+        ucp_link_fail(ep, status);
         return status;
     }
-    if ((req->ep->copy_lane != NULL) && (req->ep->num_running >= UCP_TRANSFER_MAX_RUNNING)) {
-        ucs_list_add_tail(&req->ep->backlog, &req->link);
-    } else {
-        ucp_transfer_run(req, is_prompt);
+    if ((size > sizeof(*offer)) &&
+        ucp_rdma_prepare(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
+        ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_RDMA));
+    } else if ((ep->xfer.copy_lane != NULL) && (ep->xfer.num_running >= UCP_TRANSFER_MAX_RUNNING)) {
+        ucp_transfer_set_state(req, UCP_TRANSFER_BACKLOG);
+        return UCS_OK;
     }
+
+    req->transfer.is_prompt = is_prompt;
+    ucp_transfer_run_offer(req);
+    req->transfer.is_prompt = false;
     return UCS_OK;
 }
 
-static void ucp_transfer_take(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
-                              size_t size, bool is_prompt)
+void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
+                         size_t size, bool is_prompt)
 {
-    ucs_status_t status = (ep != NULL) ? ep->status : UCS_ERR_CONNECTION_RESET;
+    ucs_status_t status = (ep != NULL) ? ucp_ep_status(ep) : UCS_ERR_CONNECTION_RESET;
 
     req->ep = ep;
     ucp_request_expect(req, offer->length);
     if (status == UCS_OK) {
-        ucp_ep_peer_is_polling(ep);
-        status = ucp_transfer_start(req, offer, size, is_prompt);
+        ucp_silence_end(ep);
+        status = ucp_transfer_take_offer(req, offer, size, is_prompt);
     }
     ucp_request_unref(req, status);
 }
 
-void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
-                         size_t size)
-{
-    ucp_transfer_take(req, ep, offer, size, false);
-}
-
-void ucp_transfer_accept_promptly(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
-                                  size_t size)
-{
-    ucp_transfer_take(req, ep, offer, size, true);
-}
-
 void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
 {
-    ucs_list_del_init(&req->link);
-    if ((req->transfer.origin == UCP_ORIGIN_OFFER) && (req->remote.address != 0)) {
-        ucp_send_done(req->ep, req->remote.id, UCS_OK, req);
-        if (req->transfer.start != 0) {
-            ucp_choice_end(req);
-        }
-    } else if (req->transfer.origin == UCP_ORIGIN_REGION) {
-        ucp_choice_end_rma(req, &req->ep->get_tuner, req->transfer.proto != UCP_PROTO_RNDV_COPY);
+    ucp_transfer_t *transfer = &req->transfer;
+    ucp_ep_t *ep             = req->ep;
+
+    /* A purge comes here too, and then there is nobody to tell and nothing to learn from. */
+    if (ucp_ep_status(ep) != UCS_OK) {
+        transfer->start = 0;
+    } else if ((transfer->origin == UCP_ORIGIN_OFFER) && (transfer->address != 0)) {
+        ucp_send_done(ep, transfer->source, status, req);
     }
 
-    ucp_ep_t *ep = req->ep;
-    ep->num_running -= req->transfer.is_running;
-    if (!ucs_list_is_empty(&ep->backlog) && req->transfer.is_running) {
-        ucp_transfer_run(ucp_request_first(&ep->backlog), false);
-    }
-    ucp_request_end_wait(req, status);
-}
-
-/* The request for which pushed bytes are, if they fit it. */
-static ucp_request_t *ucp_transfer_lookup(const ucp_ep_t *ep, const ucp_data_hdr_t *hdr,
-                                          size_t length)
-{
-    ucp_request_t *req = ucp_request_lookup(ep, (hdr->recv_id != 0) ? hdr->recv_id : ep->prompt_id);
-
-    if ((req == NULL) || (req->wait != UCP_WAIT_TRANSFER) ||
-        (req->transfer.proto == UCP_PROTO_RNDV_SPLIT) ||
-        !ucp_range_contains(0, req->cursor.length, hdr->offset, length)) {
-        return NULL;
-    }
-    return req;
-}
-
-void ucp_transfer_on_data(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
-{
-    const ucp_data_hdr_t *hdr = data;
-    size_t size               = length - sizeof(*hdr);
-    ucp_request_t *req        = ucp_transfer_lookup(ep, hdr, size);
-
-    if (req == NULL) {
-        return; /* an unwanted head start, or the receiver has read these bytes itself */
-    }
-    if (hdr->offset > req->cursor.offset) {
-        ucp_ep_protocol_error(ep, "bytes out of order");
-        return;
-    }
-
-    size_t known = req->cursor.offset - hdr->offset;
-    ucp_ep_peer_is_polling(req->ep);
-    if (known >= size) {
-        return;
-    }
-    if (flags & UCT_CB_PARAM_FLAG_PLACED) {
-        req->cursor.offset += size - known;
+    ucp_transfer_set_state(req, UCP_TRANSFER_WAITING);
+    if (transfer->start == 0) {
+        /* No tuner is timing it. */
+    } else if (transfer->origin == UCP_ORIGIN_OFFER) {
+        ucp_choice_end_offer(req);
     } else {
-        ucp_request_unpack(req, (const char *)(hdr + 1) + known, size - known);
+        ucp_choice_end_rma(req, UCP_OP_GET, transfer->start, transfer->plan.way != UCP_WAY_COPY);
     }
-    if (ucp_dt_remaining(&req->cursor) == 0) {
-        ucp_transfer_end(req, UCS_OK);
+
+    ep->xfer.num_running -= transfer->is_running;
+    if (transfer->is_running && ucp_xfer_has(ep, UCP_TRANSFER_BACKLOG) &&
+        (ucp_ep_status(ep) == UCS_OK)) {
+        ucp_transfer_run_offer(ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_BACKLOG]));
     }
-}
 
-void *ucp_transfer_locate(ucp_ep_t *ep, const void *header, size_t length)
-{
-    const ucp_data_hdr_t *hdr = header;
-    const ucp_request_t *req  = ucp_transfer_lookup(ep, hdr, length);
-
-    return ((req != NULL) && (req->cursor.kind == UCP_DT_CONTIG)) ? req->cursor.buffer + hdr->offset
-                                                                  : NULL;
+    if (ucp_plan_has(&transfer->plan, UCP_MOVER_WRITE)) {
+        /* The buffer is not the user's again until the peer is known to be done with it. */
+        ucp_request_ref(req);
+        ucp_transfer_set_state(req, UCP_TRANSFER_ORPHANED);
+    }
+    ucp_reply_end(req, status);
 }

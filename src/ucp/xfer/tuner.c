@@ -24,7 +24,7 @@
 
 static unsigned ucp_tuner_cold_count(unsigned class_index)
 {
-    return (UCP_TUNER_COLD_BYTES / UCP_TUNER_MIN_LENGTH) >> class_index;
+    return (UCP_TUNER_COLD_BYTES / UCP_TIMED_MIN_LENGTH) >> class_index;
 }
 
 void ucp_tuner_init(ucp_tuner_t *tuner)

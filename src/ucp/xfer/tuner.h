@@ -10,14 +10,14 @@
 #ifndef UCP_TUNER_H
 #define UCP_TUNER_H
 
+#include <ucp/base/wire.h>
 #include <ucs/time/time.h>
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#define UCP_TUNER_MIN_LENGTH 8192 /* below this, a system call costs more than any copy */
-#define UCP_TUNER_CLASSES    12   /* lengths by powers of two; the last takes all above */
+#define UCP_TUNER_CLASSES 12 /* lengths by powers of two; the last takes all above */
 
 typedef struct {
     bool splits;    /* the way in use */
@@ -44,10 +44,10 @@ ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length);
 void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, bool was_split, bool is_pure,
                       ucs_time_t start, ucs_time_t end);
 
-/* For a length of at least UCP_TUNER_MIN_LENGTH. */
+/* For a length of at least UCP_TIMED_MIN_LENGTH. */
 static inline unsigned ucp_tuner_class(size_t length)
 {
-    unsigned index = 63 - __builtin_clzl(length / UCP_TUNER_MIN_LENGTH);
+    unsigned index = 63 - __builtin_clzl(length / UCP_TIMED_MIN_LENGTH);
 
     return (index < UCP_TUNER_CLASSES) ? index : UCP_TUNER_CLASSES - 1;
 }

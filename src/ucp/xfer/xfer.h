@@ -1,29 +1,49 @@
 /*
- * rndv.h - moving a payload that waits at its sender: a rendezvous, or an emulated get.
+ * xfer.h - moving a payload that waits at its sender: a rendezvous, or an emulated get.
  *
- * The receiver runs a transfer, and has three ways to get the bytes:
- *
- *   copy   the sender pushes them through the lane, so both processors copy at once;
- *   split  the receiver reads the first half while the sender writes the second;
- *   pull   the receiver reads them all, by the copy lane or by RDMA.
- *
- * The first two need a sender that polls. If it falls silent the receiver reads what is missing:
- * bytes that are pushed late are dropped, and a request to write is taken back before it is begun.
+ * The sender makes an offer, and the receiver runs a transfer, whose plan (plan.h) hands ranges of
+ * the payload to movers. Pushes and writes need a sender that polls. If it falls silent the
+ * receiver reads what is missing: bytes that are pushed late are dropped, and a request to write is
+ * taken back before it is begun.
  */
-#ifndef UCP_RNDV_H
-#define UCP_RNDV_H
+#ifndef UCP_XFER_H
+#define UCP_XFER_H
 
-#include <ucp/base/ep.h>
+#include <ucp/link/send.h>
+#include <ucp/xfer/plan.h>
 
 #define UCP_OFFER_MAX 128UL /* a ucp_offer_hdr_t and a key */
 
-/* offer.c, the sender's side. Packing makes the request wait for the receiver; it may be repeated.
- */
-ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p);
+void ucp_xfer_init(ucp_ep_t *ep);
 
-/* The comp.func of a request that may be offered. */
+/* Before a dead endpoint's lane goes: stops the peer from writing into its requests' buffers. */
+void ucp_xfer_withdraw(ucp_ep_t *ep);
+
+/* After it has gone: ends every request that waits for a reply, unless the peer may still write. */
+void ucp_xfer_purge(ucp_ep_t *ep);
+
+/* Ends those too, once the peer's lane has ended. */
+void ucp_xfer_release_orphans(ucp_ep_t *ep);
+
+void ucp_xfer_cleanup(ucp_ep_t *ep);
+void ucp_xfer_cleanup_worker(ucp_worker_t *worker);
+
+static inline bool ucp_xfer_has(const ucp_ep_t *ep, ucp_transfer_state_t state)
+{
+    return !ucs_list_is_empty(&ep->xfer.transfers[state]);
+}
+
+/* offer.c, the sender's side. Readies a send that may become an offer; it ends in the second. */
+static inline void ucp_offer_init(ucp_request_t *req)
+{
+    req->offer.is_remote   = false;
+    req->offer.owed_serial = 0;
+}
+
 void ucp_offer_finish(uct_completion_t *comp);
-ucp_msg_handler_t ucp_offer_on_push, ucp_offer_on_write, ucp_offer_on_done;
+
+/* Makes the request wait for the receiver. It may be repeated while the lane is full. */
+ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p);
 
 /*
  * Directly after a tagged offer on one host: sends the first piece unasked, if the last offer was
@@ -31,109 +51,139 @@ ucp_msg_handler_t ucp_offer_on_push, ucp_offer_on_write, ucp_offer_on_done;
  */
 void ucp_offer_send_head_start(ucp_request_t *req);
 
-/* A step that sends the rest of the cursor as UCP_MSG_DATA for the peer's request remote.id. */
-ucs_status_t ucp_offer_push_step(ucp_request_t *req);
+/* Records that an offer stands for an eager message, which a flush has to cover. */
+void ucp_offer_owe(ucp_request_t *req);
 
-/* transfer.c, the receiver's side. Drops a reference at the end. ep is NULL if it is gone. */
-void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
-                         size_t size);
+/* Asks the peer to fetch every owed offer. Returns the number to pass to the call below. */
+uint64_t ucp_offer_claim_owed(ucp_ep_t *ep);
+bool ucp_offer_is_paid(const ucp_ep_t *ep, uint64_t claim);
 
-/* The same inside the handler of a tagged offer, which a head start may follow. */
-void ucp_transfer_accept_promptly(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
-                                  size_t size);
-
-/* Makes a request wait for bytes, which the caller will ask the peer to push. */
-ucs_status_t ucp_transfer_init(ucp_request_t *req, ucp_origin_t origin);
-
-/* Asks the peer to push what is missing. */
-void ucp_transfer_ask(ucp_request_t *req);
-void ucp_transfer_end(ucp_request_t *req, ucs_status_t status);
-ucp_msg_handler_t ucp_transfer_on_data;
-ucp_msg_locator_t ucp_transfer_locate;
-
-/* choice.c. Whether to split a message that begins. If it sets transfer.start, report the end. */
-bool ucp_choice_begin(ucp_ep_t *ep, ucp_request_t *req);
-void ucp_choice_end(const ucp_request_t *req);
-
-/* The same for an eager message that has found its receive; the end is reported by itself. */
-void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece);
-
-/* The same for an emulated put or get, at its origin: whether to use the copy lane. */
-bool ucp_choice_begin_rma(ucp_request_t *req, ucp_tuner_t *tuner);
-void ucp_choice_end_rma(const ucp_request_t *req, ucp_tuner_t *tuner, bool was_direct);
-void ucp_choice_advise(ucp_ep_t *ep);
-ucp_msg_handler_t ucp_choice_on_advice;
-
-/* Whether the receiver would rather have this eager payload offered. */
-static inline bool ucp_choice_is_offer(const ucp_request_t *req)
+static inline bool ucp_offer_has_owed(const ucp_ep_t *ep)
 {
-    return (req->ep->advice_taken != 0) && (req->cursor.length >= UCP_TUNER_MIN_LENGTH) &&
-           (req->cursor.kind == UCP_DT_CONTIG) &&
-           ((req->ep->advice_taken >> ucp_tuner_class(req->cursor.length)) & 1);
+    return !ucs_list_is_empty(&ep->xfer.owed);
 }
 
-/* direct.c: transfers that use the copy lane. */
-void ucp_direct_pull(ucp_request_t *req);
-void ucp_direct_split(ucp_request_t *req);
-
-/* Reads up to max more bytes of a transfer, which may end it. */
-void ucp_direct_read(ucp_request_t *req, size_t max);
-unsigned ucp_direct_service(ucp_ep_t *ep);
-ucp_msg_handler_t ucp_direct_on_written;
-
-/* Does without the copy lane. What was to be read is asked for instead, by the next service. */
-void ucp_direct_give_up(ucp_ep_t *ep);
-
-/* The sender's part in a split: writes the piece at source, and answers. */
-void ucp_direct_write(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
-
-/* The sender will not write the piece that it was asked for. */
-void ucp_direct_take_back(ucp_request_t *req);
+ucp_msg_handler_t ucp_offer_on_push, ucp_offer_on_write, ucp_offer_on_done;
 
 /*
- * Copies to or from the peer's memory. If the kernel refuses, returns UCS_ERR_UNSUPPORTED and
- * has the endpoint do without from now on; any other error has failed the endpoint.
+ * transfer.c, the receiver's side. Receives an offer, and drops a reference at the end. ep is NULL
+ * if it is gone. is_prompt says that this is the handler of a tagged offer.
  */
-ucs_status_t ucp_direct_copy(ucp_ep_t *ep, void *buffer, size_t length, uint64_t address,
-                             ucp_dt_direction_t direction);
+void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t *offer,
+                         size_t size, bool is_prompt);
 
-/* The same, for learning whether a region is still mapped: UCS_ERR_INVALID_ADDR if not. */
-ucs_status_t ucp_direct_check_region(ucp_ep_t *ep, uint64_t region, uint64_t witness);
-
-/* A peer that has cancelled its endpoint may have reused its buffers, and a dead one its pid. */
-static inline bool ucp_direct_peer_has_stayed(const ucp_ep_t *ep)
+/* A tagged offer has come, so no head start of an earlier one will. */
+static inline void ucp_transfer_forget_head_start(ucp_ep_t *ep)
 {
-    return (ep->source != NULL) && !uct_source_is_closing(ep->source_iface, ep->source);
+    ep->xfer.prompt_id = 0;
 }
 
-static inline size_t ucp_direct_max(const ucp_ep_t *ep)
+/* Makes a get or a fetching atomic wait for its bytes. One of the next two calls follows. */
+ucs_status_t ucp_transfer_open(ucp_request_t *req, ucp_origin_t origin, uint64_t region,
+                               uint64_t address, uint64_t witness);
+
+/* The caller has asked the peer to push it all. */
+void ucp_transfer_expect_push(ucp_request_t *req);
+
+/* Starts the movers of a way, or changes over to them. */
+void ucp_transfer_run(ucp_request_t *req, ucp_way_t way);
+
+/* Call after the plan has changed: starts movers, files the request, or ends it. */
+void ucp_transfer_advance(ucp_request_t *req);
+void ucp_transfer_end(ucp_request_t *req, ucs_status_t status);
+
+/* The way in which the endpoint receives offers of contiguous bytes, unless a tuner splits them. */
+ucp_way_t ucp_transfer_usual_way(const ucp_ep_t *ep);
+
+/*
+ * The movers that work by themselves. Each starts a range and later lands it in the plan. An error
+ * means that it has not started, and bans it from the transfer.
+ */
+typedef ucs_status_t ucp_mover_start_t(ucp_request_t *req, ucp_range_t range);
+ucp_mover_start_t ucp_push_start, ucp_write_start, ucp_rdma_start;
+
+/* push.c */
+ucp_msg_handler_t ucp_push_on_data;
+ucp_msg_locator_t ucp_push_locate;
+ucp_msg_revoker_t ucp_push_revoke_get;
+
+/* write.c */
+ucp_msg_handler_t ucp_write_on_written;
+ucp_msg_revoker_t ucp_write_revoke;
+
+/* The sender's part: writes the piece at source, and answers. */
+void ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
+
+/* read.c. Reads a piece of one transfer, or takes back a write to read next. */
+unsigned ucp_read_service(ucp_ep_t *ep);
+
+/* Reads what a peer that has been silent for so long was to push. Returns whether it did. */
+bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence);
+
+/* Reads the gets that the peer has begun to answer. */
+void ucp_read_take_over_gets(ucp_ep_t *ep);
+
+static inline bool ucp_read_is_busy(const ucp_ep_t *ep)
 {
-    return ucs_min(uct_ext_iface(ep->copy_lane->iface)->max_sync_zcopy, UCS_MBYTE);
+    return ucp_xfer_has(ep, UCP_TRANSFER_READING) || ucp_xfer_has(ep, UCP_TRANSFER_HELPING);
 }
 
-/* rdma.c. False if the transfer has to go another way. */
-bool ucp_rdma_read(ucp_request_t *req, const uint8_t *key, size_t key_size);
+/* rdma.c. Readies UCP_MOVER_RDMA for an offer with this key. False if it cannot be used. */
+bool ucp_rdma_prepare(ucp_request_t *req, const uint8_t *key, size_t key_size);
 
 /* Registers the request's contiguous buffer with its lane's domain, into req->memh. */
 bool ucp_rdma_register(ucp_request_t *req, unsigned access);
 void ucp_rdma_deregister(ucp_request_t *req);
 
-/* A step that moves the cursor by zero-copy RDMA, to or from remote.address. */
-ucs_status_t ucp_rdma_step(ucp_request_t *req, uct_rkey_t rkey, ucp_dt_direction_t direction);
+/* For steps: moves the cursor by zero-copy RDMA, to or from the bytes that start at address. */
+ucs_status_t ucp_rdma_step(ucp_request_t *req, uint64_t address, uct_rkey_t rkey,
+                           ucp_dt_direction_t direction);
 
-/* takeover.c: doing without a peer that does not poll. */
-unsigned ucp_takeover_service(ucp_ep_t *ep);
+/* copy_lane.c. Gives the endpoint a lane that it owns already. */
+void ucp_copy_lane_attach(ucp_ep_t *ep, const ucp_iface_t *iface, uct_ep_h lane);
 
-/* Takes back what the peer has not begun, and does it. Results as of uct_ep_am_revoke(). */
-ucs_status_t ucp_takeover_revoke(ucp_ep_t *ep);
+/* Does without it from now on. What was to be read is asked for instead. */
+void ucp_copy_lane_give_up(ucp_ep_t *ep);
 
 /*
- * Whether an emulated put or get goes by the copy lane instead: because the peer is away, or
- * because that is wanted and no earlier write is left in the lane.
+ * Copies to or from the peer's memory. UCS_ERR_UNSUPPORTED means that these bytes have to go by
+ * messages, and any other error has failed the endpoint.
  */
-bool ucp_takeover_is_direct(ucp_ep_t *ep, bool is_wanted);
+ucs_status_t ucp_copy_lane_copy(ucp_ep_t *ep, void *buffer, size_t length, uint64_t address,
+                                ucp_dt_direction_t direction);
 
-/* Before the requests of a failed endpoint end: stops the peer from writing into their buffers. */
-void ucp_takeover_withdraw(ucp_ep_t *ep);
+/* The same, for learning whether a region is still mapped: UCS_ERR_INVALID_ADDR if not. */
+ucs_status_t ucp_copy_lane_check_region(ucp_ep_t *ep, uint64_t region, uint64_t witness);
+
+/* A peer that has cancelled its endpoint may have reused its buffers, and a dead one its pid. */
+static inline bool ucp_copy_lane_peer_has_stayed(const ucp_ep_t *ep)
+{
+    return (ep->link.source != NULL) &&
+           !uct_source_is_closing(ep->link.source_iface, ep->link.source);
+}
+
+/* The most that one copy moves; 0 if there is no copy lane. */
+static inline size_t ucp_copy_lane_max(const ucp_ep_t *ep)
+{
+    return (ep->xfer.copy_lane != NULL)
+               ? ucs_min(uct_ext_iface(ep->xfer.copy_lane->iface)->max_sync_zcopy, UCS_MBYTE)
+               : 0;
+}
+
+/* choice.c. Whether to split an offer that begins. If it sets transfer.start, report the end. */
+bool ucp_choice_begin_offer(ucp_request_t *req);
+void ucp_choice_end_offer(const ucp_request_t *req);
+
+/* The same for an eager message that has found its receive; the end is reported by itself. */
+void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece);
+
+/* Whether an emulated put or get is to use the copy lane. If it sets *start_p, report the end. */
+bool ucp_choice_begin_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t *start_p);
+void ucp_choice_end_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t start, bool was_direct);
+
+/* Whether the receiver would rather have an eager payload offered, whose row is timed. */
+bool ucp_choice_is_offer(const ucp_request_t *req);
+void ucp_choice_advise(ucp_ep_t *ep);
+ucp_msg_handler_t ucp_choice_on_advice;
 
 #endif

@@ -16,8 +16,11 @@
 #include <sys/types.h>
 #include <vector>
 
-/* Long enough for a loaded machine under a sanitizer. Only a failing test waits that long. */
-constexpr double default_deadline = 30;
+/*
+ * Long enough for a loaded machine under a sanitizer. Only a failing test waits that long.
+ * WEFT_TEST_DEADLINE gives other seconds, as for a debugger.
+ */
+inline const double default_deadline = std::stod(getenv("WEFT_TEST_DEADLINE") ?: "30");
 
 /* Poll the condition until it holds (true) or the seconds have passed (false). */
 bool wait_until(const std::function<bool()> &condition, double seconds = default_deadline);

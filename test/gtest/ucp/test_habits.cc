@@ -58,11 +58,8 @@ TEST_P(habits, stray_bytes_serve_open_mpis_windows_as_a_key_within_mapped_memory
     EXPECT_NE(UCS_OK, ucp_ep_rkey_unpack(ep, stray.data(), &rkey));
     EXPECT_TRUE(logged_once("key"));
 
-    node::options options;
-    options.context.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
-    options.context.features     = UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
-    options.context.request_init = [](void *) {};
-    connect(options);
+    configure("KEYLESS_RMA", "y"); /* as it is by default for Open MPI's one-sided component */
+    connect();
     region memory(*receiver, 64, region::HEAP);
     uint64_t base = reinterpret_cast<uintptr_t>(memory.base);
     REQUIRE_OK(ucp_ep_rkey_unpack(ep, stray.data(), &rkey));

@@ -129,6 +129,7 @@ UCP_INSTANTIATE(killed_peer, ON_PEERS);
 
 TEST_P(killed_peer, ends_every_kind_of_waiting_operation_in_each_mode)
 {
+    configure("HELPER", "n"); /* With it, most of these would not wait for a peer that is away. */
     /* Several at a time, since most of a trial is waiting for the death to be noticed. */
     std::deque<child> trials;
     for (int i = 0; i < 2 * KINDS; ++i) {

@@ -222,11 +222,10 @@ TEST_P(request, cancel_ends_an_unmatched_receive_before_it_returns)
     }
 }
 
-TEST_P(request, cancel_leaves_sends_and_matched_receives_alone)
+TEST_P(request, cancel_leaves_matched_receives_and_finished_sends_alone)
 {
     op send, recv;
     send.send(ep, noise(4 * MiB), 1);
-    ucp_request_cancel(sender->worker, send.request);
     receiver->await_message(1);
     if (recv.recv(*receiver, 4 * MiB, 1).request != nullptr) {
         ucp_request_cancel(receiver->worker, recv.request);

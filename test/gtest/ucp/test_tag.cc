@@ -355,6 +355,8 @@ TEST_P(tag, a_prompt_receiver_gets_the_first_piece_with_the_offer)
     if (!on(ON_POSIX)) {
         GTEST_SKIP() << "needs shared memory, and no CMA by which the bytes could come instead";
     }
+    configure("HELPER", "n"); /* It would push the rest. */
+    connect();
     transfer(ep, *receiver, 8);
     for (bool was_prompt : {false, true}) {
         op send, recv;

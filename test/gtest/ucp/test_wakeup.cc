@@ -210,8 +210,30 @@ TEST_P(sleepers, wake_when_a_peer_is_killed)
     sleep_until(self, [&] { return !self.failures.empty(); });
 }
 
-TEST_P(sleepers, wait_mem_returns_when_the_word_changes)
+TEST_P(sleepers, wait_mem_returns_with_the_word_unchanged_and_takes_no_event)
 {
+    connect(sleepy());
+    transfer(ep, *receiver, 8);
+    op recv, send;
+    recv.recv(*receiver, 8, 1);
+    arm(*receiver);
+    send.send(ep, "wake", 1);
+    ASSERT_TRUE(readable(*receiver, default_deadline));
+
+    uint64_t word = 7;
+    for (int i = 0; i < 1000; ++i) {
+        ucp_worker_wait_mem(receiver->worker, &word);
+    }
+    EXPECT_EQ(7u, word);
+    EXPECT_FALSE(recv.done()) << "a callback ran outside progress";
+    EXPECT_TRUE(readable(*receiver, 0));
+    EXPECT_EQ("wake", recv.received());
+    EXPECT_OK(send.wait());
+}
+
+TEST_P(sleepers, a_loop_of_wait_mem_sees_a_peers_put)
+{
+    configure("HELPER", "n"); /* It would write the word while the test reads it. */
     child peer([](side_channel &parent) {
         node self;
         ucp_ep_h ep = self.connect(parent.recv());
@@ -223,6 +245,7 @@ TEST_P(sleepers, wait_mem_returns_when_the_word_changes)
     region memory(self, 8, region::ALLOCATED);
     peer.send(self.address());
     peer.send(memory.describe());
+    self.away = !on(ON_NET); /* On one host the put is a plain store. */
     EXPECT_TRUE(progress_until([&] {
         ucp_worker_wait_mem(self.worker, memory.base);
         return memory.read(0, 1) == "x";

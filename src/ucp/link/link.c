@@ -1,0 +1,256 @@
+/*
+ * link.c - see link.h.
+ */
+#include <ucp/link/link.h>
+
+#include <ucp/base/watchdog.h>
+#include <ucp/link/assemble.h>
+#include <ucp/link/proxy.h>
+#include <ucp/link/send.h>
+
+void ucp_link_init_worker(ucp_worker_t *worker)
+{
+    ucs_list_head_init(&worker->link.active);
+    ucp_schedule_init(worker);
+    ucp_send_refill_credit(worker);
+    ucp_link_update_shortcut(worker);
+}
+
+void ucp_link_cleanup_worker(ucp_worker_t *worker)
+{
+    ucs_assert((worker->link.num_backlogged == 0) && (worker->link.num_remote == 0));
+    ucs_handle_table_cleanup(&worker->link.waiting);
+    ucs_hash_cleanup(&worker->link.lanes);
+}
+
+/*
+ * The shortest way in for a tagged message looks at neither its sender nor the driver. It has to
+ * check the length anyway, so a length that no message reaches closes it at no cost.
+ */
+void ucp_link_update_shortcut(ucp_worker_t *worker)
+{
+    bool is_open = (worker->driver == UCP_DRIVER_USER) && (worker->link.num_gaps == 0);
+
+    worker->link.shortcut_length = is_open ? sizeof(ucp_tag_t) : SIZE_MAX;
+}
+
+ucs_status_t ucp_link_init(ucp_ep_t *ep)
+{
+    ucp_life_init(&ep->link.life);
+    for (ucp_queue_t queue = 0; queue < UCP_QUEUE_LAST; queue++) {
+        ucs_list_head_init(&ep->link.queues[queue]);
+    }
+    ucs_list_head_init(&ep->link.waiting);
+    ucs_list_head_init(&ep->link.active_link);
+    return ucp_proxy_attach(ep);
+}
+
+void ucp_link_cleanup(ucp_ep_t *ep)
+{
+    ucs_assert(ucp_ep_is_dead(ep) && (ep->link.lane == NULL) && !ep->link.is_backlogged);
+    ucs_assert(ucs_list_is_empty(&ep->link.waiting) && (ep->link.arriving == NULL));
+    ucp_schedule_forget(ep);
+    ucs_list_del(&ep->link.active_link);
+    ep->worker->link.num_gaps -= ep->link.has_gap;
+    ucp_link_update_shortcut(ep->worker);
+}
+
+void ucp_link_set_peer(ucp_ep_t *ep, uint64_t uuid)
+{
+    ep->link.peer_uuid = uuid;
+}
+
+void ucp_link_set_partner(ucp_ep_t *ep, uint64_t id)
+{
+    ep->link.peer_id = id;
+}
+
+static bool ucp_link_is_remote(const ucp_ep_t *ep)
+{
+    return (ep->link.iface != NULL) && ep->link.iface->is_net;
+}
+
+void ucp_link_set_iface(ucp_ep_t *ep, ucp_iface_t *iface, uint8_t peer_md_index)
+{
+    ucs_assert(!ep->link.is_connected);
+    ep->worker->link.num_remote -= ucp_link_is_remote(ep);
+    ep->link.iface         = iface;
+    ep->link.peer_md_index = peer_md_index;
+    if (ucp_link_is_remote(ep)) {
+        ep->worker->link.num_remote++;
+        ucp_watchdog_need(ep->worker);
+    }
+}
+
+ucs_status_t ucp_link_own_lane(ucp_ep_t *ep, uct_ep_h lane)
+{
+    return ucs_hash_put(&ep->worker->link.lanes, (uintptr_t)lane, ep);
+}
+
+void ucp_link_destroy_lane(ucp_worker_t *worker, uct_ep_h lane)
+{
+    if (lane != NULL) {
+        ucs_hash_del(&worker->link.lanes, (uintptr_t)lane);
+        lane->iface->ops.ep_destroy(lane);
+    }
+}
+
+void ucp_link_release_lane(ucp_ep_t *ep, bool cancels)
+{
+    ucs_assert(ucp_ep_is_dead(ep));
+    ucp_send_stop_waiting(ep);
+    if (cancels) {
+        uct_ep_flush(ep->link.lane, UCT_FLUSH_FLAG_CANCEL, NULL);
+    }
+    ucp_link_destroy_lane(ep->worker, ep->link.lane);
+    ep->link.lane = NULL;
+    ep->worker->link.num_remote -= ucp_link_is_remote(ep);
+}
+
+void ucp_link_update(ucp_ep_t *ep)
+{
+    ucp_ep_link_t *link = &ep->link;
+    bool is_backlogged  = ucp_link_has_unsent(ep) || ucp_link_is_queued(ep, UCP_QUEUE_PUSHES);
+    bool is_open        = link->is_connected && link->has_greeted && (ucp_ep_status(ep) == UCS_OK);
+    bool is_clear       = is_open && !is_backlogged;
+
+    ep->worker->link.num_backlogged += is_backlogged - link->is_backlogged;
+    link->is_backlogged = is_backlogged;
+
+    link->control_limit =
+        (is_open && !ucp_link_is_queued(ep, UCP_QUEUE_CONTROL)) ? link->iface->max_short + 1 : 0;
+    link->fast_limit  = is_clear ? link->control_limit : 0;
+    link->eager_limit = (is_clear && !link->is_throttled) ? link->iface->short_limit : 0;
+
+    /* A short tagged send notes nothing, and on the network the next flush must know of it. */
+    link->tag_limit = ((ep->worker->features & UCP_FEATURE_TAG) &&
+                       (link->has_unflushed || !ucp_link_is_remote(ep)))
+                          ? link->eager_limit
+                          : 0;
+}
+
+void ucp_link_set_throttled(ucp_ep_t *ep, bool is_throttled)
+{
+    ep->link.is_throttled = is_throttled;
+    ucp_link_update(ep);
+}
+
+void ucp_link_note_flushed(ucp_ep_t *ep)
+{
+    ucs_list_del_init(&ep->link.active_link);
+    if (ep->link.has_unflushed) {
+        ep->link.has_unflushed = false;
+        ucp_link_update(ep);
+    }
+}
+
+void ucp_link_on_adopted(ucp_ep_t *ep)
+{
+    ucp_life_on_adopted(&ep->link.life);
+}
+
+void ucp_link_on_closed(ucp_ep_t *ep)
+{
+    ucp_life_on_closed(&ep->link.life);
+    ucp_schedule(ep, UCP_WORK_LIFE);
+}
+
+void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, uint64_t partner_id)
+{
+    ep->link.source        = uct_ext_iface(iface->uct)->source;
+    ep->link.source->owner = ep->id;
+    ep->link.source_iface  = iface->uct;
+    ep->link.peer_id       = partner_id;
+    ucp_life_on_hello(&ep->link.life);
+}
+
+void ucp_link_on_bye(ucp_ep_t *ep)
+{
+    ucp_life_on_bye(&ep->link.life);
+    ucp_schedule(ep, UCP_WORK_LIFE);
+}
+
+void ucp_link_on_source_closed(ucp_ep_t *ep, uct_source_t *source)
+{
+    if (ep->link.source == source) {
+        ep->link.source = NULL;
+    }
+    if (ucp_life_on_source_closed(&ep->link.life)) {
+        ucp_link_fail(ep, UCS_ERR_CONNECTION_RESET);
+    }
+    if (ep->link.life.num_sources == 0) {
+        ucp_assemble_abort(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_schedule(ep, UCP_WORK_LIFE);
+    }
+}
+
+ucp_life_action_t ucp_link_next_action(ucp_ep_t *ep, const ucp_life_facts_t *facts)
+{
+    ucp_life_action_t action = ucp_life_next(&ep->link.life, facts);
+
+    if (action == UCP_LIFE_RELEASE) {
+        ucp_link_update(ep);
+    }
+    return action;
+}
+
+static void ucp_link_note_gap(ucp_ep_t *ep)
+{
+    if (!ep->link.has_gap) {
+        ep->link.has_gap = true;
+        ep->worker->link.num_gaps++;
+        ucp_link_update_shortcut(ep->worker);
+    }
+}
+
+void ucp_link_stop(ucp_ep_t *ep)
+{
+    ucp_life_on_failure(&ep->link.life, UCS_ERR_CANCELED);
+    ucp_link_update(ep);
+    ucp_link_note_gap(ep);
+}
+
+void ucp_link_fail(ucp_ep_t *ep, ucs_status_t status)
+{
+    /* A peer learns of it from the end of our lane, which it must have seen begin. */
+    if ((ucp_ep_status(ep) == UCS_OK) && ep->link.is_connected && !ep->link.has_greeted &&
+        (ep->link.life.num_sources > 0)) {
+        ucp_link_greet(ep);
+    }
+    if (ucp_life_on_failure(&ep->link.life, status)) {
+        ucs_log((status == UCS_ERR_CANCELED) ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_DIAG,
+                "endpoint %s to worker %016lx has ended: %s", ep->user.name, ep->link.peer_uuid,
+                ucs_status_string(status));
+        ucp_link_update(ep);
+        ucp_schedule(ep, UCP_WORK_LIFE);
+    }
+}
+
+void ucp_link_lose_input(ucp_ep_t *ep, ucs_status_t status)
+{
+    ucp_link_note_gap(ep);
+    ucp_link_fail(ep, status);
+    ucp_assemble_abort(ep, status);
+}
+
+void ucp_link_protocol_error(ucp_ep_t *ep, const char *what)
+{
+    if (ep == NULL) {
+        ucs_diag("a peer that has not said hello sent %s", what);
+        return;
+    }
+    if (ucp_ep_status(ep) == UCS_OK) {
+        ucs_error("worker %016lx sent %s; its endpoint is shut", ep->link.peer_uuid, what);
+    }
+    ucp_link_lose_input(ep, UCS_ERR_IO_ERROR);
+}
+
+void ucp_link_out_of_memory(ucp_ep_t *ep, size_t length)
+{
+    if (!ep->link.has_gap) {
+        ucs_error("cannot keep an incoming message of %zu bytes: out of memory; the endpoint to "
+                  "worker %016lx is shut",
+                  length, ep->link.peer_uuid);
+    }
+    ucp_link_lose_input(ep, UCS_ERR_NO_MEMORY);
+}

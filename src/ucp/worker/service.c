@@ -1,0 +1,94 @@
+/*
+ * service.c - hands each kind of work that an endpoint has asked for to the floor that does it.
+ */
+#include <ucp/worker/worker.h>
+
+#include <ucp/rma/rma.h>
+#include <ucp/tag/tag.h>
+#include <ucp/wireup/wireup.h>
+#include <ucp/xfer/xfer.h>
+
+/* The rest would run the user's code, free an endpoint, or take memory past the budget. */
+#define UCP_WORK_OF_HELPER (UCP_WORK_SEND | UCP_WORK_READ | UCP_WORK_SILENCE)
+
+/* Whether something waits that only the peer can do, RMA aside. */
+static bool ucp_service_needs_peer(const ucp_ep_t *ep)
+{
+    bool can_read = ucp_read_is_busy(ep) || ucp_xfer_has(ep, UCP_TRANSFER_PUSHED);
+
+    return ((ep->xfer.num_running > 0) && !can_read) || ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) ||
+           (ep->tag.num_recalls > 0) || (ep->tag.num_fetches > 0) ||
+           !ucp_offer_is_paid(ep, ep->xfer.num_claimed);
+}
+
+/* Does a silent peer's work where this side can, and otherwise calls on its helper. */
+static unsigned ucp_service_silence(ucp_ep_t *ep)
+{
+    bool is_late;
+
+    if ((ep->xfer.num_running == 0) && (ucp_rma_oldest(ep) == NULL) &&
+        !ucp_service_needs_peer(ep)) {
+        ucp_silence_restart(ep);
+        return 0;
+    }
+
+    bool has_read = ucp_read_take_over_offer(ep, ucp_silence_measure(ep, &is_late));
+    if (has_read) {
+        ucp_schedule(ep, UCP_WORK_SILENCE);
+    }
+    if (is_late && (ucp_ep_status(ep) == UCS_OK) &&
+        (!ucp_takeover_run(ep) || ucp_service_needs_peer(ep))) {
+        uct_ep_nudge(ep->link.lane);
+    }
+    return has_read;
+}
+
+static bool ucp_service_wants(const ucp_ep_t *ep, unsigned work, unsigned kind)
+{
+    return (work & kind) && (ucp_ep_status(ep) == UCS_OK);
+}
+
+unsigned ucp_service_ep(ucp_ep_t *ep)
+{
+    unsigned work  = ucp_schedule_take(ep);
+    unsigned count = 0;
+
+    if (ucp_worker_is_on_helper(ep->worker) && (work & ~UCP_WORK_OF_HELPER)) {
+        ucp_schedule_if_polled(ep, work & ~UCP_WORK_OF_HELPER);
+        ep->worker->progress.has_left_work = true;
+        work &= UCP_WORK_OF_HELPER;
+    }
+
+    if (ucp_service_wants(ep, work, UCP_WORK_SEND)) {
+        count += ucp_send_service(ep);
+    }
+    if (ucp_service_wants(ep, work, UCP_WORK_READ)) {
+        count += ucp_read_service(ep);
+    }
+    if (ucp_service_wants(ep, work, UCP_WORK_SILENCE)) {
+        count += ucp_service_silence(ep);
+    }
+    if (ucp_service_wants(ep, work, UCP_WORK_BUDGET)) {
+        ucp_tag_budget_service(ep);
+    }
+    if (ucp_service_wants(ep, work, UCP_WORK_WIREUP)) {
+        ucp_sockaddr_service(ep);
+    }
+    if (work & UCP_WORK_RMA) {
+        count += ucp_rma_service(ep); /* a flush may outlast its endpoint, behind an orphan */
+    }
+    return (work & UCP_WORK_LIFE) ? count + ucp_close_service(ep) : count;
+}
+
+/* An endpoint that asks for more goes to the back, and waits for the next round. */
+UCS_F_NOINLINE unsigned ucp_service_round(ucp_worker_t *worker)
+{
+    unsigned count = 0;
+    ucp_ep_t *ep;
+
+    for (unsigned left = ucp_schedule_begin_round(worker);
+         (left > 0) && ((ep = ucp_schedule_first(worker)) != NULL); left--) {
+        count += ucp_service_ep(ep);
+    }
+    return count;
+}

@@ -1,0 +1,114 @@
+/*
+ * read.c - the mover by which the receiver reads a range itself, through the copy lane.
+ *
+ * It reads its own part of every transfer first. With none left it takes what a sender has yet to
+ * write, and after a silence what a sender has yet to push.
+ */
+#include <ucp/xfer/xfer.h>
+
+#include <stdlib.h>
+
+#define UCP_READ_BOUNCE_SIZE (64 * UCS_KBYTE)
+
+/* A sender that polls pushes a piece well within this time, and little is lost if it comes back. */
+#define UCP_READ_TAKEOVER_NS    10000
+#define UCP_READ_TAKEOVER_PIECE (128 * UCS_KBYTE)
+
+static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
+{
+    ucp_worker_xfer_t *shared = &req->worker->xfer;
+    uint64_t address          = req->transfer.address + range.start;
+    size_t length             = ucp_range_length(range);
+
+    if (req->cursor.kind == UCP_DT_CONTIG) {
+        return ucp_copy_lane_copy(req->ep, req->cursor.buffer + range.start, length, address,
+                                  UCP_DT_RECV);
+    }
+    if ((shared->bounce == NULL) && ((shared->bounce = malloc(UCP_READ_BOUNCE_SIZE)) == NULL)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+
+    ucs_status_t status = ucp_copy_lane_copy(req->ep, shared->bounce, length, address, UCP_DT_RECV);
+    if (status == UCS_OK) {
+        req->cursor.offset = range.start;
+        ucp_request_unpack(req, shared->bounce, length);
+    }
+    return status;
+}
+
+/* Reads up to max more bytes of a transfer, which may end it. */
+static void ucp_read_piece(ucp_request_t *req, size_t max)
+{
+    ucp_transfer_t *transfer = &req->transfer;
+    ucp_ep_t *ep             = req->ep;
+    ucs_status_t status      = (ep->xfer.copy_lane != NULL) ? UCS_OK : UCS_ERR_UNSUPPORTED;
+    ucp_range_t range        = ucp_plan_next_read(
+               &transfer->plan,
+        (req->cursor.kind == UCP_DT_CONTIG) ? max : ucs_min(max, UCP_READ_BOUNCE_SIZE));
+
+    if ((status == UCS_OK) && (transfer->origin == UCP_ORIGIN_REGION)) {
+        status = ucp_copy_lane_check_region(ep, transfer->source, transfer->witness);
+    }
+    if (status == UCS_OK) {
+        status = ucp_read_range(req, range);
+    }
+    if ((status == UCS_OK) && (transfer->origin == UCP_ORIGIN_OFFER) &&
+        !ucp_copy_lane_peer_has_stayed(ep)) {
+        status = UCS_ERR_CONNECTION_RESET;
+        ucp_link_fail(ep, status);
+    }
+
+    if (status == UCS_OK) {
+        ucp_plan_land(&transfer->plan, UCP_MOVER_READ, &range);
+    } else if (status == UCS_ERR_UNSUPPORTED) {
+        transfer->start = 0;
+        ucp_plan_ban(&transfer->plan, UCP_MOVER_READ);
+        ucp_silence_watch(ep);
+    } else if (status == UCS_ERR_INVALID_ADDR) {
+        ucp_request_set_error(req, status);
+        ucp_plan_abandon(&transfer->plan);
+        ucp_silence_watch(ep);
+    } else {
+        return; /* the endpoint has failed */
+    }
+    ucp_transfer_advance(req);
+}
+
+unsigned ucp_read_service(ucp_ep_t *ep)
+{
+    if (!ucp_read_is_busy(ep)) {
+        return 0;
+    }
+
+    ucp_transfer_state_t state =
+        ucp_xfer_has(ep, UCP_TRANSFER_READING) ? UCP_TRANSFER_READING : UCP_TRANSFER_HELPING;
+    ucp_request_t *req = ucp_request_first(&ep->xfer.transfers[state]);
+
+    ucp_schedule(ep, UCP_WORK_READ);
+    if ((ep->xfer.copy_lane != NULL) &&
+        (ucp_range_length(ucp_plan_next_read(&req->transfer.plan, 1)) == 0)) {
+        ucp_silence_revoke(ep, true); /* the sender may yet come for the other pieces */
+        return 0;
+    }
+    ucp_read_piece(req, ucp_copy_lane_max(ep));
+    return 1;
+}
+
+bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence)
+{
+    if (!ucp_xfer_has(ep, UCP_TRANSFER_PUSHED) ||
+        ((silence < UCP_READ_TAKEOVER_NS) && !ep->link.silence.is_absent)) {
+        return false;
+    }
+    ucp_silence_note_absence(ep);
+    ucp_read_piece(ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_PUSHED]),
+                   ucs_min(UCP_READ_TAKEOVER_PIECE, ucp_copy_lane_max(ep)));
+    return true;
+}
+
+void ucp_read_take_over_gets(ucp_ep_t *ep)
+{
+    while (ucp_xfer_has(ep, UCP_TRANSFER_ASKED)) {
+        ucp_transfer_run(ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_ASKED]), UCP_WAY_PULL);
+    }
+}

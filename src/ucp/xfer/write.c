@@ -1,0 +1,105 @@
+/*
+ * write.c - the mover that has the sender write a range straight into the receiver's buffer.
+ *
+ * The sender writes inside the handler of the request. So a receiver that takes the request back
+ * knows that nothing will be written, and one that finds it handled knows that the write is over.
+ */
+#include <ucp/xfer/xfer.h>
+
+/* A request that cannot enter the lane at once could not be taken back from there. */
+ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
+{
+    const ucp_transfer_t *transfer = &req->transfer;
+    ucp_ep_t *ep                   = req->ep;
+    bool is_get                    = transfer->origin == UCP_ORIGIN_REGION;
+    ucp_write_hdr_t hdr            = {transfer->source, req->id,
+                                      range.start + (is_get ? transfer->address : 0), ucp_range_length(range),
+                                      (uintptr_t)req->cursor.buffer + range.start};
+
+    if ((sizeof(hdr) >= ep->link.control_limit) || (hdr.length == 0) ||
+        ep->xfer.peer_cannot_write) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    return ucp_send_short(ep, is_get ? UCP_MSG_GET_WRITE : UCP_MSG_WRITE, &hdr, sizeof(hdr), NULL,
+                          0);
+}
+
+void ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
+{
+    ucp_reply_hdr_t reply = {hdr->recv_id, UCS_ERR_UNSUPPORTED};
+
+    if ((ep->xfer.copy_lane != NULL) && (hdr->length <= ucp_copy_lane_max(ep)) &&
+        ucp_copy_lane_peer_has_stayed(ep)) {
+        reply.status = ucp_copy_lane_copy(ep, source, hdr->length, hdr->address, UCP_DT_SEND);
+        if ((reply.status == UCS_ERR_UNSUPPORTED) && (ep->xfer.copy_lane != NULL)) {
+            reply.status =
+                UCS_ERR_INVALID_ADDR; /* only these bytes are out of the kernel's reach */
+        }
+    }
+    ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL);
+}
+
+/* The request that has asked for a write under this id, or NULL. */
+static ucp_request_t *ucp_write_lookup(const ucp_ep_t *ep, uint64_t id)
+{
+    ucp_request_t *req = ucp_reply_find(ep, id, UCP_WAIT_TRANSFER);
+
+    if (req != NULL) {
+        return ucp_plan_has(&req->transfer.plan, UCP_MOVER_WRITE) ? req : NULL;
+    }
+    ucs_list_for_each (req, &ep->xfer.transfers[UCP_TRANSFER_ORPHANED], link) {
+        if (req->transfer.id == id) {
+            return req;
+        }
+    }
+    return NULL;
+}
+
+static void ucp_write_give_back(ucp_request_t *req)
+{
+    ucp_plan_give_back(&req->transfer.plan, UCP_MOVER_WRITE);
+    ucp_plan_ban(&req->transfer.plan, UCP_MOVER_WRITE);
+}
+
+void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+{
+    ucp_reply_hdr_t hdr = *(const ucp_reply_hdr_t *)data;
+    ucp_request_t *req  = ucp_write_lookup(ep, hdr.id);
+
+    if (req == NULL) {
+        return;
+    }
+    if (req->transfer.state == UCP_TRANSFER_ORPHANED) {
+        ucs_list_del(&req->link);
+        ucp_request_unref(req, UCS_OK);
+        return;
+    }
+
+    ucp_range_t range = req->transfer.plan.missing[UCP_MOVER_WRITE];
+    if (hdr.status == UCS_OK) {
+        ucp_plan_land(&req->transfer.plan, UCP_MOVER_WRITE, &range);
+    } else {
+        req->ep->xfer.peer_cannot_write |= hdr.status != UCS_ERR_INVALID_ADDR;
+        ucp_write_give_back(req);
+    }
+    ucp_silence_end(req->ep);
+    ucp_transfer_advance(req);
+}
+
+/* It runs inside the lane, which cannot send meanwhile; so the service takes the plan further. */
+bool ucp_write_revoke(ucp_ep_t *ep, const void *data, size_t length)
+{
+    ucp_request_t *req = ucp_write_lookup(ep, ((const ucp_write_hdr_t *)data)->recv_id);
+
+    if ((req == NULL) || (req->transfer.state == UCP_TRANSFER_ORPHANED)) {
+        return req == NULL;
+    }
+    if ((req->transfer.state != UCP_TRANSFER_READING) &&
+        (req->transfer.state != UCP_TRANSFER_HELPING)) {
+        return false; /* this side cannot read the bytes either */
+    }
+    ucp_write_give_back(req);
+    ucp_silence_note_absence(ep);
+    ucp_schedule(req->ep, UCP_WORK_READ);
+    return true;
+}
