@@ -1,0 +1,582 @@
+/*
+ * test_helper.cc - the thread that serves a worker's peers while its program makes no call.
+ *
+ * Most tests prove that the helper has been at work by an atomic on the target's heap: nothing else
+ * can serve one, and it is served only after all that was sent before it.
+ */
+#include "ucp_scene.h"
+
+#include <dirent.h>
+#include <fstream>
+#include <numeric>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <thread>
+#include <unistd.h>
+
+namespace
+{
+/* Heap memory of a target: a counter, and room for data behind it. */
+struct served_memory : pages, exposure {
+    explicit served_memory(node &target) : pages(MiB + 8), exposure(target, *this)
+    {
+    }
+};
+
+/* An origin's view of that memory. */
+struct visitor {
+    visitor(ucp_ep_h ep, const bytes &description) : ep(ep), far(ep, description)
+    {
+    }
+
+    op &start_adding(op &fetch, uint64_t amount = 1)
+    {
+        return fetch.fetch(ep, UCP_ATOMIC_OP_ADD, 8, amount, far.base, far.rkey);
+    }
+
+    /* Returns the counter as it was. */
+    uint64_t add(uint64_t amount = 1)
+    {
+        op fetch;
+        REQUIRE_OK(start_adding(fetch, amount).wait());
+        return fetch.reply;
+    }
+
+    void access_in_every_way(node &origin)
+    {
+        for (size_t size : {size_t(8), size_t(5000), MiB}) {
+            uint64_t count = add();
+            op put;
+            put.put(ep, noise(size, count), far.base + 8, far.rkey);
+            REQUIRE_OK((size == 8) ? op().flush(origin).wait() : op().flush(ep).wait());
+            REQUIRE_OK(put.wait());
+            EXPECT_BYTES(put.data, op().get(ep, size, far.base + 8, far.rkey).received());
+            EXPECT_EQ(count + 1, add());
+        }
+    }
+
+    ucp_ep_h ep;
+    window far;
+};
+
+/* The folders in /proc of this process's helpers. */
+std::vector<std::string> helpers()
+{
+    std::vector<std::string> found;
+    DIR *tasks = opendir("/proc/self/task");
+    REQUIRE(tasks != nullptr);
+    while (dirent *task = readdir(tasks)) {
+        std::string folder = std::string("/proc/self/task/") + task->d_name, name;
+        if (std::ifstream(folder + "/comm") >> name && name == "weft-helper") {
+            found.push_back(folder);
+        }
+    }
+    closedir(tasks);
+    return found;
+}
+
+/* Changes whenever a helper has run. */
+std::string traces_of_helpers()
+{
+    std::string traces;
+    for (const std::string &folder : helpers()) {
+        std::ifstream status(folder + "/status");
+        for (std::string line; std::getline(status, line);) {
+            traces += contains(line, "ctxt_switches") ? line : "";
+            if (contains(line, "(running)")) {
+                traces += std::to_string(now());
+            }
+        }
+    }
+    return traces;
+}
+} // namespace
+
+struct helper_thread : ucp_test {
+    /* Accesses the receiver, which makes no call. */
+    void expect_service()
+    {
+        absence computing(*receiver);
+        served_memory memory(*receiver);
+        visitor(ep, memory.description).access_in_every_way(*sender);
+    }
+};
+UCP_INSTANTIATE(helper_thread, ON_PEERS);
+
+TEST_P(helper_thread, serves_a_target_that_has_never_called_progress)
+{
+    connect();
+    expect_service();
+}
+
+TEST_P(helper_thread, serves_a_target_each_time_that_it_stops_polling)
+{
+    connect();
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    for (int round = 0; round < 3; ++round) {
+        origin.access_in_every_way(*sender);
+        absence computing(*receiver);
+        origin.access_in_every_way(*sender);
+    }
+}
+
+TEST_P(helper_thread, serves_memory_that_was_mapped_after_the_last_progress_call)
+{
+    connect();
+    transfer(ep, *receiver, 8);
+    settle();
+    expect_service();
+    expect_service();
+}
+
+TEST_P(helper_thread, serves_a_target_that_armed_its_worker_and_then_computes)
+{
+    connect(with_wakeup());
+    transfer(ep, *receiver, 8);
+    REQUIRE(progress_until([&] { return ucp_worker_arm(receiver->worker) == UCS_OK; }));
+    expect_service();
+}
+
+TEST_P(helper_thread, serves_an_origin_that_sleeps)
+{
+    connect(with_wakeup());
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    op put, fetch, flush, get;
+    put.put(ep, noise(MiB), origin.far.base + 8, origin.far.rkey);
+    origin.start_adding(fetch);
+    flush.flush(ep);
+    for (op *each : {&put, &fetch, &flush}) {
+        REQUIRE_OK(wait_asleep(*sender, *each));
+    }
+    REQUIRE_OK(wait_asleep(*sender, get.get(ep, MiB, origin.far.base + 8, origin.far.rkey)));
+    EXPECT_BYTES(put.data, get.data);
+}
+
+TEST_P(helper_thread, serves_what_is_behind_messages_and_keeps_those_for_the_program)
+{
+    configure("RNDV_THRESH", "256k");
+    const size_t sizes[] = {8, 3000, 100000};
+    connect();
+    mailbox box(*receiver, receiver->connect(sender->address()));
+    std::deque<op> sends;
+    for (size_t size : sizes) {
+        for (carrier by : CARRIERS) {
+            mailbox::send(sends.emplace_back(), by, ep, noise(size, by));
+        }
+    }
+    sends.emplace_back().send(ep, noise(MiB), 1);
+    sends.emplace_back().send_sync(ep, "sync", 2);
+    expect_service();
+
+    EXPECT_TRUE(box.letters.empty());
+    for (size_t size : sizes) {
+        for (carrier by : CARRIERS) {
+            EXPECT_BYTES(noise(size, by), box.receive(by, size));
+        }
+    }
+    EXPECT_BYTES(noise(MiB), op().recv(*receiver, MiB, 1).received());
+    EXPECT_EQ("sync", op().recv(*receiver, 8, 2).received());
+    wait_all(sends);
+}
+
+TEST_P(helper_thread, sends_a_matched_message_of_any_size_for_a_sender_that_computes)
+{
+    connect();
+    for (size_t size : {size_t(0), size_t(8), size_t(20000), 200 * KiB, MiB, 12 * MiB}) {
+        for (bool is_posted_first : {true, false}) {
+            SCOPED_TRACE(testing::Message() << size << ", posted first: " << is_posted_first);
+            op send, recv;
+            {
+                absence computing(*sender);
+                if (is_posted_first) {
+                    recv.recv(*receiver, size, 1);
+                }
+                send.send(ep, noise(size), 1);
+                if (!is_posted_first) {
+                    receiver->await_message(1);
+                    recv.recv(*receiver, size, 1);
+                }
+                EXPECT_BYTES(send.data, recv.received());
+                EXPECT_EQ(0u, send.callbacks);
+            }
+            EXPECT_OK(send.wait());
+        }
+    }
+}
+
+TEST_P(helper_thread, sends_a_long_burst_for_a_sender_that_computes)
+{
+    connect();
+    transfer(ep, *receiver, 8);
+    std::deque<op> sends;
+    {
+        absence computing(*sender);
+        for (size_t i = 0; i < 4000; ++i) {
+            sends.emplace_back().send(ep, noise((i % 500 == 499) ? MiB : i, i), 1);
+        }
+        for (op &send : sends) {
+            ASSERT_TRUE(
+                same_bytes(send.data, op().recv(*receiver, send.data.size(), 1).received()));
+            ASSERT_EQ(0u, send.callbacks);
+        }
+    }
+    wait_all(sends);
+}
+
+TEST_P(helper_thread, runs_no_callback_of_the_program)
+{
+    configure("RNDV_THRESH", "64k");
+    std::atomic<bool> may_call{true};
+    std::atomic<unsigned> wrong_calls{0};
+    auto check = [&, caller = std::this_thread::get_id()] {
+        wrong_calls += !may_call || std::this_thread::get_id() != caller;
+    };
+
+    connect();
+    node &target  = *receiver;
+    ucp_ep_h back = target.connect(sender->address());
+    std::optional<node> leaver(std::in_place);
+    transfer(target.connect(leaver->address(), UCP_ERR_HANDLING_MODE_PEER), *leaver, 8);
+    mailbox box(target);
+    doorway door(target);
+    generic_bytes generic;
+    box.on_letter = door.on_request = generic.on_call = check;
+
+    /* The target starts one of each kind of operation, and leaves. */
+    std::deque<op> ops;
+    auto watched = [&](bool is_generic) -> op & {
+        op &added         = ops.emplace_back();
+        added.on_callback = check;
+        return is_generic ? added.datatype(generic.type) : added;
+    };
+    const size_t sizes[] = {8, 50000, MiB};
+    for (bool is_generic : {false, true}) {
+        for (size_t size : sizes) {
+            watched(is_generic).recv(target, size, 1);
+            watched(is_generic).send_sync(back, noise(size), 2);
+        }
+        watched(is_generic).flags(UCP_STREAM_RECV_FLAG_WAITALL).recv_stream(back, 8);
+    }
+    settle();
+    {
+        absence computing(target);
+        may_call = false;
+        for (int i = 0; i < 2; ++i) {
+            for (size_t size : sizes) {
+                ops.emplace_back().send(ep, noise(size), 1);
+                ops.emplace_back().recv(*sender, size, 2);
+            }
+            mailbox::send(ops.emplace_back(), BY_STREAM, ep, noise(8));
+            mailbox::send(ops.emplace_back(), BY_AM, ep, noise(8));
+        }
+        door.dial(*sender);
+        leaver.reset();
+        served_memory memory(target);
+        visitor origin(ep, memory.description);
+        origin.add();
+        progress_for(0.03);
+        origin.add();
+        EXPECT_TRUE(target.failures.empty());
+        may_call = true;
+    }
+
+    wait_all(ops);
+    door.accept();
+    EXPECT_TRUE(
+        progress_until([&] { return box.letters.size() == 2 && !target.failures.empty(); }));
+    EXPECT_EQ(generic.starts, generic.finishes);
+    EXPECT_EQ(0u, wrong_calls);
+}
+
+TEST_P(helper_thread, what_it_set_aside_arrives_in_order_and_before_newer_messages)
+{
+    const size_t count = 600;
+    connect();
+    mailbox box(*receiver, receiver->connect(sender->address()));
+    served_memory memory(*receiver);
+    std::vector<size_t> arrived, expected(count);
+    std::iota(expected.begin(), expected.end(), 0);
+    box.on_letter = [&] { arrived.push_back(std::stoul(box.letters.back().data)); };
+
+    std::deque<op> ops;
+    auto carrier_of = [](size_t i) { return CARRIERS[i % std::size(CARRIERS)]; };
+    for (size_t i = 0; i < count; ++i) {
+        if (carrier_of(i) != BY_AM) {
+            op &recv         = ops.emplace_back();
+            recv.on_callback = [&] { arrived.push_back(std::stoul(recv.data)); };
+            (carrier_of(i) == BY_TAG) ? recv.recv(*receiver, 4, mailbox::TAG)
+                                      : recv.recv_stream(box.back, 4);
+        }
+    }
+    for (size_t i = 0; i < count; ++i) {
+        if (i == count - 30) {
+            absence computing(*receiver);
+            visitor(ep, memory.description).add();
+        }
+        bytes number = std::to_string(i);
+        mailbox::send(ops.emplace_back(), carrier_of(i), ep, number.append(4 - number.size(), ' '));
+    }
+
+    EXPECT_TRUE(arrived.empty());
+    EXPECT_GT(ucp_worker_progress(receiver->worker), 0u);
+    EXPECT_FALSE(arrived.empty());
+    wait_all(ops);
+    EXPECT_TRUE(progress_until([&] { return arrived.size() >= count; }));
+    EXPECT_EQ(expected, arrived);
+}
+
+TEST_P(helper_thread, a_sleeper_is_woken_for_what_it_set_aside)
+{
+    connect(with_wakeup());
+    mailbox box(*receiver);
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    for (bool is_armed_first : {true, false}) {
+        SCOPED_TRACE(is_armed_first);
+        op send;
+        {
+            absence computing(*receiver);
+            origin.add();
+            REQUIRE(wait_until([&] {
+                return ucp_worker_progress(receiver->worker) == 0 &&
+                       (!is_armed_first ||
+                        (ucp_worker_arm(receiver->worker) == UCS_OK && !is_woken(*receiver, 0)));
+            }));
+            mailbox::send(send, BY_AM, ep, "wake");
+            origin.add();
+        }
+        EXPECT_TRUE((!is_armed_first && ucp_worker_arm(receiver->worker) == UCS_ERR_BUSY) ||
+                    is_woken(*receiver));
+        EXPECT_EQ("wake", box.receive(BY_AM, 4));
+        EXPECT_OK(send.wait());
+    }
+}
+
+TEST_P(helper_thread, sets_aside_no_more_than_the_unexpected_limit)
+{
+    const size_t size = 8000, most_in_a_lane = 16 * MiB;
+    configure("UNEXPECTED_LIMIT", "1m");
+    for (carrier by : CARRIERS) {
+        SCOPED_TRACE(by);
+        connect();
+        mailbox box(*receiver, receiver->connect(sender->address()));
+        expect_service();
+
+        size_t count = 0, heap = heap_bytes();
+        std::optional<op> send;
+        {
+            absence computing(*receiver);
+            do {
+                ASSERT_LT(count * size, MiB + most_in_a_lane);
+                mailbox::send(send.emplace(), by, ep, noise(size, count++));
+            } while (progress_until([&] { return send->done(); }, 0.05));
+            EXPECT_LE(heap_bytes(), heap + 4 * MiB);
+        }
+        for (size_t i = 0; i < count; ++i) {
+            ASSERT_TRUE(same_bytes(noise(size, i), box.receive(by, size)));
+        }
+        EXPECT_OK(send->wait());
+        send.reset();
+        expect_service();
+    }
+}
+
+TEST_P(helper_thread, is_not_woken_in_an_idle_process_and_ends_with_its_worker)
+{
+    connect();
+    transfer(ep, *receiver, MiB);
+    expect_service();
+    settle();
+    EXPECT_EQ(2u, helpers().size());
+    bool is_quiet = false;
+    for (double deadline = now() + default_deadline; !is_quiet && now() < deadline;) {
+        usleep(20000);
+        std::string before = traces_of_helpers();
+        usleep(300000);
+        is_quiet = traces_of_helpers() == before;
+    }
+    EXPECT_TRUE(is_quiet);
+
+    expect_service();
+    disconnect();
+    EXPECT_TRUE(wait_until([] { return helpers().empty(); }));
+}
+
+TEST_P(helper_thread, can_be_turned_off_and_then_an_atomic_waits_for_its_target)
+{
+    configure("HELPER", "n");
+    connect();
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    origin.add();
+    EXPECT_TRUE(wait_until([] { return helpers().empty(); }));
+    if (uses_verbs()) {
+        GTEST_SKIP() << "the device may serve an atomic";
+    }
+
+    op fetch;
+    {
+        absence computing(*receiver);
+        origin.start_adding(fetch);
+        EXPECT_FALSE(progress_until([&] { return fetch.done(); }, 0.05));
+    }
+    EXPECT_OK(fetch.wait());
+    EXPECT_EQ(1u, fetch.reply);
+}
+
+TEST_P(helper_thread, serves_where_membarrier_or_cma_is_refused)
+{
+    SKIP_WITHOUT_SECCOMP();
+    for (long refused : {SYS_membarrier, SYS_process_vm_readv}) {
+        SCOPED_TRACE(refused);
+        in_child([&] {
+            REQUIRE(refuse_syscall(refused, EPERM));
+            connect();
+            for (int round = 0; round < 2; ++round) {
+                transfer(ep, *receiver, MiB);
+                expect_service();
+            }
+            disconnect();
+            EXPECT_LE(take_log().size(), (refused == SYS_membarrier) ? 0u : 2u);
+        });
+    }
+}
+
+TEST_P(helper_thread, goes_on_serving_when_an_origin_exits_or_is_killed)
+{
+    for (bool is_killed : {false, true}) {
+        SCOPED_TRACE(is_killed);
+        child leaver([&](side_channel &parent) {
+            node self;
+            ucp_ep_h ep = self.connect(parent.recv());
+            visitor origin(ep, parent.recv());
+            origin.access_in_every_way(self);
+            parent.send();
+            while (is_killed) {
+                origin.access_in_every_way(self);
+            }
+        });
+        connect();
+        {
+            absence computing(*receiver);
+            served_memory memory(*receiver);
+            leaver.send(receiver->address());
+            leaver.send(memory.description);
+            leaver.recv();
+            is_killed ? (progress_for(0.003), leaver.kill()) : leaver.join();
+            expect_service();
+        }
+        transfer(ep, *receiver, MiB);
+        disconnect();
+    }
+}
+
+TEST_P(helper_thread, loses_and_repeats_nothing_while_the_programs_threads_come_and_go)
+{
+    for (ucs_thread_mode_t mode : {UCS_THREAD_MODE_SERIALIZED, UCS_THREAD_MODE_MULTI}) {
+        SCOPED_TRACE(mode);
+        connect(with_thread_mode(mode));
+        mailbox box(*receiver);
+        served_memory memory(*receiver);
+        visitor origin(ep, memory.description);
+        uint64_t count = 0;
+        {
+            absence elsewhere(*receiver);
+            std::atomic<int> running{(mode == UCS_THREAD_MODE_MULTI) ? 2 : 1};
+            std::vector<std::thread> threads(running);
+            for (size_t i = 0; i < threads.size(); ++i) {
+                threads[i] = std::thread([&, roll = dice(i + 1)]() mutable {
+                    for (int visits = 0; visits < 40; ++visits) {
+                        for (size_t polls = roll.below(100); polls > 0; --polls) {
+                            ucp_worker_progress(receiver->worker);
+                        }
+                        usleep(roll.below(5000));
+                    }
+                    --running;
+                });
+            }
+            EXPECT_NO_THROW(for (; running > 0; ++count) {
+                op send;
+                REQUIRE_OK(mailbox::send(send, BY_AM, ep, std::to_string(count)).wait());
+                REQUIRE(origin.add() == count);
+            });
+            for (std::thread &thread : threads) {
+                thread.join();
+            }
+            EXPECT_EQ(count, origin.add());
+        }
+        for (uint64_t i = 0; i < count; ++i) {
+            ASSERT_EQ(std::to_string(i), box.next_letter().data);
+        }
+    }
+}
+
+TEST_P(helper_thread, lets_its_worker_be_destroyed_while_it_serves)
+{
+    /* The memory belongs to the context, and outlives each worker. */
+    node origin, owner;
+    served_memory memory(owner);
+    for (size_t round = 0; round < (uses_verbs() ? 1 : 8); ++round) {
+        ucp_worker_params_t params = {};
+        ucp_worker_h worker;
+        ucp_address_t *address;
+        size_t length;
+        REQUIRE_OK(ucp_worker_create(owner.context, &params, &worker));
+        std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> target(worker, ucp_worker_destroy);
+        REQUIRE_OK(ucp_worker_get_address(worker, &address, &length));
+        ucp_ep_h ep = origin.connect(bytes(reinterpret_cast<char *>(address), length));
+        ucp_worker_release_address(worker, address);
+
+        visitor view(ep, memory.description);
+        std::deque<op> ops;
+        for (int i = 0; i < 30; ++i) {
+            view.start_adding(ops.emplace_back());
+            ops.emplace_back().send(ep, noise(3000), 1);
+            ops.emplace_back().put(ep, noise(20000), view.far.base + 8, view.far.rkey);
+            ops.emplace_back().get(ep, 100000, view.far.base + MiB / 2, view.far.rkey);
+        }
+        REQUIRE_OK(ops[round * 8].wait());
+        target.reset();
+        for (op &each : ops) {
+            each.wait();
+        }
+    }
+    take_log();
+}
+
+TEST_P(helper_thread, serves_255_origins)
+{
+    const size_t count = 255;
+    rlimit files;
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    if (files.rlim_max < 16 * count) {
+        GTEST_SKIP() << "RLIMIT_NOFILE is too low for so many workers in one process";
+    }
+
+    in_child([&] {
+        files.rlim_cur = files.rlim_max;
+        REQUIRE(setrlimit(RLIMIT_NOFILE, &files) == 0);
+        node target;
+        absence computing(target);
+        served_memory memory(target);
+        const bytes address = target.address();
+
+        configure("HELPER", "n");
+        configure("YIELD", "n"); /* One thread polls them all. */
+        std::deque<node> origins(count);
+        std::deque<visitor> views;
+        for (node &origin : origins) {
+            views.emplace_back(origin.connect(address), memory.description);
+        }
+        for (int round = 0; round < 3; ++round) {
+            std::deque<op> ops;
+            for (visitor &view : views) {
+                view.start_adding(ops.emplace_back());
+            }
+            wait_all(ops);
+        }
+        EXPECT_EQ(3 * count, views[0].add());
+    });
+}

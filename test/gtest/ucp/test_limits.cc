@@ -1,0 +1,190 @@
+/*
+ * test_limits.cc - nothing breaks after some number of peers or endpoints, or at some tiny size.
+ */
+#include "ucp_scene.h"
+
+#include <fstream>
+
+namespace
+{
+/* Streams flow only between endpoints that are paired with each other. */
+void stream_both_ways_and_close(node &server, node &client)
+{
+    ucp_ep_h down = server.connect(client.address());
+    ucp_ep_h up   = client.connect(server.address());
+    for (auto [from, to] : {std::pair(up, down), std::pair(down, up)}) {
+        op send;
+        send.send_stream(from, "x");
+        REQUIRE(op().recv_stream(to, 1).received() == "x");
+        REQUIRE_OK(send.wait());
+    }
+    REQUIRE_OK(client.close(up));
+    REQUIRE_OK(server.close(down));
+}
+
+/* Each visit gives the server's handler a reply endpoint, which then ends. */
+void visit_often(mailbox &server, node &client, int visits, ucp_ep_h kept = nullptr)
+{
+    bytes address = server.at.address();
+    for (int i = 0; i < visits; ++i) {
+        ucp_ep_h ep = client.connect(address);
+        REQUIRE(server.reply_ep_of(ep) != kept);
+        REQUIRE_OK(client.close(ep));
+    }
+    settle();
+}
+
+/* Without shared memory, whose rings become resident as they take turns. */
+size_t private_resident_bytes()
+{
+    std::ifstream status("/proc/self/status");
+    std::string word;
+    size_t kibibytes = 0;
+    while (status >> word && word != "RssAnon:") {
+    }
+    REQUIRE(bool(status >> kibibytes));
+    return kibibytes * KiB;
+}
+} // namespace
+
+UCP_SUITE(limits, ON_PEERS);
+
+TEST_P(limits, endpoints_pair_after_hundreds_of_other_peers_came_and_went)
+{
+    node server, regular;
+    stream_both_ways_and_close(server, regular);
+    for (int i = 0; i < 270; ++i) {
+        node stranger;
+        stream_both_ways_and_close(server, stranger);
+    }
+    settle();
+    stream_both_ways_and_close(server, regular);
+    stream_both_ways_and_close(server, regular);
+}
+
+TEST_P(limits, a_reply_endpoint_kept_while_a_thousand_others_end_gives_only_errors)
+{
+    connect();
+    node stranger;
+    mailbox server(*receiver), first_client(*sender), later_client(stranger);
+    ucp_ep_h kept = server.reply_ep_of(ep);
+    region memory(*sender, 8, region::HEAP);
+    window far(kept, memory.describe());
+    REQUIRE_OK(sender->close(ep));
+    settle();
+
+    visit_often(server, stranger, 1100, kept);
+    for (int i = 0; i < 32; ++i) {
+        ASSERT_NE(kept, server.reply_ep_of(stranger.connect(receiver->address())));
+    }
+
+    for (carrier by : CARRIERS) {
+        for (size_t size : {size_t(8), MiB}) {
+            op send;
+            EXPECT_NE(UCS_OK, mailbox::send(send, by, kept, noise(size)).wait()) << by;
+        }
+    }
+    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_NAME};
+    EXPECT_NE(UCS_OK, op().send_sync(kept, "late", mailbox::TAG).wait());
+    EXPECT_NE(UCS_OK, op().recv_stream(kept, 8).wait());
+    EXPECT_NE(UCS_OK, op().put(kept, "late", far.base, far.rkey).wait());
+    EXPECT_NE(UCS_OK, op().get(kept, 8, far.base, far.rkey).wait());
+    EXPECT_NE(UCS_OK, op().fetch(kept, UCP_ATOMIC_OP_ADD, 8, 1, far.base, far.rkey).wait());
+    EXPECT_NE(UCS_OK, op().flush(kept).wait());
+    EXPECT_NE(UCS_OK, ucp_ep_query(kept, &attr));
+    EXPECT_NE(UCS_OK, op().close(kept).wait());
+    take_log();
+
+    settle();
+    ucp_tag_recv_info_t info;
+    for (mailbox *client : {&first_client, &later_client}) {
+        EXPECT_TRUE(client->letters.empty());
+        EXPECT_EQ(nullptr, ucp_tag_probe_nb(client->at.worker, 0, 0, 0, &info));
+    }
+    EXPECT_BYTES(bytes(8, 0), memory.read(0, 8));
+}
+
+TEST_P(limits, reply_endpoints_that_have_ended_take_no_memory)
+{
+    if (sanitized()) {
+        GTEST_SKIP() << "a sanitizer keeps freed memory resident";
+    }
+    connect();
+    mailbox server(*receiver);
+    visit_often(server, *sender, 200);
+    size_t resident = private_resident_bytes();
+    visit_often(server, *sender, 1500);
+    EXPECT_LE(private_resident_bytes(), resident + 256 * KiB);
+}
+
+TEST_P(limits, one_fence_orders_each_of_many_endpoints)
+{
+    const size_t count = 200;
+    configure("HELPER", "n"); /* It would write the memory while the test reads it. */
+    connect();
+    /* Where a flag is a plain store, it would overtake the data, which goes as a message. */
+    region data(*receiver, count, region::HEAP), flags(*receiver, count, region::ALLOCATED);
+    std::vector<ucp_ep_h> eps;
+    std::deque<window> far_data, far_flags;
+    for (size_t i = 0; i < count; ++i) {
+        eps.push_back(sender->connect(receiver->address()));
+        far_data.emplace_back(eps[i], data.describe());
+        far_flags.emplace_back(eps[i], flags.describe());
+    }
+
+    for (char round = 1; round <= 4; ++round) {
+        /* Some endpoints sit a round out, and miss its fences. */
+        std::deque<op> puts;
+        auto put_on_each = [&](std::deque<window> &far) {
+            for (size_t i = 0; i < count; i += round) {
+                puts.emplace_back().put(eps[i], bytes(1, round), far[i].base + i, far[i].rkey);
+            }
+        };
+        put_on_each(far_data);
+        for (int fences = 0; fences < round; ++fences) {
+            REQUIRE_OK(ucp_worker_fence(sender->worker));
+        }
+        put_on_each(far_flags);
+
+        ASSERT_TRUE(progress_until([&] {
+            bool has_all = true;
+            for (size_t i = 0; i < count; i += round) {
+                bool has_flag = flags.base[i] == round;
+                REQUIRE(!has_flag || data.base[i] == round);
+                has_all &= has_flag;
+            }
+            return has_all;
+        }));
+        wait_all(puts);
+        if (round == 2) {
+            EXPECT_OK(op().flush(*sender).wait());
+        }
+    }
+}
+
+UCP_SUITE(tiny_segments, ON_POSIX);
+
+TEST_P(tiny_segments, work_or_give_one_error_that_names_the_setting)
+{
+    configure("TLS", "posix");
+    for (const char *size : {"1", "32", "64", "72", "79", "80", "81", "88", "96", "128", "256"}) {
+        SCOPED_TRACE(size);
+        configure("MM_SEG_SIZE", size);
+        in_child([&] {
+            try {
+                connect();
+                region memory(*receiver, 5000, region::HEAP);
+                window far(ep, memory.describe());
+                REQUIRE_OK(op().put(ep, noise(5000), far.base, far.rkey).wait());
+                REQUIRE_OK(op().flush(ep).wait());
+                EXPECT_BYTES(noise(5000), op().get(ep, 5000, far.base, far.rkey).received());
+                for (size_t length : {0, 8, 70, 3000, 300000}) {
+                    transfer(ep, *receiver, length);
+                }
+            } catch (const std::runtime_error &error) {
+                EXPECT_TRUE(logged_once("SEG_SIZE")) << error.what();
+            }
+            disconnect();
+        });
+    }
+}

@@ -1,0 +1,166 @@
+/*
+ * test_plan.cc - transfers, as a model: movers land, stall, refuse and are overtaken in any order.
+ * And the tuner that chooses among them, on a clock of the test's own.
+ */
+#include "machines.h"
+
+#include <algorithm>
+
+namespace
+{
+class transfer_model
+{
+public:
+    explicit transfer_model(dice &roll)
+        : roll(roll), landed(1 + roll.below(200)), piece(1 + roll.below(40))
+    {
+        const unsigned kinds[] = {0, UCS_BIT(UCP_MOVER_RDMA), UCS_BIT(UCP_MOVER_READ),
+                                  UCS_BIT(UCP_MOVER_READ) | UCS_BIT(UCP_MOVER_WRITE)};
+        usable                 = kinds[roll.below(4)];
+        ucp_plan_init(&plan, landed.size(), usable);
+        ucp_plan_set_way(&plan, ucp_way_t(roll.below(4)));
+    }
+
+    void run(bool is_abandoned)
+    {
+        const size_t abandon_at = is_abandoned ? roll.below(10) : SIZE_MAX;
+        size_t steps            = 0;
+        for (advance(); !ucp_plan_is_done(&plan); advance()) {
+            ASSERT_LT(steps, 20000u) << "it is stuck";
+            ASSERT_FALSE(testing::Test::HasFailure());
+            (steps++ == abandon_at) ? ucp_plan_abandon(&plan) : step();
+        }
+        EXPECT_EQ(0u, ucp_range_length(writing)) << "the buffer is given back under a write";
+        EXPECT_EQ(0u, ucp_range_length(card)) << "the buffer is given back under the card";
+        if (steps <= abandon_at) {
+            EXPECT_EQ(landed, std::vector<int>(landed.size(), 1));
+        }
+    }
+
+private:
+    void advance()
+    {
+        for (ucp_move_t move; (move = ucp_plan_next(&plan, piece)).mover != UCP_MOVER_NONE;) {
+            ucp_plan_start(&plan, move);
+            if (move.mover == UCP_MOVER_PUSH) {
+                EXPECT_FALSE(std::exchange(was_asked, true))
+                    << "a sender takes one request to push";
+                pushing = move.range;
+            } else if (roll.below(8) == 0) {
+                refuse(move.mover);
+            } else {
+                EXPECT_TRUE(usable & UCS_BIT(move.mover));
+                (move.mover == UCP_MOVER_WRITE ? writing : card) = move.range;
+            }
+        }
+    }
+
+    void refuse(ucp_mover_t mover)
+    {
+        ucp_plan_give_back(&plan, mover);
+        ucp_plan_ban(&plan, mover);
+    }
+
+    void land(ucp_mover_t mover, ucp_range_t range)
+    {
+        const ucp_range_t sent = range;
+        ASSERT_TRUE(ucp_plan_land(&plan, mover, &range));
+        for (size_t i = range.start; i < range.end; ++i) {
+            ASSERT_TRUE(i >= sent.start && i < sent.end);
+            ASSERT_EQ(0, landed.at(i)++);
+            /* A datatype that cannot seek is never given to a writer. */
+            ASSERT_TRUE((usable & UCS_BIT(UCP_MOVER_WRITE)) || i == 0 || landed[i - 1]);
+        }
+    }
+
+    void step()
+    {
+        size_t action = roll.below(6);
+        if (action == 0 && ucp_range_length(pushing) > 0) {
+            size_t start  = pushing.start;
+            pushing.start = std::min(pushing.end, start + 1 + roll.below(30));
+            if (ucp_plan_has(&plan, UCP_MOVER_PUSH)) {
+                land(UCP_MOVER_PUSH, {start, pushing.start});
+            }
+        } else if (action == 1 && ucp_range_length(writing) > 0) {
+            ucp_range_t range = std::exchange(writing, {});
+            roll.below(4) ? land(UCP_MOVER_WRITE, range) : refuse(UCP_MOVER_WRITE);
+        } else if (action == 2 && ucp_range_length(card) > 0) {
+            land(UCP_MOVER_RDMA, std::exchange(card, {}));
+        } else if (action == 3 && ucp_plan_role(&plan) != UCP_PLAN_WAITS) {
+            ucp_range_t range = ucp_plan_next_read(&plan, piece);
+            if (ucp_range_length(range) > 0) {
+                roll.below(30) ? land(UCP_MOVER_READ, range) : ucp_plan_ban(&plan, UCP_MOVER_READ);
+            }
+        } else if (action == 4 && roll.below(10) == 0 && (usable & UCS_BIT(UCP_MOVER_READ))) {
+            ucp_plan_set_way(&plan, UCP_WAY_PULL);
+        }
+    }
+
+    dice &roll;
+    std::vector<int> landed;
+    size_t piece;
+    unsigned usable;
+    ucp_plan_t plan;
+    ucp_range_t pushing = {}, writing = {}, card = {};
+    bool was_asked = false;
+};
+
+/* Sends messages on which each way costs so much. Returns the share of them that were split. */
+double share_split(ucp_tuner_t &tuner, size_t length, ucs_time_t copy_cost, ucs_time_t split_cost)
+{
+    const int count = 20000;
+    int splits      = 0;
+    for (int i = 0; i < count; ++i) {
+        bool is_timed    = ucp_tuner_begin(&tuner, length) != 0;
+        bool is_split    = ucp_tuner_splits(&tuner, length);
+        ucs_time_t start = tuner.last_end + 1;
+        if (is_timed) {
+            ucp_tuner_record(&tuner, length, is_split, true, start,
+                             start + (is_split ? split_cost : copy_cost));
+        }
+        splits += is_split;
+    }
+    return double(splits) / count;
+}
+} // namespace
+
+TEST(plan, every_byte_lands_once_whatever_the_movers_do)
+{
+    for_each_seed(5000, [](dice &roll) { transfer_model(roll).run(false); });
+}
+
+TEST(plan, an_abandoned_transfer_ends_only_when_nobody_can_write)
+{
+    for_each_seed(2000, [](dice &roll) { transfer_model(roll).run(true); });
+}
+
+TEST(plan, a_push_that_skips_bytes_is_refused)
+{
+    ucp_plan_t plan;
+    ucp_plan_init(&plan, 100, 0);
+    ucp_plan_start(&plan, ucp_plan_next(&plan, 10));
+    ucp_range_t skipping = {1, 100}, whole = {0, 100};
+    EXPECT_FALSE(ucp_plan_land(&plan, UCP_MOVER_PUSH, &skipping));
+    EXPECT_TRUE(ucp_plan_land(&plan, UCP_MOVER_PUSH, &whole) && ucp_plan_is_done(&plan));
+}
+
+TEST(tuner, follows_the_faster_way_for_each_size_and_notices_a_change)
+{
+    ucp_tuner_t tuner = {};
+    ucp_tuner_init(&tuner);
+    for (size_t length : {64 * KiB, 100 * MiB}) {
+        EXPECT_LT(share_split(tuner, length, 10000, 20000), 0.05);
+    }
+    EXPECT_GT(share_split(tuner, MiB, 20000, 10000), 0.9);
+    EXPECT_FALSE(ucp_tuner_splits(&tuner, 64 * KiB));
+    EXPECT_GT(share_split(tuner, 64 * KiB, 20000, 10000), 0.7);
+    EXPECT_LT(share_split(tuner, MiB, 10000, 20000), 0.1);
+}
+
+TEST(tuner, prefers_copying_when_the_two_are_close)
+{
+    ucp_tuner_t tuner = {};
+    ucp_tuner_init(&tuner);
+    EXPECT_LT(share_split(tuner, MiB, 10000, 9700), 0.05);
+}
