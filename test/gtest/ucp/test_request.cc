@@ -153,6 +153,8 @@ TEST_P(request, nbr_calls_use_the_callers_memory)
 
 TEST_P(request, free_drops_the_callback_and_release_keeps_it)
 {
+    configure("HELPER", "n"); /* The test watches a buffer that is being received into. */
+    connect();
     for (auto give_back : {ucp_request_free, ucp_request_release}) {
         bytes sent = noise(200000), got(sent.size(), 0);
         give_back(
