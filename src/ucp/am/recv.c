@@ -169,20 +169,35 @@ static void ucp_am_deliver(ucp_ep_t *ep, ucp_am_hdr_t hdr, ucp_recv_desc_t *desc
     }
 }
 
-static void ucp_am_on_assembled(uct_completion_t *comp)
+static void ucp_am_finish_filler(uct_completion_t *comp)
 {
     ucp_request_t *req = ucp_request_of_comp(comp);
 
-    if ((comp->status == UCS_OK) && ucp_worker_is_on_helper(req->worker)) {
-        ucp_request_postpone(req);
-        return;
-    }
     if ((comp->status == UCS_OK) && (req->worker->driver == UCP_DRIVER_USER)) {
         ucp_am_deliver(req->ep, req->am_hdr, req->desc);
     } else {
         ucp_desc_put(&req->worker->descs, req->desc);
     }
     ucp_request_complete(req, comp->status);
+}
+
+static void ucp_am_on_resumed(uct_completion_t *comp)
+{
+    ucp_request_of_comp(comp)->ep->am.num_postponed--;
+    ucp_am_finish_filler(comp);
+}
+
+static void ucp_am_on_assembled(uct_completion_t *comp)
+{
+    ucp_request_t *req = ucp_request_of_comp(comp);
+
+    if ((comp->status == UCS_OK) && ucp_worker_is_on_helper(req->worker)) {
+        req->ep->am.num_postponed++;
+        comp->func = ucp_am_on_resumed;
+        ucp_request_postpone(req);
+    } else {
+        ucp_am_finish_filler(comp);
+    }
 }
 
 /* A descriptor for a body, placed so that the payload is aligned. NULL has lost the input. */

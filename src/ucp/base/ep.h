@@ -35,7 +35,7 @@ typedef struct {
 
     /* Anything shorter may go straight to the lane. Each is 0 whenever that could break order. */
     size_t tag_limit;     /* payloads of tagged messages */
-    size_t eager_limit;   /* payloads of active messages */
+    size_t eager_limit;   /* payloads of active messages, which no pause applies to */
     size_t fast_limit;    /* other messages of the user's, with their headers */
     size_t control_limit; /* the protocols' own, likewise */
 
@@ -124,6 +124,7 @@ typedef struct {
     const ucp_iface_t *copy_iface;
     bool offers_memory; /* the peer is on this host, and may be able to read our buffers */
     bool peer_cannot_write;
+    bool is_write_stuck;  /* a request to write is behind a message that cannot be taken back */
     bool peer_is_prompt;  /* it asked for the last offered payload at once */
     uint8_t advice_given; /* see choice.c */
     uint8_t advice_taken;
@@ -148,7 +149,8 @@ typedef struct {
 } ucp_ep_tag_t;
 
 typedef struct {
-    bool was_lent; /* to a handler, which may keep the pointer for any length of time */
+    bool was_lent;          /* to a handler, which may keep the pointer for any length of time */
+    unsigned num_postponed; /* its messages that wait for the user's progress */
 } ucp_ep_am_t;
 
 typedef struct {

@@ -46,36 +46,66 @@ static void ucp_request_obj_cleanup(ucs_mpool_t *pool, void *obj)
     }
 }
 
-ucs_status_t ucp_request_pool_init(ucp_worker_t *worker)
+static ucs_status_t ucp_request_pool_init(ucs_mpool_t *pool, const char *name, size_t extra,
+                                          const ucs_mpool_ops_t *ops)
 {
-    static const ucs_mpool_ops_t ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
-                                        .chunk_release = ucs_mpool_chunk_free,
-                                        .obj_init      = ucp_request_obj_init,
-                                        .obj_cleanup   = ucp_request_obj_cleanup};
     ucs_mpool_params_t params;
 
     ucs_mpool_params_reset(&params);
-    params.elem_size       = sizeof(ucp_request_t) + worker->context->request.size;
+    params.elem_size       = sizeof(ucp_request_t) + extra;
     params.elems_per_chunk = 64;
     params.grow_factor     = 2;
     params.max_chunk_size  = 4 * UCS_MBYTE;
-    params.ops             = &ops;
-    params.name            = "ucp_requests";
-    return ucs_mpool_init(&params, &worker->requests);
+    params.ops             = ops;
+    params.name            = name;
+    return ucs_mpool_init(&params, pool);
 }
 
-ucp_request_t *ucp_request_get_internal(ucp_worker_t *worker)
+ucs_status_t ucp_request_pools_init(ucp_worker_t *worker)
 {
-    static const ucp_request_param_t none;
-    ucp_request_t *req = ucp_request_get(worker, &none, UCP_REQUEST_OTHER);
+    static const ucs_mpool_ops_t own_ops   = {.chunk_alloc   = ucs_mpool_chunk_malloc,
+                                              .chunk_release = ucs_mpool_chunk_free};
+    static const ucs_mpool_ops_t users_ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
+                                              .chunk_release = ucs_mpool_chunk_free,
+                                              .obj_init      = ucp_request_obj_init,
+                                              .obj_cleanup   = ucp_request_obj_cleanup};
+
+    ucs_status_t status = ucp_request_pool_init(&worker->requests, "ucp_requests",
+                                                worker->context->request.size, &users_ops);
+    if ((status == UCS_OK) &&
+        ((status = ucp_request_pool_init(&worker->own_requests, "ucp_own_requests", 0, &own_ops)) !=
+         UCS_OK)) {
+        ucs_mpool_cleanup(&worker->requests, 0);
+    }
+    return status;
+}
+
+void ucp_request_pools_cleanup(ucp_worker_t *worker)
+{
+    ucs_mpool_cleanup(&worker->own_requests, worker->report_leaks);
+    ucs_mpool_cleanup(&worker->requests, worker->report_leaks);
+}
+
+static ucp_request_t *ucp_request_get_blank(ucp_worker_t *worker, ucs_mpool_t *pool)
+{
+    ucp_request_t *req = ucs_mpool_get_inline(pool);
 
     if (req != NULL) {
+        ucp_request_get(
+            worker,
+            &(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST, .request = req + 1},
+            UCP_REQUEST_OTHER);
         req->flags = UCP_REQUEST_RELEASED;
         req->id    = 0;
         req->memh  = UCT_MEM_HANDLE_NULL;
         ucp_dt_open_contig(&req->cursor, NULL, 0);
     }
     return req;
+}
+
+ucp_request_t *ucp_request_get_internal(ucp_worker_t *worker)
+{
+    return ucp_request_get_blank(worker, &worker->own_requests);
 }
 
 void ucp_request_notify(ucp_request_t *req, ucs_status_t status)
@@ -211,11 +241,12 @@ ucs_status_ptr_t ucp_request_return_finished(ucp_request_t *req, const ucp_reque
 {
     ucs_status_t status = ucp_request_status(req);
 
-    /* Receives that the helper finished are older, and the user must hear of them first. */
-    if (ucs_unlikely(!ucs_list_is_empty(&req->worker->postponed)) && ucp_request_is_recv(req) &&
+    /* What the helper finished is older, and the user must hear of it first. */
+    if (ucs_unlikely(!ucs_list_is_empty(&req->worker->postponed)) &&
+        (ucp_request_is_recv(req) || (req->kind == UCP_REQUEST_FLUSH)) &&
         !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         req->comp = (uct_completion_t){ucp_request_finish, 0, status};
-        UCS_PROFILE_REQUEST_BEGIN(req, "receive");
+        UCS_PROFILE_REQUEST_BEGIN(req, ucp_request_is_recv(req) ? "receive" : "send");
         ucp_request_publish(req, UCS_INPROGRESS);
         ucp_request_postpone(req);
         return req + 1;
@@ -316,7 +347,7 @@ void ucp_request_release(void *request)
 void *ucp_request_alloc(ucp_worker_h worker)
 {
     ucp_worker_lock(worker);
-    ucp_request_t *req = ucp_request_get_internal(worker);
+    ucp_request_t *req = ucp_request_get_blank(worker, &worker->requests);
     if (req != NULL) {
         req->flags = 0;
         ucp_request_complete(req, UCS_OK);
@@ -333,6 +364,7 @@ static __attribute__((no_sanitize("thread"))) void
 ucp_request_describe(const volatile ucp_request_t *req, ucs_status_t status, char *text, size_t max)
 {
     static const char *const kinds[] = {[UCP_REQUEST_OTHER]       = "send",
+                                        [UCP_REQUEST_FLUSH]       = "flush",
                                         [UCP_REQUEST_TAG_SEND]    = "tag send",
                                         [UCP_REQUEST_AM_SEND]     = "active message send",
                                         [UCP_REQUEST_STREAM_SEND] = "stream send",

@@ -20,7 +20,8 @@ enum {
 
 /* Decides the callback's type, and what a cancel does. Receives come last. */
 typedef enum {
-    UCP_REQUEST_OTHER, /* RMA, a flush, a close, or the library's own */
+    UCP_REQUEST_OTHER, /* RMA, a close, or the library's own */
+    UCP_REQUEST_FLUSH,
     UCP_REQUEST_TAG_SEND,
     UCP_REQUEST_AM_SEND,
     UCP_REQUEST_STREAM_SEND,
@@ -43,7 +44,7 @@ typedef enum {
 
 /* Which replies may name a request. */
 typedef enum {
-    UCP_WAIT_MATCH,   /* a synchronous send: DONE */
+    UCP_WAIT_MATCH,   /* a synchronous send, or an eager one that was recalled: DONE */
     UCP_WAIT_OFFER,   /* an offered payload: PUSH, WRITE, DONE */
     UCP_WAIT_TRANSFER /* incoming bytes: DATA, WRITTEN, DONE */
 } ucp_wait_t;
@@ -199,7 +200,8 @@ struct ucp_request {
 
 _Static_assert(sizeof(ucp_request_t) % 8 == 0, "the user's area must be aligned");
 
-ucs_status_t ucp_request_pool_init(ucp_worker_t *worker);
+ucs_status_t ucp_request_pools_init(ucp_worker_t *worker);
+void ucp_request_pools_cleanup(ucp_worker_t *worker);
 
 extern const char *const ucp_stage_names[UCP_STAGE_LAST];
 
@@ -214,6 +216,11 @@ static UCS_F_ALWAYS_INLINE void ucp_request_set_stage(ucp_request_t *req, ucp_st
 static inline bool ucp_request_is_recv(const ucp_request_t *req)
 {
     return req->kind >= UCP_REQUEST_TAG_RECV;
+}
+
+static inline bool ucp_request_is_send(const ucp_request_t *req)
+{
+    return (req->kind >= UCP_REQUEST_TAG_SEND) && !ucp_request_is_recv(req);
 }
 
 static inline ucp_request_t *ucp_request_of_handle(void *request)

@@ -75,6 +75,8 @@ typedef struct {
     size_t shortcut_length; /* shorter tagged messages take the careful way in; see link.c */
     unsigned countdown;     /* progress calls until the next service */
     bool is_due;            /* a scheduled endpoint has work that no event will announce */
+    unsigned later;         /* progress calls that ucp_schedule_later() waits */
+    ucs_time_t last_look;   /* at a silence */
     unsigned num_scheduled;
     unsigned num_backlogged;    /* endpoints with something queued */
     unsigned num_gaps;          /* endpoints that have lost input */
@@ -137,8 +139,8 @@ typedef struct {
 
 /* See worker/progress.c. */
 typedef struct {
-    bool is_busy;       /* inside a transport or a service, where endpoints must stay whole */
-    bool has_left_work; /* the helper has passed over work that only the user's progress does */
+    bool is_busy;  /* inside a transport or a service, where endpoints must stay whole */
+    bool has_news; /* the helper has done or left work since the user's last progress call */
     unsigned idle_polls;
     unsigned yield_polls; /* idle polls between thoughts of yielding; a power of two */
     ucs_time_t idle_since;
@@ -172,6 +174,7 @@ struct ucp_worker {
     ucp_worker_wireup_t wireup;
     ucp_worker_wakeup_t wakeup;
 
+    ucs_mpool_t own_requests; /* apart, since growing the other pool runs the user's code */
     ucs_handle_table_t eps;
     ucp_ep_store_t ep_store;
     ucs_list_link_t kept; /* descriptors that the user holds */
@@ -205,7 +208,7 @@ static inline bool ucp_worker_is_on_helper(const ucp_worker_t *worker)
     return ucs_unlikely(worker->driver == UCP_DRIVER_HELPER);
 }
 
-/* Counts memory that an incoming message takes only because the user is not there to have it. */
+/* Counts memory that a message takes because the user is away, and that no budget bounds. */
 static inline void ucp_worker_set_aside(ucp_worker_t *worker, size_t bytes)
 {
     if (ucp_worker_is_on_helper(worker)) {

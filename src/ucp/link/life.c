@@ -118,7 +118,9 @@ static ucp_life_action_t ucp_life_linger(ucp_life_t *life, const ucp_life_facts_
     if (!facts->is_flushed) {
         return UCP_LIFE_POLL;
     }
-    life->status = UCS_ERR_CANCELED;
+    /* It may have been lent for replies, and then a send on it is to say that the peer has left. */
+    life->status =
+        (life->handle == UCP_HANDLE_HIDDEN) ? UCS_ERR_CONNECTION_RESET : UCS_ERR_CANCELED;
     ucp_life_set_state(life, UCP_EP_DEAD);
     return UCP_LIFE_RELEASE;
 }

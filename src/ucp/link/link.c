@@ -120,10 +120,10 @@ void ucp_link_update(ucp_ep_t *ep)
     link->control_limit =
         (is_open && !ucp_link_is_queued(ep, UCP_QUEUE_CONTROL)) ? link->iface->max_short + 1 : 0;
     link->fast_limit  = is_clear ? link->control_limit : 0;
-    link->eager_limit = (is_clear && !link->is_throttled) ? link->iface->short_limit : 0;
+    link->eager_limit = is_clear ? link->iface->short_limit : 0;
 
     /* A short tagged send notes nothing, and on the network the next flush must know of it. */
-    link->tag_limit = ((ep->worker->features & UCP_FEATURE_TAG) &&
+    link->tag_limit = ((ep->worker->features & UCP_FEATURE_TAG) && !link->is_throttled &&
                        (link->has_unflushed || !ucp_link_is_remote(ep)))
                           ? link->eager_limit
                           : 0;

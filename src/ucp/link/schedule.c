@@ -11,6 +11,7 @@ static ucp_ep_t *ucp_schedule_ep_of_deadline(ucs_list_link_t *link)
 void ucp_schedule_init(ucp_worker_t *worker)
 {
     worker->link.countdown = UINT_MAX;
+    worker->link.later     = 1;
     ucs_list_head_init(&worker->link.scheduled);
     ucs_list_head_init(&worker->link.deadlines);
 }

@@ -11,8 +11,6 @@
 #include <ucp/base/ep.h>
 #include <ucp/base/signal.h>
 
-#define UCP_SCHEDULE_LATER 24U /* progress calls; a round trip on one host takes fewer */
-
 void ucp_schedule_init(ucp_worker_t *worker);
 
 static inline void ucp_schedule_within(ucp_ep_t *ep, unsigned work, unsigned calls)
@@ -49,7 +47,7 @@ static inline void ucp_schedule(ucp_ep_t *ep, unsigned work)
 /* The same, for work that is needed only if a reply is late. Until then, polls stay short. */
 static inline void ucp_schedule_later(ucp_ep_t *ep, unsigned work)
 {
-    ucp_schedule_within(ep, work, UCP_SCHEDULE_LATER);
+    ucp_schedule_within(ep, work, ep->worker->link.later);
     ucp_schedule_stay_awake(ep->worker);
 }
 

@@ -8,9 +8,20 @@
 #define UCP_SILENCE_GROWTH     4
 #define UCP_SILENCE_MAX_GAP_NS 250000000UL
 
+/*
+ * A round trip on one host takes fewer progress calls than the first, so a prompt reply never waits
+ * for the clock. A program whose looks are further apart than the second gets one in every call.
+ */
+#define UCP_SILENCE_FREE_POLLS    24U
+#define UCP_SILENCE_SLOW_POLLS_NS 200000UL
+
 ucs_time_t ucp_silence_measure(ucp_ep_t *ep, bool *is_late_p)
 {
     ucs_time_t now = ucs_get_time();
+
+    ep->worker->link.later =
+        (now - ep->worker->link.last_look < UCP_SILENCE_SLOW_POLLS_NS) ? UCP_SILENCE_FREE_POLLS : 1;
+    ep->worker->link.last_look = now;
 
     *is_late_p = false;
     if (ep->link.silence.since == 0) {

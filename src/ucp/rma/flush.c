@@ -240,7 +240,7 @@ static ucs_status_t ucp_flush_try(ucp_ep_t *ep)
 
 static ucp_request_t *ucp_flush_request(ucp_worker_t *worker, const ucp_request_param_t *param)
 {
-    ucp_request_t *req = ucp_request_get(worker, param, UCP_REQUEST_OTHER);
+    ucp_request_t *req = ucp_request_get(worker, param, UCP_REQUEST_FLUSH);
 
     if (req != NULL) {
         ucp_dt_open_contig(&req->cursor, NULL, 0);
@@ -252,7 +252,8 @@ static ucs_status_ptr_t ucp_flush_ep(ucp_ep_t *ep, const ucp_request_param_t *pa
 {
     ucs_status_t status = ucp_flush_try(ep);
 
-    if ((status != UCS_INPROGRESS) && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
+    if ((status != UCS_INPROGRESS) && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
+        ucs_list_is_empty(&ep->worker->postponed)) {
         return UCS_STATUS_PTR(status);
     }
 

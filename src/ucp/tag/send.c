@@ -103,6 +103,17 @@ void ucp_tag_send_recall(ucp_request_t *req)
     ucp_silence_watch(ep);
 }
 
+void ucp_tag_send_forget_recalls(ucp_ep_t *ep)
+{
+    ucp_request_t *req, *next;
+
+    ucs_list_for_each_safe (req, next, &ep->link.waiting, wait_link) {
+        if ((req->wait == UCP_WAIT_MATCH) && !req->tag.is_sync) {
+            ucp_reply_end(req, UCS_OK);
+        }
+    }
+}
+
 void ucp_tag_send_claim_unmatched(ucp_ep_t *ep)
 {
     ucp_request_t *req;
@@ -144,11 +155,12 @@ static ucs_status_ptr_t ucp_tag_send_start(ucp_ep_t *ep, const void *buffer, siz
 /* A send that needs no request: false if it does. */
 static UCS_F_ALWAYS_INLINE bool ucp_tag_send_short(ucp_worker_t *worker, ucp_ep_t *ep,
                                                    const void *buffer, size_t count, ucp_tag_t tag,
-                                                   const ucp_request_param_t *param)
+                                                   const ucp_request_param_t *param,
+                                                   const size_t *limit)
 {
     size_t length;
 
-    if (ucs_likely(ucp_param_is_plain(param, count, &length) && (length < ep->link.tag_limit) &&
+    if (ucs_likely(ucp_param_is_plain(param, count, &length) && (length < *limit) &&
                    ucp_send_take_credit(worker, length) &&
                    (uct_ep_am_short(ep->link.lane, UCP_MSG_TAG, tag, buffer, length) == UCS_OK))) {
         worker->protocols[UCP_PROTO_EAGER_SHORT]++;
@@ -165,12 +177,18 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const v
 {
     ucp_worker_t *worker    = ep->worker;
     ucs_status_ptr_t result = NULL;
+    const size_t *limit     = &ep->link.tag_limit;
 
     if (!ep->link.has_unflushed && (ucp_ep_status(ep) == UCS_OK)) {
         ucp_link_note_send(ep);
         has_tried = false;
     }
-    if (has_tried || !ucp_tag_send_short(worker, ep, buffer, count, tag, param)) {
+    /* A send that may have no request cannot be held, so the budget would never yield to it. */
+    if (ep->link.is_throttled && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+        limit     = &ep->link.eager_limit;
+        has_tried = false;
+    }
+    if (has_tried || !ucp_tag_send_short(worker, ep, buffer, count, tag, param, limit)) {
         result = ucp_tag_send_start(ep, buffer, count, tag, false, param);
     }
     ucp_worker_unlock(worker);
@@ -198,7 +216,7 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
     if (!ucp_lock_count_in(&worker->lock)) {
         return ucp_tag_send_detour(ep, buffer, count, tag, param, worker);
     }
-    if (!ucp_tag_send_short(worker, ep, buffer, count, tag, param)) {
+    if (!ucp_tag_send_short(worker, ep, buffer, count, tag, param, &ep->link.tag_limit)) {
         return ucp_tag_send_slowly(ep, buffer, count, tag, param, true);
     }
     ucp_lock_count_out(&worker->lock);

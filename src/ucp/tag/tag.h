@@ -23,6 +23,9 @@ void ucp_tag_recv_cancel(ucp_request_t *req);
 /* send.c. Asks the peer to drop a message that has begun to leave, unless it has been matched. */
 void ucp_tag_send_recall(ucp_request_t *req);
 
+/* For a dead endpoint with empty queues: an eager send ends as it would have with no recall. */
+void ucp_tag_send_forget_recalls(ucp_ep_t *ep);
+
 /* For a close: asks the peer to fetch each rendezvous that is not waiting to hear of its match. */
 void ucp_tag_send_claim_unmatched(ucp_ep_t *ep);
 

@@ -30,7 +30,6 @@ ucp_recv_desc_t *ucp_tag_keep(ucp_worker_t *worker, ucp_ep_t *ep, ucp_tag_t tag,
     desc->ep_id   = (ep != NULL) ? ep->id : 0;
     desc->arrival = worker->tag.arrivals++;
     ucs_list_add_tail(&worker->tag.unexpected, &desc->link);
-    ucp_worker_set_aside(worker, sizeof(*desc) + storage);
     ucp_tag_budget_charge(worker, ep, desc);
     return desc;
 }
@@ -123,7 +122,6 @@ bool ucp_tag_fetch(ucp_ep_t *ep, ucp_recv_desc_t *desc)
     }
     ucp_tag_untie(ep->worker, desc);
     desc->state = UCP_DESC_ARRIVING;
-    ucp_worker_set_aside(ep->worker, desc->length);
     ucp_tag_budget_charge(ep->worker, ep, desc);
     ucp_transfer_accept(filler, ep, ucp_tag_offer_of(desc), desc->offer_size, false);
     return true;

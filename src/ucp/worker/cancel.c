@@ -10,7 +10,7 @@ static void ucp_cancel(ucp_request_t *req)
     if (req->stage == UCP_STAGE_POSTED) {
         (req->kind == UCP_REQUEST_TAG_RECV) ? ucp_tag_recv_cancel(req)
                                             : ucp_stream_recv_cancel(req);
-    } else if ((req->stage == UCP_STAGE_QUEUED) && (req->kind != UCP_REQUEST_OTHER)) {
+    } else if ((req->stage == UCP_STAGE_QUEUED) && ucp_request_is_send(req)) {
         ucp_send_cancel(req);
     } else if ((req->kind == UCP_REQUEST_TAG_SEND) && (req->stage != UCP_STAGE_POSTPONED)) {
         ucp_tag_send_recall(req);

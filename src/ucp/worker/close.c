@@ -42,7 +42,7 @@ static bool ucp_close_is_pushing(const ucp_ep_t *ep)
     const ucp_request_t *req;
 
     ucs_list_for_each (req, &ep->link.queues[UCP_QUEUE_PUSHES], link) {
-        if (req->kind != UCP_REQUEST_OTHER) {
+        if (ucp_request_is_send(req)) {
             return true;
         }
     }
@@ -62,9 +62,22 @@ static bool ucp_close_is_overdue(ucp_ep_t *ep)
     return now >= ep->user.close.deadline;
 }
 
-/* Whether all that the user sent before closing has entered the lane, and taken effect if it can.
- */
-static bool ucp_close_has_sent_all(ucp_ep_t *ep, bool is_overdue)
+static bool ucp_close_is_flushed(ucp_ep_t *ep, bool is_overdue)
+{
+    if (is_overdue && ep->link.is_pending) {
+        /* Only pushes wait for room, and the lane would refuse a flush behind them. */
+        ucp_send_stop_waiting(ep);
+        ucp_schedule_if_polled(ep, UCP_WORK_SEND);
+    }
+    if (ucp_link_is_flushed(ep)) {
+        return true;
+    }
+    ucp_schedule(ep, UCP_WORK_LIFE); /* no event tells of that */
+    return false;
+}
+
+/* Whether all that a flush would cover is on its way, and has taken effect if it can. */
+static bool ucp_close_has_sent_eager(ucp_ep_t *ep, bool is_overdue)
 {
     if (is_overdue) {
         ucp_flush_give_up(ep);
@@ -72,32 +85,38 @@ static bool ucp_close_has_sent_all(ucp_ep_t *ep, bool is_overdue)
     if (ucp_link_has_unsent(ep) || !ucs_list_is_empty(&ep->rma.delayed)) {
         return false;
     }
-
-    if (!ep->user.close.has_asked) {
-        ep->user.close.has_asked = true;
-        ucp_tag_send_claim_unmatched(ep);
-    }
     ucp_offer_claim_owed(ep);
     ucp_flush_settle(ep);
-    return ucp_rma_is_quiet(ep) && !ucp_offer_has_owed(ep) &&
-           (is_overdue || ((ep->tag.num_fetches == 0) && !ucp_close_is_pushing(ep)));
+    return ucp_rma_is_quiet(ep) && !ucp_offer_has_owed(ep) && ucp_close_is_flushed(ep, is_overdue);
 }
 
+static bool ucp_close_has_sent_rendezvous(ucp_ep_t *ep)
+{
+    return (ep->tag.num_fetches == 0) && !ucp_close_is_pushing(ep) &&
+           ucp_close_is_flushed(ep, false);
+}
+
+/* Rendezvous come second, so that their bytes cannot keep the lane from flushing the rest. */
 static bool ucp_close_is_drained(ucp_ep_t *ep)
 {
     bool is_overdue = ucp_close_is_overdue(ep);
 
-    if (!ucp_close_has_sent_all(ep, is_overdue)) {
-        if (!is_overdue) {
-            ucp_schedule_at(ep, UCP_WORK_LIFE, ep->user.close.deadline);
+    if (!ep->user.close.has_asked && ucp_close_has_sent_eager(ep, is_overdue)) {
+        ep->user.close.has_asked = true;
+        if (ucs_list_is_empty(&ep->link.waiting) && !ep->link.is_backlogged) {
+            return true;
         }
-        return false;
+        ucp_tag_send_claim_unmatched(ep);
+        ep->user.close.deadline = 0;
+        is_overdue              = ucp_close_is_overdue(ep);
     }
-    if (!ucp_link_is_flushed(ep)) {
-        ucp_schedule(ep, UCP_WORK_LIFE); /* no event tells of that */
-        return false;
+    if (ep->user.close.has_asked && (is_overdue || ucp_close_has_sent_rendezvous(ep))) {
+        return true;
     }
-    return true;
+    if (!is_overdue) {
+        ucp_schedule_at(ep, UCP_WORK_LIFE, ep->user.close.deadline);
+    }
+    return false;
 }
 
 /* Finding them sends what they wait for, and so may fail the endpoint. */
@@ -131,6 +150,7 @@ static void ucp_close_tear_down(ucp_ep_t *ep, bool cancels_lane)
     ucp_wireup_purge(ep);
     ucp_tag_purge(ep);
     ucp_send_purge(ep);
+    ucp_tag_send_forget_recalls(ep);
     ucp_xfer_purge(ep);
     ucp_rma_purge(ep);
     ucp_stream_fail(ep, status);

@@ -103,6 +103,7 @@ static void ucp_helper_serve(ucp_helper_t *helper)
     while (!ucp_lock_is_wanted(&worker->lock) && !ucp_helper_is_stopping(helper) &&
            !ucp_helper_is_full(worker)) {
         if (ucp_progress_once(worker) > 0) {
+            worker->progress.has_news = true;
             ucp_signal_disarm(worker); /* it may have taken the event that the user waits for */
             until         = ucs_get_time() + UCP_HELPER_SPIN_NS;
             was_refused   = false;
@@ -146,7 +147,7 @@ static bool ucp_helper_visit(ucp_helper_t *helper)
     ucp_watchdog_stop(worker);
     ucp_helper_serve(helper);
 
-    if (worker->progress.has_left_work || (worker->bytes_set_aside > 0)) {
+    if (worker->progress.has_news || (worker->bytes_set_aside > 0)) {
         ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
     }
     if (!ucs_list_is_empty(&worker->postponed)) {

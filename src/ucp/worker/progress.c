@@ -113,11 +113,14 @@ static unsigned ucp_progress_do_chores(ucp_worker_t *worker)
         return 0;
     }
 
+    /* It counts as an event, or a user who looked just before it would go to sleep. */
+    unsigned count = worker->progress.has_news;
+
     ucp_lock_clear_detour(&worker->lock, UCP_DETOUR_CHORES);
-    worker->progress.has_left_work = false;
-    worker->bytes_set_aside        = 0;
-    worker->progress.is_busy       = true;
-    unsigned count                 = ucp_request_run_postponed(worker);
+    worker->progress.has_news = false;
+    worker->bytes_set_aside   = 0;
+    worker->progress.is_busy  = true;
+    count += ucp_request_run_postponed(worker);
     count += ucs_mailbox_run(&worker->user_mail);
     worker->progress.is_busy = false;
 

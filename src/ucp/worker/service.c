@@ -8,17 +8,23 @@
 #include <ucp/wireup/wireup.h>
 #include <ucp/xfer/xfer.h>
 
-/* The rest would run the user's code, free an endpoint, or take memory past the budget. */
-#define UCP_WORK_OF_HELPER (UCP_WORK_SEND | UCP_WORK_READ | UCP_WORK_SILENCE)
+/* The rest would run the user's code, end an endpoint that the user knows, or pass the budget. */
+static unsigned ucp_service_work_of_helper(const ucp_ep_t *ep)
+{
+    bool is_unknown = (ep->link.life.handle == UCP_HANDLE_HIDDEN) && !ep->am.was_lent &&
+                      (ep->am.num_postponed == 0);
+
+    return UCP_WORK_SEND | UCP_WORK_READ | UCP_WORK_SILENCE | (is_unknown ? UCP_WORK_LIFE : 0);
+}
 
 /* Whether something waits that only the peer can do, RMA aside. */
 static bool ucp_service_needs_peer(const ucp_ep_t *ep)
 {
     bool can_read = ucp_read_is_busy(ep) || ucp_xfer_has(ep, UCP_TRANSFER_PUSHED);
 
-    return ((ep->xfer.num_running > 0) && !can_read) || ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) ||
-           (ep->tag.num_recalls > 0) || (ep->tag.num_fetches > 0) ||
-           !ucp_offer_is_paid(ep, ep->xfer.num_claimed);
+    return ((ep->xfer.num_running > 0) && !can_read) || ep->xfer.is_write_stuck ||
+           ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) || (ep->tag.num_recalls > 0) ||
+           (ep->tag.num_fetches > 0) || !ucp_offer_is_paid(ep, ep->xfer.num_claimed);
 }
 
 /* Does a silent peer's work where this side can, and otherwise calls on its helper. */
@@ -52,11 +58,13 @@ unsigned ucp_service_ep(ucp_ep_t *ep)
 {
     unsigned work  = ucp_schedule_take(ep);
     unsigned count = 0;
+    unsigned left =
+        ucp_worker_is_on_helper(ep->worker) ? (work & ~ucp_service_work_of_helper(ep)) : 0;
 
-    if (ucp_worker_is_on_helper(ep->worker) && (work & ~UCP_WORK_OF_HELPER)) {
-        ucp_schedule_if_polled(ep, work & ~UCP_WORK_OF_HELPER);
-        ep->worker->progress.has_left_work = true;
-        work &= UCP_WORK_OF_HELPER;
+    if (left != 0) {
+        ucp_schedule_if_polled(ep, left);
+        ep->worker->progress.has_news = true;
+        work &= ~left;
     }
 
     if (ucp_service_wants(ep, work, UCP_WORK_SEND)) {

@@ -148,7 +148,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (status != UCS_OK) {
         goto err_free;
     }
-    status = ucp_request_pool_init(worker);
+    status = ucp_request_pools_init(worker);
     if (status != UCS_OK) {
         goto err_free;
     }
@@ -172,7 +172,7 @@ err_destroy_uct:
 err_cleanup_async:
     ucs_async_context_cleanup(&worker->async);
 err_cleanup_pool:
-    ucs_mpool_cleanup(&worker->requests, 0);
+    ucp_request_pools_cleanup(worker);
 err_free:
     ucp_worker_free(worker);
     return status;
@@ -192,7 +192,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_worker_close(worker);
     uct_worker_destroy(worker->uct);
     ucs_async_context_cleanup(&worker->async);
-    ucs_mpool_cleanup(&worker->requests, worker->report_leaks);
+    ucp_request_pools_cleanup(worker);
     ucp_worker_free(worker);
 }
 

@@ -76,6 +76,7 @@ static void ucp_read_piece(ucp_request_t *req, size_t max)
 
 unsigned ucp_read_service(ucp_ep_t *ep)
 {
+    ep->xfer.is_write_stuck = false;
     if (!ucp_read_is_busy(ep)) {
         return 0;
     }
@@ -87,7 +88,12 @@ unsigned ucp_read_service(ucp_ep_t *ep)
     ucp_schedule(ep, UCP_WORK_READ);
     if ((ep->xfer.copy_lane != NULL) &&
         (ucp_range_length(ucp_plan_next_read(&req->transfer.plan, 1)) == 0)) {
-        ucp_silence_revoke(ep, true); /* the sender may yet come for the other pieces */
+        /* One piece, since the sender may yet come for the others. */
+        ep->xfer.is_write_stuck = (ucp_silence_revoke(ep, true) == UCS_INPROGRESS) &&
+                                  ucp_plan_has(&req->transfer.plan, UCP_MOVER_WRITE);
+        if (ep->xfer.is_write_stuck) {
+            ucp_silence_watch(ep);
+        }
         return 0;
     }
     ucp_read_piece(req, ucp_copy_lane_max(ep));

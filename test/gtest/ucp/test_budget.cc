@@ -40,6 +40,18 @@ TEST_P(budget, yields_although_newer_messages_keep_being_matched)
     EXPECT_TRUE(logged_once("UCX_UNEXPECTED_LIMIT"));
 }
 
+TEST_P(budget, lets_a_send_pass_that_must_complete_in_its_call)
+{
+    configure("UNEXPECTED_LIMIT", "16k");
+    connect();
+    const ucp_request_param_t now = {UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
+    for (uint64_t i = 0; i < 2000; ++i) {
+        ASSERT_TRUE(
+            progress_until([&] { return ucp_tag_send_nbx(ep, &i, 8, 1, &now) == nullptr; }));
+        progress();
+    }
+}
+
 /* These take seconds, and do not depend on the transport. */
 UCP_SUITE(budget_setting, ON_POSIX);
 

@@ -179,6 +179,28 @@ TEST_P(cancelling, a_send_whose_peer_leaves_before_it_answers_still_ends)
     }
 }
 
+TEST_P(cancelling, an_eager_send_that_was_received_succeeds_though_its_peer_leaves_at_once)
+{
+    std::deque<op> fillers;
+    op victim;
+    begin(PART_SENT, victim, fillers);
+    std::optional<op> recv(std::in_place);
+    recv->recv(*receiver, victim.data.size(), VICTIM);
+    for (int i = 0; i < 600; ++i) {
+        fillers.emplace_back().send(ep, noise(30000),
+                                    FILLER_TAG); /* The recall goes behind them. */
+    }
+    cancel(*sender, victim);
+    EXPECT_BYTES(victim.data, recv->received());
+    recv.reset();
+    delete std::exchange(receiver, nullptr);
+    EXPECT_OK(victim.wait());
+    for (op &filler : fillers) {
+        filler.wait();
+    }
+    take_log();
+}
+
 UCP_SUITE(cancel_race, ON_ALL);
 
 TEST_P(cancel_race, both_sides_always_agree)

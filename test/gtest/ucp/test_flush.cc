@@ -143,6 +143,29 @@ TEST_P(flushing, a_close_stops_waiting_for_a_silent_peer_which_can_still_take_th
     EXPECT_OK(large.wait());
 }
 
+TEST_P(flushing, a_close_stops_waiting_for_a_peer_that_falls_silent_while_it_fetches)
+{
+    configure("RNDV_THRESH", "64k");
+    configure("RNDV_SCHEME", "am");
+    configure("HELPER", "n");
+    connect(with_wakeup());
+    transfer(ep, *receiver, 8);
+    op large, close;
+    {
+        absence paused(*sender);
+        large.send(ep, noise(48 * MiB), 1);
+        close.close(sender->release(ep));
+        receiver->await_message(1);
+        progress_for(0.01);
+    }
+    {
+        absence busy(*receiver);
+        EXPECT_OK(wait_asleep(*sender, close));
+    }
+    EXPECT_BYTES(large.data, op().recv(*receiver, large.data.size(), 1).received());
+    EXPECT_OK(large.wait());
+}
+
 TEST_P(flushing, a_worker_that_sent_nothing_succeeds_after_a_client_came_and_went)
 {
     configure("HELPER", "n"); /* The server must first hear of the visit when it is over. */

@@ -6,6 +6,8 @@
  */
 #include "ucp_scene.h"
 
+#include <climits>
+#include <cstring>
 #include <dirent.h>
 #include <fstream>
 #include <numeric>
@@ -354,6 +356,136 @@ TEST_P(helper_thread, a_sleeper_is_woken_for_what_it_set_aside)
     }
 }
 
+TEST_P(helper_thread, what_it_did_counts_as_an_event_of_the_next_progress_call)
+{
+    connect(with_wakeup());
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    origin.add();
+    settle();
+    {
+        absence computing(*receiver);
+        origin.add();
+    }
+    EXPECT_EQ(UCS_ERR_BUSY, ucp_worker_arm(receiver->worker));
+    EXPECT_GT(ucp_worker_progress(receiver->worker), 0u);
+}
+
+TEST_P(helper_thread, a_flush_ends_after_the_sends_that_it_finished)
+{
+    connect();
+    transfer(ep, *receiver, 8);
+    for (bool is_workers : {false, true}) {
+        std::deque<op> sends;
+        {
+            absence computing(*sender);
+            {
+                absence busy(*receiver);
+                while (sends.empty() || sends.back().done()) {
+                    sends.emplace_back().send(ep, noise(3000), 1);
+                }
+            }
+            for (op &send : sends) {
+                ASSERT_TRUE(same_bytes(send.data, op().recv(*receiver, 3000, 1).received()));
+            }
+        }
+        op flush;
+        EXPECT_OK((is_workers ? flush.flush(*sender) : flush.flush(ep)).wait());
+        EXPECT_TRUE(sends.back().done());
+    }
+}
+
+TEST_P(helper_thread, initialises_no_request_of_the_program)
+{
+    static std::atomic<unsigned> calls;
+    node::options options;
+    options.context.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
+    options.context.request_init = [](void *) { ++calls; };
+    calls                        = 0;
+
+    node origin, target(options);
+    absence computing(target);
+    served_memory memory(target);
+    visitor(origin.connect(target.address()), memory.description).access_in_every_way(origin);
+    EXPECT_EQ(0u, calls);
+}
+
+TEST_P(helper_thread, serves_a_flush_of_more_tagged_bytes_than_the_budget)
+{
+    configure("UNEXPECTED_LIMIT", "1m");
+    connect();
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    std::deque<op> sends;
+    absence computing(*receiver);
+    for (int i = 0; i < 1500; ++i) {
+        sends.emplace_back().send(ep, noise(8000), 1);
+    }
+    EXPECT_OK(op().flush(ep).wait());
+    wait_all(sends);
+    EXPECT_EQ(0u, origin.add());
+}
+
+TEST_P(helper_thread, a_posted_atomic_does_not_hold_up_a_receive_from_its_target)
+{
+    configure("RNDV_SCHEME", "put_zcopy");
+    connect();
+    ucp_ep_h back = receiver->connect(sender->address());
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    origin.add();
+
+    op send;
+    send.send(back, noise(MiB), 1);
+    sender->await_message(1);
+    {
+        absence computing(*receiver);
+        const uint64_t one        = 1;
+        ucp_request_param_t param = {UCP_OP_ATTR_FIELD_DATATYPE};
+        param.datatype            = ucp_dt_make_contig(8);
+        ASSERT_EQ(nullptr, ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, origin.far.base,
+                                             origin.far.rkey, &param));
+        EXPECT_BYTES(send.data, op().recv(*sender, MiB, 1).received());
+    }
+    EXPECT_OK(send.wait());
+}
+
+TEST_P(helper_thread, frees_the_endpoints_of_visitors_that_have_left)
+{
+    node origin, target;
+    absence computing(target);
+    served_memory memory(target);
+    for (int i = 0; i < 40; ++i) {
+        ucp_ep_h visit = origin.connect(target.address());
+        visitor(visit, memory.description).add();
+        REQUIRE_OK(origin.close(visit));
+    }
+    visitor(origin.connect(target.address()), memory.description).add();
+
+    std::string info = printed([&](FILE *out) { ucp_worker_print_info(target.worker, out); });
+    EXPECT_LT(std::stoi(info.substr(info.find("endpoints: ") + strlen("endpoints: "))), 20);
+}
+
+TEST_P(helper_thread, is_called_within_a_few_calls_by_an_origin_that_polls_rarely)
+{
+    connect();
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    absence computing(*receiver);
+    int fewest = INT_MAX;
+    for (int round = 0; round < 4; ++round) {
+        op fetch;
+        int calls = 0;
+        for (origin.start_adding(fetch); !fetch.done(); ++calls) {
+            ASSERT_LT(calls, 5000);
+            usleep(2000);
+            ucp_worker_progress(sender->worker);
+        }
+        fewest = std::min(fewest, calls);
+    }
+    EXPECT_LT(fewest, 20);
+}
+
 TEST_P(helper_thread, sets_aside_no_more_than_the_unexpected_limit)
 {
     const size_t size = 8000, most_in_a_lane = 16 * MiB;
@@ -372,7 +504,8 @@ TEST_P(helper_thread, sets_aside_no_more_than_the_unexpected_limit)
                 ASSERT_LT(count * size, MiB + most_in_a_lane);
                 mailbox::send(send.emplace(), by, ep, noise(size, count++));
             } while (progress_until([&] { return send->done(); }, 0.05));
-            EXPECT_LE(heap_bytes(), heap + 4 * MiB);
+            /* A pause for tagged messages comes too late for those that are on their way. */
+            EXPECT_LE(heap_bytes(), heap + ((by == BY_TAG) ? most_in_a_lane : 4 * MiB));
         }
         for (size_t i = 0; i < count; ++i) {
             ASSERT_TRUE(same_bytes(noise(size, i), box.receive(by, size)));

@@ -287,4 +287,9 @@ TEST(life, a_hidden_endpoint_stays_for_its_unread_bytes)
     EXPECT_FALSE(ucp_life_on_source_closed(&life));
     EXPECT_EQ(UCP_LIFE_WAIT, ucp_life_next(&life, &facts));
     EXPECT_TRUE(ucp_life_can_be_adopted(&life));
+
+    facts.has_unread = false;
+    EXPECT_EQ(UCP_LIFE_SAY_BYE, ucp_life_next(&life, &facts));
+    EXPECT_EQ(UCP_LIFE_RELEASE, ucp_life_next(&life, &facts));
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, life.status) << "what a late reply is told";
 }

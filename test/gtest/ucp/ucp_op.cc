@@ -284,7 +284,8 @@ bytes region::describe() const
     return bytes(reinterpret_cast<const char *>(&base), sizeof(base)) + key();
 }
 
-/* What orders these two with the owner's helper is a message, which ThreadSanitizer cannot follow. */
+/* What orders these two with the owner's helper is a message, which ThreadSanitizer cannot follow.
+ */
 extern "C" const char *__tsan_default_suppressions() /* NOLINT: the sanitizer's name */
 {
     return "race:region::read\nrace:region::write\n";
