@@ -252,11 +252,30 @@ void ucp_am_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fla
     ucp_am_assemble(ep, hdr->am, hdr->length, hdr + 1, length - sizeof(*hdr));
 }
 
+/* Runs the handler on a body where the transport left it. */
+static UCS_F_ALWAYS_INLINE void ucp_am_show(ucp_ep_t *ep, ucp_am_hdr_t hdr, char *body,
+                                            size_t length)
+{
+    ucp_worker_am_t *am = &ep->worker->am;
+
+    am->shown          = body + hdr.header_length;
+    am->shown_length   = length;
+    am->shown_is_taken = false;
+
+    ucs_status_t status = ucp_am_invoke(ep, hdr, body, body + hdr.header_length, length, 0);
+    am->shown           = NULL;
+    if (ucs_unlikely(status == UCS_INPROGRESS) && !am->shown_is_taken) {
+        ucs_warn("the handler of active message %u cannot keep its data: "
+                 "UCP_AM_FLAG_PERSISTENT_DATA was not set",
+                 hdr.id);
+    }
+}
+
 void ucp_am_on_whole(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
-    const ucp_worker_t *worker = ep->worker;
-    ucp_am_hdr_t hdr           = *(const ucp_am_hdr_t *)data;
-    char *body                 = (char *)data + sizeof(hdr);
+    ucp_worker_t *worker = ep->worker;
+    ucp_am_hdr_t hdr     = *(const ucp_am_hdr_t *)data;
+    char *body           = (char *)data + sizeof(hdr);
 
     length -= sizeof(hdr);
     if (ucp_worker_is_on_helper(worker)) {
@@ -267,12 +286,7 @@ void ucp_am_on_whole(ucp_ep_t *ep, const void *data, size_t length, unsigned fla
                    (hdr.id < worker->am.count) &&
                    !(worker->am.handlers[hdr.id].flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
                    !((uintptr_t)(body + hdr.header_length) & (worker->am.alignment - 1)))) {
-        if (ucs_unlikely(ucp_am_invoke(ep, hdr, body, body + hdr.header_length,
-                                       length - hdr.header_length, 0) == UCS_INPROGRESS)) {
-            ucs_warn("the handler of active message %u cannot keep its data: "
-                     "UCP_AM_FLAG_PERSISTENT_DATA was not set",
-                     hdr.id);
-        }
+        ucp_am_show(ep, hdr, body, length - hdr.header_length);
         return;
     }
 
@@ -286,8 +300,44 @@ void ucp_am_on_whole(ucp_ep_t *ep, const void *data, size_t length, unsigned fla
 void ucp_am_data_release(ucp_worker_h worker, void *data)
 {
     ucp_worker_lock(worker);
-    ucp_am_release(worker, ucp_desc_of_data(data), UCS_OK);
+    if (data != worker->am.shown) {
+        ucp_am_release(worker, ucp_desc_of_data(data), UCS_OK);
+    }
     ucp_worker_unlock(worker);
+}
+
+/* Returns a request whose cursor is on the user's buffer, or an error pointer. */
+static ucp_request_t *ucp_am_recv_prepare(ucp_worker_t *worker, void *buffer, size_t count,
+                                          const ucp_request_param_t *param)
+{
+    ucp_request_t *req = ucp_request_get(worker, param, UCP_REQUEST_AM_RECV);
+    if (req == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+
+    ucs_status_t status = ucp_request_open(req, buffer, count, param, UCP_DT_RECV);
+    return (status == UCS_OK) ? req : ucp_request_refuse(req, status);
+}
+
+static void ucp_am_recv_copy(ucp_request_t *req, const void *data, size_t length)
+{
+    ucp_request_expect(req, length);
+    ucp_request_unpack(req, data, length);
+    ucp_request_unref(req, UCS_OK);
+}
+
+/* UCX gives most messages a descriptor unasked, so programs make the call without checking. */
+static ucs_status_ptr_t ucp_am_recv_shown(ucp_worker_t *worker, void *buffer, size_t count,
+                                          const ucp_request_param_t *param)
+{
+    ucp_request_t *req = ucp_am_recv_prepare(worker, buffer, count, param);
+
+    if (UCS_PTR_IS_ERR(req)) {
+        return req;
+    }
+    worker->am.shown_is_taken = true;
+    ucp_am_recv_copy(req, worker->am.shown, worker->am.shown_length);
+    return ucp_request_return(req, param);
 }
 
 static ucs_status_ptr_t ucp_am_recv_data(ucp_worker_t *worker, ucp_recv_desc_t *desc, void *buffer,
@@ -303,23 +353,16 @@ static ucs_status_ptr_t ucp_am_recv_data(ucp_worker_t *worker, ucp_recv_desc_t *
         return UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
     }
 
-    ucp_request_t *req = ucp_request_get(worker, param, UCP_REQUEST_AM_RECV);
-    if (req == NULL) {
-        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
-    }
-
-    ucs_status_t status = ucp_request_open(req, buffer, count, param, UCP_DT_RECV);
-    if (status != UCS_OK) {
-        return ucp_request_refuse(req, status);
+    ucp_request_t *req = ucp_am_recv_prepare(worker, buffer, count, param);
+    if (UCS_PTR_IS_ERR(req)) {
+        return req;
     }
     if (is_offer) {
         desc->state = UCP_DESC_WHOLE;
         ucp_transfer_accept(req, ucp_ep_lookup(worker, desc->ep_id), (const void *)desc->data,
                             desc->offer_size, false);
     } else {
-        ucp_request_expect(req, desc->length);
-        ucp_request_unpack(req, desc->data, desc->length);
-        ucp_request_unref(req, UCS_OK);
+        ucp_am_recv_copy(req, desc->data, desc->length);
     }
     ucp_am_release(worker, desc, UCS_OK);
     return ucp_request_return(req, param);
@@ -332,7 +375,9 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
 
     ucp_worker_lock(worker);
     ucs_status_ptr_t result =
-        ucp_am_recv_data(worker, ucp_desc_of_data(data_desc), buffer, count, param);
+        (data_desc == worker->am.shown)
+            ? ucp_am_recv_shown(worker, buffer, count, param)
+            : ucp_am_recv_data(worker, ucp_desc_of_data(data_desc), buffer, count, param);
     ucp_worker_unlock(worker);
     return result;
 }

@@ -47,7 +47,7 @@ void ucp_config_release(ucp_config_t *config);
  * Change a setting, for contexts made from now on. @a name has no UCX_ in front, and may also be a
  * global setting or a transport's. Both strings are copied.
  *
- * @return UCS_OK, UCS_ERR_NO_ELEM for an unknown name, or UCS_ERR_INVALID_PARAM for a wrong value.
+ * @return UCS_OK, or UCS_ERR_INVALID_PARAM for a wrong value or a name that UCX lacks too.
  *         A transport's value is parsed only when that transport is opened.
  */
 ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value);
@@ -65,8 +65,8 @@ enum ucp_feature {
     UCP_FEATURE_WAKEUP        = UCS_BIT(4), /**< Sleeping until an event */
     UCP_FEATURE_STREAM        = UCS_BIT(5), /**< Byte streams */
     UCP_FEATURE_AM            = UCS_BIT(6), /**< Active messages */
-    UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< Lending memory handles; unsupported */
-    UCP_FEATURE_DEVICE        = UCS_BIT(8)  /**< Calls from a GPU; unsupported */
+    UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< Accepted; lending a handle is unsupported */
+    UCP_FEATURE_DEVICE        = UCS_BIT(8)  /**< Accepted; see device/ucp_host.h */
 };
 
 /** Valid fields of ucp_params_t. */
@@ -107,7 +107,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
  * Create a context on the devices that @a config allows. With NULL, the settings are read afresh.
  *
  * @return UCS_OK and a context to destroy with ucp_cleanup(); UCS_ERR_NO_DEVICE if no transport is
- *         left to use; UCS_ERR_UNSUPPORTED for a feature that Weft lacks; or another error.
+ *         left to use; or another error.
  */
 static inline ucs_status_t ucp_init(const ucp_params_t *params, const ucp_config_t *config,
                                     ucp_context_h *context_p)
@@ -134,7 +134,7 @@ typedef struct ucp_context_attr {
     ucs_thread_mode_t thread_mode;  /**< Whether threads may share it */
     uint64_t memory_types;          /**< A bit for each usable ucs_memory_type_t */
     char name[UCP_ENTITY_NAME_MAX]; /**< As given, or made up */
-    size_t device_counter_size;     /**< For UCP_FEATURE_DEVICE; unused */
+    size_t device_counter_size;     /**< For ucp_device_counter_init() */
 } ucp_context_attr_t;
 
 /** Fill the fields that the mask names. Returns UCS_OK. */

@@ -16,7 +16,7 @@ enum ucp_dt_type {
     UCP_DATATYPE_CONTIG     = 0, /**< Adjacent elements of one size */
     UCP_DATATYPE_STRIDED    = 1, /**< Unsupported */
     UCP_DATATYPE_IOV        = 2, /**< A list of pieces */
-    UCP_DATATYPE_SGL        = 4, /**< Unsupported */
+    UCP_DATATYPE_SGL        = 4, /**< Pieces that each have their own remote address */
     UCP_DATATYPE_GENERIC    = 7, /**< Packed by the user's callbacks */
     UCP_DATATYPE_SHIFT      = 3, /**< How many bits the class takes */
     UCP_DATATYPE_CLASS_MASK = 7  /**< Selects them */
@@ -85,7 +85,11 @@ typedef struct ucp_datatype_attr {
 /** Compute a packed size. Returns UCS_OK, or UCS_ERR_INVALID_PARAM if the buffer is missing. */
 ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr);
 
-/** The scatter-gather datatype. Operations that are given it fail with UCS_ERR_UNSUPPORTED. */
+/**
+ * The scatter-gather datatype, for put and get only. The buffer is a ucp_dt_local_sgl_t and the
+ * count its number of pieces. The parameters give a ucp_dt_remote_sgl_t of the same lengths, in
+ * place of the call's address and key.
+ */
 #define ucp_dt_make_sgl() ((ucp_datatype_t)UCP_DATATYPE_SGL)
 
 /** Valid fields of ucp_dt_local_sgl_t. */
@@ -97,14 +101,14 @@ enum ucp_dt_local_sgl_field {
     UCP_DT_LOCAL_SGL_FIELD_STRIDES = UCS_BIT(4)  /**< strides */
 };
 
-/** The local side of that unsupported datatype. */
+/** The local side of that datatype. Buffers and lengths are required. */
 typedef struct {
     uint64_t field_mask;    /**< From ucp_dt_local_sgl_field */
     void *const *buffers;   /**< Each piece's start */
     const size_t *lengths;  /**< Its size */
     const ucp_mem_h *memhs; /**< Its mapping */
-    const size_t *counts;   /**< How often it repeats */
-    const size_t *strides;  /**< How far apart */
+    const size_t *counts;   /**< How often it repeats; unsupported */
+    const size_t *strides;  /**< How far apart; unsupported */
 } ucp_dt_local_sgl_t;
 
 /** Valid fields of ucp_dt_remote_sgl_t. */

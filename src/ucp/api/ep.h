@@ -79,7 +79,7 @@ typedef struct ucp_ep_attr {
 } ucp_ep_attr_t;
 
 /**
- * Fill the fields that the mask names.
+ * Fill the fields that the mask names. A client that is still connecting may have local port 0.
  *
  * @return UCS_OK, or UCS_ERR_NOT_CONNECTED if asked for socket addresses that @a ep does not have.
  */

@@ -30,7 +30,7 @@ enum {
     UCP_MEM_MAP_ALLOCATE       = UCS_BIT(1), /**< Allocate it; fastest for peers on this host */
     UCP_MEM_MAP_FIXED          = UCS_BIT(2), /**< And exactly at address, replacing what is there */
     UCP_MEM_MAP_SYMMETRIC_RKEY = UCS_BIT(3), /**< Hint: keys that compare equal across peers */
-    UCP_MEM_MAP_LOCK           = UCS_BIT(4)  /**< Hint: keep pages resident */
+    UCP_MEM_MAP_LOCK           = UCS_BIT(4)  /**< Fault pages in now; not with NONBLOCK */
 };
 
 /** Bits of ucp_mem_map_params_t::prot: the access that the caller needs. */
@@ -43,12 +43,12 @@ enum {
 
 /** Options of ucp_mem_map(). Only length is always required. */
 typedef struct ucp_mem_map_params {
-    uint64_t field_mask;              /**< From ucp_mem_map_params_field */
-    void *address;                    /**< The caller's memory, or where to allocate */
-    size_t length;                    /**< In bytes; may be 0 */
-    unsigned flags;                   /**< UCP_MEM_MAP_* */
-    unsigned prot;                    /**< UCP_MEM_MAP_PROT_*; all by default */
-    ucs_memory_type_t memory_type;    /**< Only host memory is supported */
+    uint64_t field_mask;           /**< From ucp_mem_map_params_field */
+    void *address;                 /**< The caller's memory, or where to allocate if it is free */
+    size_t length;                 /**< In bytes; may be 0 */
+    unsigned flags;                /**< UCP_MEM_MAP_* */
+    unsigned prot;                 /**< UCP_MEM_MAP_PROT_*; all by default */
+    ucs_memory_type_t memory_type; /**< Only host memory is supported */
     const void *exported_memh_buffer; /**< Unsupported */
 } ucp_mem_map_params_t;
 
@@ -142,7 +142,8 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 /**
  * Get a local pointer to the peer's address @a raddr, valid until the key is destroyed.
  *
- * @return UCS_OK, or an error if that memory is not shared with this process.
+ * @return UCS_OK; UCS_ERR_UNREACHABLE if that memory is not shared with this process; or
+ *         UCS_ERR_INVALID_ADDR if the address is outside it.
  */
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p);
 

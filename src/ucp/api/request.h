@@ -76,9 +76,9 @@ typedef struct {
     } recv_info;                       /**< Filled if a receive finishes inside the call */
 
     ucp_mem_h memh;                 /**< Hint: a mapping that covers the buffer */
-    ucp_datatype_t remote_datatype; /**< For the SGL datatype; unsupported */
-    const void *remote;             /**< For the SGL datatype; unsupported */
-    size_t remote_count;            /**< For the SGL datatype; unsupported */
+    ucp_datatype_t remote_datatype; /**< ucp_dt_make_sgl(), if datatype is */
+    const void *remote;             /**< Then a ucp_dt_remote_sgl_t */
+    size_t remote_count;            /**< And its number of pieces */
 } ucp_request_param_t;
 
 /** UCS_INPROGRESS, or how the request ended. Makes no progress. */

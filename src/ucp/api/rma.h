@@ -40,7 +40,8 @@ typedef enum {
  * matching AMO feature; anything else is UCS_ERR_INVALID_PARAM.
  *
  * With a reply buffer, completion puts the word's old value there. Without one the call returns
- * NULL even if the operation is queued, and only a flush tells that it is done.
+ * NULL even if the operation is queued, unless UCP_OP_ATTR_FLAG_NO_IMM_CMPL asks for a request, and
+ * only a flush tells that it is done.
  */
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,
                                    size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
@@ -56,8 +57,8 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 
 /**
  * Start flushing the puts, gets and atomics already issued on @a ep. On completion their writes are
- * visible at the peer and their results have arrived. Earlier eager sends have left. Later operations
- * are not covered, and it does not wait for tagged sends to be matched.
+ * visible at the peer and their results have arrived. Earlier eager sends have left. Later
+ * operations are not covered, and it does not wait for tagged sends to be matched.
  */
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 

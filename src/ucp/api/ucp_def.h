@@ -158,6 +158,12 @@ typedef struct ucp_mem_attr {
     ucs_memory_type_t mem_type; /**< Always host memory */
 } ucp_mem_attr_t;
 
+/** A GPU's list of local buffers. Weft makes none. */
+typedef struct ucp_device_local_mem_list *ucp_device_local_mem_list_h;
+
+/** A GPU's list of peers' buffers. Weft makes none. */
+typedef struct ucp_device_remote_mem_list *ucp_device_remote_mem_list_h;
+
 /** What must wake a sleeping worker. Other events may wake it too. */
 typedef enum ucp_wakeup_event_types {
     UCP_WAKEUP_RMA      = UCS_BIT(0),  /**< A put or get completes */

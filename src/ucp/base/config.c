@@ -12,13 +12,27 @@ static const char *ucp_rndv_scheme_names[] = {[UCP_RNDV_SCHEME_AUTO]      = "aut
                                               [UCP_RNDV_SCHEME_GET_ZCOPY] = "get_zcopy",
                                               [UCP_RNDV_SCHEME_PUT_ZCOPY] = "put_zcopy",
                                               [UCP_RNDV_SCHEME_AM]        = "am",
+                                              [UCP_RNDV_SCHEME_LAST]      = "get_ppln",
+                                              "put_ppln",
+                                              "rkey_ptr",
                                               NULL};
+
+/* UCX also takes "used", or a pattern, to choose what is printed. Weft prints only what is used. */
+static int ucs_config_sscanf_proto_info(const char *text, void *dest, const void *arg)
+{
+    if (!ucs_config_sscanf_bool(text, dest, arg)) {
+        *(int *)dest = (*text != '\0') && (strcasecmp(text, "auto") != 0);
+    }
+    return 1;
+}
 
 static ucs_config_field_t ucp_config_table[] = {
     {"TLS", "all",
      "Transports to use: all, a list, or ^ and a list to leave out. Aliases: sm and shm (posix,\n"
      "sysv, cma), mm (posix, sysv), ib, rc and rc_v (rc_verbs, ud_verbs), ud and ud_v (ud_verbs).\n"
-     "A name after a backslash is not an alias. sysv is used only if named, or if posix is not.",
+     "rc_x, rc_mlx5, dc, dc_x and dc_mlx5 select what rc does, and ud_x and ud_mlx5 what ud does;\n"
+     "leaving these out changes nothing. A name after a backslash is not an alias. sysv is used\n"
+     "only if named, or if posix is not.",
      offsetof(ucp_config_t, tls), UCS_CONFIG_TYPE_ALLOW_LIST},
     {"NET_DEVICES", "all", "Network devices to use, such as eth0 or mlx5_0:1.",
      offsetof(ucp_config_t, devices[UCT_DEVICE_TYPE_NET]), UCS_CONFIG_TYPE_ALLOW_LIST},
@@ -36,7 +50,8 @@ static ucs_config_field_t ucp_config_table[] = {
      offsetof(ucp_config_t, rndv_thresh), UCS_CONFIG_TYPE_THRESH},
     {"RNDV_SCHEME", "auto",
      "How a rendezvous moves its data: am copies it through the transport, get_zcopy has the\n"
-     "receiver read it, put_zcopy has each side move half, and auto times them as it goes.",
+     "receiver read it, put_zcopy has each side move half, and auto times them as it goes. The\n"
+     "rest are UCX's, and mean auto.",
      offsetof(ucp_config_t, rndv_scheme), UCS_CONFIG_TYPE_ENUM(ucp_rndv_scheme_names)},
     {"ZCOPY_THRESH", "auto",
      "The size from which data moves without a bounce buffer, where the transport can do that.",
@@ -50,7 +65,13 @@ static ucs_config_field_t ucp_config_table[] = {
      offsetof(ucp_config_t, keepalive_interval), UCS_CONFIG_TYPE_TIME_UNITS},
     {"PROTO_INFO", "n",
      "Print the transports and protocols chosen, once for each kind of endpoint.",
-     offsetof(ucp_config_t, proto_info), UCS_CONFIG_TYPE_BOOL},
+     offsetof(ucp_config_t, proto_info),
+     UCS_CONFIG_TYPE(proto_info, bool, int, nop, generic,
+                     "y or n; auto is n, and other text is y")},
+    {"WARN_INVALID_CONFIG", "y",
+     "Warn of transports and devices that are asked for and missing, and of falling back from\n"
+     "RDMA to TCP.",
+     offsetof(ucp_config_t, warn_invalid_config), UCS_CONFIG_TYPE_BOOL},
     {"YIELD", "y", "Let a worker that polls in vain offer its CPU to other processes.",
      offsetof(ucp_config_t, yield), UCS_CONFIG_TYPE_BOOL},
     {"HELPER", "y",
@@ -162,6 +183,11 @@ void ucp_config_cleanup(ucp_config_t *config)
 ucs_status_t ucp_config_apply(const ucp_config_t *config, void *uct_config)
 {
     for (unsigned i = 0; i < config->num_overrides; i++) {
+        /* UCX's own SEG_SIZE is not the transports' setting of that name. */
+        if (ucs_config_is_ignored(config->overrides[i].name)) {
+            continue;
+        }
+
         ucs_status_t status =
             uct_config_modify(uct_config, config->overrides[i].name, config->overrides[i].value);
 
@@ -206,12 +232,11 @@ ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const cha
     if (status != UCS_ERR_NO_ELEM) {
         return status;
     }
-    if (ucs_config_is_ignored(name)) {
-        return UCS_OK;
+    if (!ucs_config_global_list_has_field(name) && !ucs_config_is_ignored(name)) {
+        ucs_debug("%s is not a setting", name); /* programs try names to learn the version */
+        return UCS_ERR_INVALID_PARAM;
     }
-    if (!ucs_config_global_list_has_field(name)) {
-        return UCS_ERR_NO_ELEM;
-    }
+    ucs_config_warn_if_it_matters(name, value, NULL);
     return ucp_config_add_override(config, name, value);
 }
 

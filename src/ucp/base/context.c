@@ -9,8 +9,6 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#define UCP_UNSUPPORTED_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
-
 void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number)
 {
     *major_version  = UCT_VERNO_MAJOR;
@@ -83,10 +81,6 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         ucs_error("ucp_init needs UCP_PARAM_FIELD_FEATURES, with at least one feature");
         return UCS_ERR_INVALID_PARAM;
     }
-    if (params->features & UCP_UNSUPPORTED_FEATURES) {
-        ucs_error("UCP_FEATURE_EXPORTED_MEMH and UCP_FEATURE_DEVICE are not supported");
-        return UCS_ERR_UNSUPPORTED;
-    }
 
     ucp_context_t *context = calloc(1, sizeof(*context));
     if (context == NULL) {
@@ -98,6 +92,9 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     ucs_status_t status = ucp_config_init(&context->config, config);
     if (status != UCS_OK) {
         goto err_free;
+    }
+    if (context->config.rndv_scheme >= UCP_RNDV_SCHEME_LAST) {
+        context->config.rndv_scheme = UCP_RNDV_SCHEME_AUTO;
     }
     status = ucp_resources_open(context);
     if (status != UCS_OK) {
@@ -144,7 +141,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
         ucs_strncpy_safe(attr->name, context->name, sizeof(attr->name));
     }
     if (attr->field_mask & UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE) {
-        attr->device_counter_size = 0;
+        attr->device_counter_size = sizeof(uint64_t);
     }
     return UCS_OK;
 }

@@ -7,16 +7,18 @@
 #include <ucp/base/mem.h>
 #include <ucs/config/parser.h>
 
-#define UCP_MAX_MDS 64 /* sets of them are bit maps */
+#define UCP_MAX_MDS   64  /* sets of them are bit maps */
+#define UCP_NAMES_MAX 512 /* bytes for a list of names in a message */
 
 typedef enum {
     UCP_RNDV_SCHEME_AUTO,
     UCP_RNDV_SCHEME_GET_ZCOPY,
     UCP_RNDV_SCHEME_PUT_ZCOPY,
-    UCP_RNDV_SCHEME_AM
+    UCP_RNDV_SCHEME_AM,
+    UCP_RNDV_SCHEME_LAST /* from here on, UCX's other schemes, which a context takes as auto */
 } ucp_rndv_scheme_t;
 
-/* A setting of a transport, kept from ucp_config_modify() until that transport is opened. */
+/* A setting from ucp_config_modify() that is a transport's, or is ignored and only printed. */
 typedef struct {
     char *name;
     char *value;
@@ -32,6 +34,7 @@ struct ucp_config {
     size_t unexpected_limit;
     ucs_time_t keepalive_interval;
     int proto_info;
+    int warn_invalid_config;
     int yield;
     int helper;
     ucs_ternary_auto_value_t keyless_rma;
@@ -71,6 +74,7 @@ struct ucp_context {
     unsigned num_mds;
     ucp_resource_t *resources;
     unsigned num_resources;
+    char left_out[UCP_NAMES_MAX]; /* which setting excludes what, for when no transport reaches */
     ucp_region_table_t regions;
 };
 

@@ -4,11 +4,13 @@
 #include <ucp/base/context.h>
 
 #include <ucs/debug/log.h>
+#include <ucs/debug/valgrind.h>
 #include <ucs/sys/barrier.h>
 #include <ucs/sys/sys.h>
 
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define UCP_REGION_FIRST_CHUNK 64U
@@ -246,6 +248,38 @@ static ucs_status_t ucp_mem_allocate(ucp_mem_t *memh, bool is_fixed)
     return UCS_OK;
 }
 
+/* Holds the range that the user hinted at, if it is free, so that it can be replaced safely. */
+static bool ucp_mem_reserve(void *address, size_t length)
+{
+    void *found =
+        mmap(address, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if ((found != MAP_FAILED) && (found != address)) {
+        munmap(found, length);
+    }
+    return found == address;
+}
+
+static ucs_status_t ucp_mem_allocate_near(ucp_mem_t *memh)
+{
+    void *hint          = memh->address;
+    bool is_reserved    = (hint != NULL) && ucp_mem_reserve(hint, memh->length);
+    ucs_status_t status = ucp_mem_allocate(memh, is_reserved);
+
+    if ((status != UCS_OK) && is_reserved) {
+        munmap(hint, memh->length);
+    }
+    return status;
+}
+
+/* Locks do not nest, so one on the user's memory could not be undone without undoing the user's. */
+static void ucp_mem_make_resident(const ucp_mem_t *memh)
+{
+    if ((memh->allocation.address == NULL) || (mlock(memh->address, memh->length) != 0)) {
+        ucs_prefault(memh->address, memh->length, memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE);
+    }
+}
+
 /* A domain that refuses is left out, and peers then reach the region by messages. */
 static void ucp_mem_register(ucp_mem_t *memh)
 {
@@ -294,6 +328,10 @@ static ucs_status_t ucp_mem_check_params(const ucp_mem_map_params_t *params, con
         ucs_error("UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE and the address of a page");
         return UCS_ERR_INVALID_PARAM;
     }
+    if ((flags & UCP_MEM_MAP_LOCK) && (flags & UCP_MEM_MAP_NONBLOCK)) {
+        ucs_error("UCP_MEM_MAP_LOCK faults pages in now, and UCP_MEM_MAP_NONBLOCK later: give one");
+        return UCS_ERR_INVALID_PARAM;
+    }
     if ((address == NULL) && (params->length > 0) && !(flags & UCP_MEM_MAP_ALLOCATE)) {
         ucs_error("ucp_mem_map needs an address or UCP_MEM_MAP_ALLOCATE");
         return UCS_ERR_INVALID_PARAM;
@@ -325,14 +363,21 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     memh->registrations = NULL;
 
     if ((memh->length > 0) && (flags & UCP_MEM_MAP_ALLOCATE)) {
-        status = ucp_mem_allocate(memh, flags & UCP_MEM_MAP_FIXED);
+        status = (flags & UCP_MEM_MAP_FIXED) ? ucp_mem_allocate(memh, true)
+                                             : ucp_mem_allocate_near(memh);
         if (status != UCS_OK) {
             ucp_region_put(&context->regions, memh);
             return status;
         }
     }
+    if ((memh->length > 0) && (flags & UCP_MEM_MAP_LOCK)) {
+        ucp_mem_make_resident(memh);
+    }
     if (memh->length > 0) {
         ucp_mem_register(memh);
+    }
+    if (memh->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) {
+        ucs_valgrind_expect_write(memh->address, memh->length);
     }
 
     /* The record first, then its id. Pairs with the acquire in ucp_region_lookup(). */

@@ -372,9 +372,10 @@ ucp_request_describe(const volatile ucp_request_t *req, ucs_status_t status, cha
                                         [UCP_REQUEST_AM_RECV]     = "active message receive",
                                         [UCP_REQUEST_STREAM_RECV] = "stream receive"};
 
-    snprintf(text, max, "%s (%s), %zu of %zu bytes: %s", kinds[req->kind],
+    /* UCXX looks for "length N" and for the kind of memory. */
+    snprintf(text, max, "%s (%s), length %zu in host memory, %zu done: %s", kinds[req->kind],
              (status == UCS_INPROGRESS) ? ucp_stage_names[req->stage] : "finished",
-             req->cursor.offset, req->cursor.length, ucs_status_string(status));
+             req->cursor.length, req->cursor.offset, ucs_status_string(status));
 }
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)

@@ -3,40 +3,12 @@
  * allow. A domain that ends up with no resource is closed again.
  */
 #include <ucp/base/context.h>
+#include <ucp/base/tls.h>
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/checksum.h>
 
-#include <fnmatch.h>
 #include <stdlib.h>
-#include <strings.h>
-
-#define UCP_NAMES_MAX 512
-
-static const struct {
-    const char *alias;
-    const char *tl_name;
-    bool is_helper; /* comes along when the alias is asked for, but does not go when it is denied */
-} ucp_tl_aliases[] = {
-    {"sm", "posix", false},      {"sm", "sysv", false},      {"sm", "cma", false},
-    {"shm", "posix", false},     {"shm", "sysv", false},     {"shm", "cma", false},
-    {"mm", "posix", false},      {"mm", "sysv", false},      {"ib", "rc_verbs", false},
-    {"ib", "ud_verbs", false},   {"rc", "rc_verbs", false},  {"rc", "ud_verbs", true},
-    {"rc_v", "rc_verbs", false}, {"rc_v", "ud_verbs", true}, {"ud", "ud_verbs", false},
-    {"ud_v", "ud_verbs", false},
-};
-
-/* Weft's names come first. The rest are UCX's, which job scripts list whatever the machine has. */
-static const char *const ucp_known_tls[] = {
-    "self",      "posix",     "sysv",      "cma",      "tcp",   "rc_verbs",  "ud_verbs",
-    "sm",        "shm",       "mm",        "ib",       "rc",    "rc_v",      "ud",
-    "ud_v",      "all",       "rc_x",      "rc_mlx5",  "ud_x",  "ud_mlx5",   "dc",
-    "dc_x",      "dc_mlx5",   "gga_mlx5",  "rc_gda",   "srd",   "knem",      "xpmem",
-    "cuda",      "cuda_copy", "cuda_ipc",  "gdr_copy", "rocm",  "rocm_copy", "rocm_ipc",
-    "rocm_gdr",  "ze",        "ze_copy",   "ze_ipc",   "gaudi", "gaudi_gdr", "ugni",
-    "ugni_smsg", "ugni_udt",  "ugni_rdma", "rdmacm",   "sockcm"};
-
-#define UCP_NUM_OWN_TL_NAMES 15
 
 /* Everything that the machine has, for messages about what the settings asked for. */
 typedef struct {
@@ -48,50 +20,6 @@ typedef struct {
 uint16_t ucp_name_id(const char *name)
 {
     return (uint16_t)ucs_crc32(0, name, strlen(name));
-}
-
-/* An entry of UCX_TLS without its backslash and its ":aux". */
-static void ucp_tl_entry_name(const char *entry, char *name, size_t max)
-{
-    ucs_strncpy_safe(name, entry + (*entry == '\\'), max);
-    name[strcspn(name, ":")] = '\0';
-}
-
-static bool ucp_tl_is_listed(const ucs_config_allow_list_t *tls, const char *tl_name,
-                             bool follow_aliases)
-{
-    for (unsigned i = 0; i < tls->array.count; i++) {
-        const char *entry = tls->array.names[i];
-        char name[64];
-
-        ucp_tl_entry_name(entry, name, sizeof(name));
-        if (!strcasecmp(name, tl_name) || (follow_aliases && !strcasecmp(name, "all"))) {
-            return true;
-        }
-        for (size_t a = 0; follow_aliases && (a < ucs_static_array_size(ucp_tl_aliases)); a++) {
-            if ((*entry != '\\') && !strcasecmp(name, ucp_tl_aliases[a].alias) &&
-                !strcmp(tl_name, ucp_tl_aliases[a].tl_name) &&
-                (!ucp_tl_aliases[a].is_helper || (tls->mode == UCS_CONFIG_ALLOW_LIST_ALLOW))) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
-static bool ucp_tl_is_allowed(const ucs_config_allow_list_t *tls, const char *tl_name)
-{
-    return ucp_tl_is_listed(tls, tl_name, true) == (tls->mode == UCS_CONFIG_ALLOW_LIST_ALLOW);
-}
-
-static bool ucp_tl_is_selected(const ucs_config_allow_list_t *tls, const char *tl_name)
-{
-    /* A kill at the wrong moment leaks a SysV segment, and posix does all that sysv does. */
-    if (!strcmp(tl_name, "sysv") && ucp_tl_is_allowed(tls, "posix") &&
-        !ucp_tl_is_listed(tls, tl_name, false)) {
-        return false;
-    }
-    return ucp_tl_is_allowed(tls, tl_name);
 }
 
 static void ucp_names_add(char *names, const char *name)
@@ -117,7 +45,8 @@ static void ucp_inventory_add(ucp_inventory_t *inventory, const ucp_config_t *co
     }
     ucp_names_add(inventory->net_devices, desc->dev_name);
     for (unsigned i = 0; i < ucs_min(devices->count, 64U); i++) {
-        if (fnmatch(devices->names[i], desc->dev_name, FNM_CASEFOLD) == 0) {
+        if (ucs_config_names_search(&(ucs_config_names_array_t){&devices->names[i], 1, 0},
+                                    desc->dev_name) >= 0) {
             inventory->matched_devices |= UCS_BIT(i);
         }
     }
@@ -137,31 +66,30 @@ static void ucp_warn_unknown_devices(const ucp_config_t *config, const ucp_inven
     }
 }
 
-static void ucp_warn_unknown_tls(const ucp_config_t *config, const ucp_inventory_t *inventory)
-{
-    for (unsigned i = 0; i < config->tls.array.count; i++) {
-        bool is_known = false;
-        char name[64];
-
-        ucp_tl_entry_name(config->tls.array.names[i], name, sizeof(name));
-        for (size_t k = 0; k < ucs_static_array_size(ucp_known_tls); k++) {
-            is_known |= !strcasecmp(name, ucp_known_tls[k]);
-        }
-        if (is_known) {
-            continue;
-        }
-
-        const char *nearest = ucs_string_nearest(name, ucp_known_tls, UCP_NUM_OWN_TL_NAMES);
-        ucs_warn("UCX_TLS names '%s', which is not a transport%s%s%s; this host has: %s", name,
-                 (nearest != NULL) ? " (did you mean '" : "", (nearest != NULL) ? nearest : "",
-                 (nearest != NULL) ? "'?)" : "", inventory->transports);
-    }
-}
-
 static ucs_status_t ucp_resources_no_memory(void)
 {
     ucs_error("cannot list the transports: out of memory");
     return UCS_ERR_NO_MEMORY;
+}
+
+static void ucp_note_left_out(ucp_context_t *context, const uct_tl_resource_desc_t *desc)
+{
+    static const char *const kinds[]   = {[UCT_DEVICE_TYPE_NET]  = "NET",
+                                          [UCT_DEVICE_TYPE_SHM]  = "SHM",
+                                          [UCT_DEVICE_TYPE_ACC]  = "ACC",
+                                          [UCT_DEVICE_TYPE_SELF] = "SELF"};
+    const ucs_config_allow_list_t *tls = &context->config.tls;
+    char note[128];
+
+    if (!ucp_tls_allows(tls, desc->tl_name)) {
+        snprintf(note, sizeof(note), "UCX_TLS leaves out %s", desc->tl_name);
+    } else if (ucp_tls_selects(tls, desc->tl_name)) {
+        snprintf(note, sizeof(note), "UCX_%s_DEVICES leaves out %s", kinds[desc->dev_type],
+                 desc->dev_name);
+    } else {
+        return;
+    }
+    ucp_names_add(context->left_out, note);
 }
 
 /* Appends the selected resources of a domain that will become the context's next one. */
@@ -187,9 +115,11 @@ static ucs_status_t ucp_add_resources(ucp_context_t *context, uct_md_h md,
 
     for (const uct_tl_resource_desc_t *desc = descs; count-- > 0; desc++) {
         ucp_inventory_add(inventory, config, desc);
-        if (ucp_tl_is_selected(&config->tls, desc->tl_name) &&
+        if (ucp_tls_selects(&config->tls, desc->tl_name) &&
             ucs_config_allow_list_allows(&config->devices[desc->dev_type], desc->dev_name)) {
             resources[context->num_resources++] = (ucp_resource_t){*desc, context->num_mds};
+        } else {
+            ucp_note_left_out(context, desc);
         }
     }
     uct_release_tl_resource_list(descs);
@@ -290,8 +220,8 @@ ucs_status_t ucp_resources_open(ucp_context_t *context)
     }
 
     ucs_status_t status = ucp_add_components(context, &inventory);
-    if (status == UCS_OK) {
-        ucp_warn_unknown_tls(&context->config, &inventory);
+    if ((status == UCS_OK) && context->config.warn_invalid_config) {
+        ucp_tls_warn(context, inventory.transports);
         ucp_warn_unknown_devices(&context->config, &inventory);
     }
     if ((status == UCS_OK) && (context->num_resources == 0)) {

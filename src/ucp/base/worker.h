@@ -120,6 +120,9 @@ typedef struct {
     ucp_am_handler_t *handlers;
     unsigned count;
     size_t alignment;
+    const void *shown; /* data that a running handler sees in place, with no descriptor; or NULL */
+    size_t shown_length;
+    bool shown_is_taken; /* by ucp_am_recv_data_nbx() */
 } ucp_worker_am_t;
 
 typedef struct {

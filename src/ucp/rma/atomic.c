@@ -143,12 +143,17 @@ static ucs_status_t ucp_atomic_check(const ucp_ep_t *ep, ucp_atomic_op_t opcode,
         address, size);
 }
 
-/* Without a reply buffer the call never returns a request, whatever the parameters say. */
+/* Programs that post atomics often ignore the result, so they get a request only by asking. */
+static bool ucp_atomic_has_request(const void *result, const ucp_request_param_t *param)
+{
+    return (result != NULL) || (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+}
+
 static ucp_request_t *ucp_atomic_prepare(ucp_ep_t *ep, void *result,
                                          const ucp_request_param_t *param)
 {
-    if (result != NULL) {
-        return ucp_send_prepare(ep, result, 1, param, UCP_REQUEST_OTHER, UCP_DT_RECV);
+    if (ucp_atomic_has_request(result, param)) {
+        return ucp_send_prepare(ep, result, result != NULL, param, UCP_REQUEST_OTHER, UCP_DT_RECV);
     }
     if (ucp_ep_status(ep) != UCS_OK) {
         return UCS_STATUS_PTR(ucp_ep_status(ep));
@@ -174,7 +179,7 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
             is_mapped = ucs_list_is_empty(&ep->rma.issued) && ucp_takeover_goes_direct(ep, true);
         }
     }
-    if ((result == NULL) && !is_mapped && (ep->link.fast_limit > 0) &&
+    if (!ucp_atomic_has_request(result, param) && !is_mapped && (ep->link.fast_limit > 0) &&
         !ucp_rma_must_wait(ep, UCP_RMA_WRITES) && (ucp_atomic_send(ep, hdr) == UCS_OK)) {
         return NULL;
     }
@@ -195,7 +200,7 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
     } else {
         ucp_rma_start(ep, req, ucp_atomic_emulated_step, UCP_RMA_WRITES);
     }
-    return (result != NULL) ? ucp_request_return(req, param) : NULL;
+    return ucp_atomic_has_request(result, param) ? ucp_request_return(req, param) : NULL;
 }
 
 static UCS_F_ALWAYS_INLINE bool ucp_atomic_is_plain(const ucp_rkey_t *rkey,

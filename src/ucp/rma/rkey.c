@@ -222,8 +222,10 @@ void ucp_rkey_destroy(ucp_rkey_h rkey)
 
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
 {
-    if ((rkey->mapped == NULL) ||
-        !ucp_range_contains(rkey->address, ucs_max(rkey->put_length, rkey->get_length), raddr, 1)) {
+    if (rkey->mapped == NULL) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    if (!ucp_range_contains(rkey->address, ucs_max(rkey->put_length, rkey->get_length), raddr, 1)) {
         return UCS_ERR_INVALID_ADDR;
     }
     *addr_p = rkey->mapped + (raddr - rkey->address);

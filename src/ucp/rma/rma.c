@@ -181,6 +181,10 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
                                         ucp_rkey_t *rkey, const ucp_request_param_t *param,
                                         ucp_dt_direction_t direction)
 {
+    if (ucs_unlikely(ucp_param_datatype(param) == ucp_dt_make_sgl())) {
+        return ucp_sgl_request(ep, buffer, count, param, direction);
+    }
+
     bool is_put        = direction == UCP_DT_SEND;
     ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_OTHER, direction);
 
@@ -240,6 +244,10 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buf
     }
     if ((count > 0) &&
         ((rkey == NULL) || ((buffer == NULL) && ucp_dt_is_contig(ucp_param_datatype(param))))) {
+        if (ucp_param_datatype(param) == ucp_dt_make_sgl()) {
+            return ucp_sgl_request(ep, buffer, count, param,
+                                   direction); /* its keys are in a list */
+        }
         ucs_error("a put or get needs a buffer and a remote key");
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }

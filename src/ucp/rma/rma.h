@@ -145,6 +145,10 @@ void ucp_atomic_apply(void *word, ucp_atomic_op_t opcode, size_t size, uint64_t 
 ucs_status_t ucp_rma_check_range(const ucp_rkey_t *rkey, size_t allowed, uint64_t address,
                                  size_t length);
 
+/* sgl.c. A put or get whose datatype is a scatter-gather list. The worker is held. */
+ucs_status_ptr_t ucp_sgl_request(ucp_ep_t *ep, const ucp_dt_local_sgl_t *local, size_t count,
+                                 const ucp_request_param_t *param, ucp_dt_direction_t direction);
+
 static inline char *ucp_rma_mapped(const ucp_rkey_t *rkey, uint64_t address)
 {
     return rkey->mapped + (address - rkey->address);

@@ -133,7 +133,34 @@ static void ucp_select_report_failure(const ucp_ep_t *ep, const char *const *rea
     }
     /* A peer that sent its messages and left has done nothing wrong. */
     ucs_log((ep->link.life.num_sources == 0) ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
-            "no transport reaches worker %016lx (%s)", ep->link.peer_uuid, text);
+            "no transport reaches worker %016lx (%s)%s%s", ep->link.peer_uuid, text,
+            (*worker->context->left_out != '\0') ? "; " : "", worker->context->left_out);
+}
+
+static bool ucp_select_is_tcp(const ucp_iface_t *iface)
+{
+    return !strcmp(iface->resource->desc.tl_name, "tcp");
+}
+
+/* TCP is many times slower, and nothing else would tell the user. Once is enough for a process. */
+static void ucp_select_report_fallback(const ucp_ep_t *ep, const char *const *reasons)
+{
+    static atomic_flag is_told = ATOMIC_FLAG_INIT;
+    const ucp_worker_t *worker = ep->worker;
+
+    if (!ucp_select_is_tcp(ep->link.iface) || !worker->context->config.warn_invalid_config) {
+        return;
+    }
+    for (unsigned i = 0; worker->ifaces[i] != ep->link.iface; i++) {
+        const ucp_iface_t *better = worker->ifaces[i];
+
+        if (better->is_net && !ucp_select_is_tcp(better) && !atomic_flag_test_and_set(&is_told)) {
+            ucs_warn("worker %016lx is reached over TCP and not by RDMA (%s/%s: %s); "
+                     "UCX_PROTO_INFO=y shows the choice for other peers",
+                     ep->link.peer_uuid, better->resource->desc.tl_name, better->devices,
+                     reasons[i]);
+        }
+    }
 }
 
 ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address)
@@ -170,6 +197,7 @@ ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *addr
         ucp_select_report_failure(ep, reasons);
         return error;
     }
+    ucp_select_report_fallback(ep, reasons);
     ucp_explain_choice(ep, reasons);
     return UCS_OK;
 }

@@ -11,7 +11,10 @@
 #include <ucp/link/link.h>
 #include <ucp/wireup/pairing.h>
 
+#include <ucs/sys/sock.h>
+
 #include <stdlib.h>
+#include <unistd.h>
 
 /* A peer's hello and last messages take another path than the news that it has left. */
 #define UCP_SOCKADDR_GRACE_SECONDS 1.0
@@ -403,6 +406,24 @@ ucs_status_t ucp_sockaddr_start(ucp_ep_t *ep, const ucp_ep_params_t *params)
                              : ucp_sockaddr_connect(self, params);
 }
 
+/* The address that a client will connect from, with port 0. Connecting a UDP socket sends nothing.
+ */
+static void ucp_sockaddr_predict_local(const struct sockaddr_storage *remote,
+                                       struct sockaddr_storage *local)
+{
+    ucs_sock_addr_t to = ucp_cm_sockaddr(remote);
+    int fd             = socket(remote->ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0) {
+        return;
+    }
+    if ((connect(fd, to.addr, to.addrlen) == 0) &&
+        (getsockname(fd, (struct sockaddr *)local, &(socklen_t){sizeof(*local)}) == 0)) {
+        ucs_sockaddr_set_port((struct sockaddr *)local, 0);
+    }
+    close(fd);
+}
+
 ucs_status_t ucp_sockaddr_query(const ucp_ep_t *ep, ucp_ep_attr_t *attr)
 {
     struct sockaddr_storage local  = ep->wireup.sockaddr->local;
@@ -410,6 +431,9 @@ ucs_status_t ucp_sockaddr_query(const ucp_ep_t *ep, ucp_ep_attr_t *attr)
 
     if (ep->wireup.sockaddr->cm_ep != NULL) {
         uct_cm_ep_get_sockaddrs(ep->wireup.sockaddr->cm_ep, &local, &remote);
+    }
+    if ((local.ss_family == AF_UNSPEC) && (ucp_ep_status(ep) == UCS_OK)) {
+        ucp_sockaddr_predict_local(&remote, &local);
     }
     if (local.ss_family == AF_UNSPEC) {
         return UCS_ERR_NOT_CONNECTED;

@@ -4,6 +4,8 @@
  */
 #include <ucp/xfer/xfer.h>
 
+#include <ucs/debug/valgrind.h>
+
 bool ucp_rdma_register(ucp_request_t *req, unsigned access)
 {
     if (uct_md_mem_reg(req->ep->link.iface->md->md, req->cursor.buffer, req->cursor.length,
@@ -30,6 +32,9 @@ ucs_status_t ucp_rdma_step(ucp_request_t *req, uint64_t address, uct_rkey_t rkey
 
     address += cursor->offset;
     iov.memh = req->memh;
+    if (!is_put) {
+        ucs_valgrind_expect_write(iov.buffer, iov.length);
+    }
     ucs_status_t status =
         is_put ? uct_ep_put_zcopy(req->ep->link.lane, &iov, 1, address, rkey, &req->comp)
                : uct_ep_get_zcopy(req->ep->link.lane, &iov, 1, address, rkey, &req->comp);

@@ -6,6 +6,8 @@
  */
 #include <ucp/xfer/xfer.h>
 
+#include <ucs/debug/valgrind.h>
+
 /* A request that cannot enter the lane at once could not be taken back from there. */
 ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
 {
@@ -20,6 +22,7 @@ ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
         ep->xfer.peer_cannot_write) {
         return UCS_ERR_NO_RESOURCE;
     }
+    ucs_valgrind_expect_write(req->cursor.buffer + range.start, hdr.length);
     return ucp_send_short(ep, is_get ? UCP_MSG_GET_WRITE : UCP_MSG_WRITE, &hdr, sizeof(hdr), NULL,
                           0);
 }

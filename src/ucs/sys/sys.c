@@ -15,6 +15,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -283,4 +284,24 @@ const char *ucs_errno_hint(int err)
     default:
         return "";
     }
+}
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ  22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+void ucs_prefault(void *address, size_t length, bool for_writing)
+{
+    size_t page   = ucs_get_page_size();
+    size_t before = (uintptr_t)address % page;
+    void *start   = UCS_PTR_BYTE_OFFSET(address, -before);
+
+    if ((for_writing && (madvise(start, before + length, MADV_POPULATE_WRITE) == 0)) ||
+        (madvise(start, before + length, MADV_POPULATE_READ) == 0)) {
+        return;
+    }
+
+    /* An old kernel knows neither. A lock would fault them in too, but could not be undone. */
+    madvise(start, before + length, MADV_WILLNEED);
 }

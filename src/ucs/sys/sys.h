@@ -33,6 +33,9 @@ size_t ucs_get_page_size(void);
 /** The default huge page size, or 0 if the kernel has none. */
 size_t ucs_get_huge_page_size(void);
 
+/** Fault the pages of a range in, changing no byte. Before Linux 5.14 it is only a hint. */
+void ucs_prefault(void *address, size_t length, bool for_writing);
+
 /** Fit for a secret token. Keeps no state, so a forked child draws other numbers. */
 uint64_t ucs_random_u64(void);
 

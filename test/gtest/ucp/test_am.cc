@@ -291,3 +291,20 @@ TEST_P(am, a_message_with_no_handler_is_dropped_with_a_warning)
     }
     EXPECT_FALSE(take_log().empty());
 }
+
+TEST_P(am, a_handler_may_receive_data_that_it_only_sees_in_place)
+{
+    std::deque<op> copies;
+
+    react = [&](const arrival &message) {
+        copies.emplace_back().recv_am(*receiver, message.data, message.length);
+        return (copies.size() % 2) ? UCS_OK : UCS_INPROGRESS;
+    };
+    for (size_t size : {0, 1, 100, 2000}) {
+        size_t before = copies.size();
+
+        EXPECT_OK(op().send_am(ep, 1, "header", noise(size)).wait());
+        REQUIRE(progress_until([&] { return copies.size() > before; }));
+        EXPECT_BYTES(noise(size), copies.back().received());
+    }
+}

@@ -3,6 +3,8 @@
  */
 #include "ucp_test.h"
 
+#include <ucp/api/device/ucp_host.h>
+
 #include <cstring>
 
 namespace
@@ -132,6 +134,103 @@ TEST_P(settings, what_job_scripts_set_for_ucx_is_accepted_in_silence)
     fresh.join();
 }
 
+TEST_P(settings, values_that_only_ucx_has_a_use_for_stop_no_job)
+{
+    for (auto [name, value] : {std::pair{"RNDV_SCHEME", "put_ppln"},
+                               {"RNDV_SCHEME", "rkey_ptr"},
+                               {"PROTO_INFO", "auto"},
+                               {"RNDV_THRESH", "-1"},
+                               {"TLS", "^gdaki,rc_x"}}) {
+        configure(name, value);
+        node near, far;
+        transfer(near.connect(far.address()), far, MiB);
+    }
+}
+
+TEST_P(settings, modify_takes_ucxs_names_and_refuses_others_as_ucx_does)
+{
+    child fresh([](side_channel &) {
+        ucp_config_t *config;
+        REQUIRE_OK(ucp_config_read(nullptr, nullptr, &config));
+        EXPECT_EQ(UCS_ERR_INVALID_PARAM, ucp_config_modify(config, "NO_SUCH_SETTING", "1"));
+        EXPECT_OK(ucp_config_modify(config, "RC_VERBS_TIMEOUT", "4s"));
+        EXPECT_OK(ucp_config_modify(config, "IB_PKEY", "0x8002"));
+        EXPECT_TRUE(logged_once("UCX_IB_PKEY=0x8002"));
+
+        /* A transport that took this for its own SEG_SIZE would warn of the range. */
+        EXPECT_OK(ucp_config_modify(config, "SEG_SIZE", "3G"));
+        EXPECT_TRUE(contains(
+            printed([&](FILE *out) { ucp_config_print(config, out, "", UCS_CONFIG_PRINT_CONFIG); }),
+            "UCX_SEG_SIZE=3G\n"));
+
+        node::options options;
+        ucp_context_h context;
+        ucp_worker_h worker;
+        REQUIRE_OK(ucp_init(&options.context, config, &context));
+        REQUIRE_OK(ucp_worker_create(context, &options.worker, &worker));
+        ucp_worker_destroy(worker);
+        ucp_cleanup(context);
+        ucp_config_release(config);
+    });
+    fresh.join();
+}
+
+TEST_P(settings, ucxs_names_for_rdma_select_verbs_or_say_that_tcp_stands_in)
+{
+    configure("NET_DEVICES", nullptr);
+    bool has_verbs = contains(resources(), "_verbs");
+
+    for (std::string name : {"rc", "rc_x", "rc_mlx5", "dc", "dc_x", "ud_x"}) {
+        configure("TLS", (name + ",tcp").c_str());
+        EXPECT_EQ(has_verbs, contains(resources(), (name == "ud_x") ? "ud_verbs" : "rc_verbs"));
+        EXPECT_TRUE(has_verbs || logged_once("'" + name + "'"));
+
+        configure("TLS", ("^" + name).c_str());
+        EXPECT_EQ(has_verbs && (name != "rc"), contains(resources(), "rc_verbs")) << name;
+    }
+    configure("TLS", "rc_x,tcp");
+    configure("WARN_INVALID_CONFIG", "n");
+    resources();
+    EXPECT_EQ(0u, take_log().size());
+}
+
+TEST_P(settings, a_peer_that_rdma_does_not_reach_draws_one_warning)
+{
+    child fresh([](side_channel &) {
+        configure("NET_DEVICES", nullptr);
+        bool has_verbs = contains(resources(), "_verbs");
+        configure("TLS", "tcp");
+        node first, second;
+        configure("TLS", "^sm");
+        node near;
+
+        transfer(near.connect(first.address()), first, 8);
+        transfer(near.connect(second.address()), second, 8);
+        EXPECT_TRUE(!has_verbs || logged_once("over TCP and not by RDMA"));
+    });
+    fresh.join();
+}
+
+TEST_P(settings, the_device_feature_is_accepted_and_only_gpu_calls_are_refused)
+{
+    node::options options;
+    options.context.features |= UCP_FEATURE_DEVICE | UCP_FEATURE_EXPORTED_MEMH;
+    node self(options);
+    ucp_device_counter_params_t params = {};
+    uint64_t counter                   = 7;
+
+    EXPECT_OK(ucp_device_counter_init(self.worker, &params, &counter));
+    counter += 2;
+    EXPECT_EQ(2u, ucp_device_counter_read(self.worker, &params, &counter));
+
+    params = {UCP_DEVICE_COUNTER_PARAMS_FIELD_MEM_TYPE, UCS_MEMORY_TYPE_CUDA};
+    ucp_device_mem_list_params_t empty = {};
+    ucp_device_local_mem_list_h list;
+    EXPECT_EQ(UCS_ERR_UNSUPPORTED, ucp_device_counter_init(self.worker, &params, &counter));
+    EXPECT_EQ(UCS_ERR_UNSUPPORTED, ucp_device_local_mem_list_create(&empty, &list));
+    EXPECT_EQ(2u, take_log().size());
+}
+
 TEST_P(settings, an_unreachable_peer_gets_each_transports_reason)
 {
     configure("TLS", "posix,self");
@@ -144,6 +243,7 @@ TEST_P(settings, an_unreachable_peer_gets_each_transports_reason)
     std::vector<std::string> log = take_log();
     ASSERT_EQ(1u, log.size());
     EXPECT_TRUE(contains(log[0], "posix") && contains(log[0], "self")) << log[0];
+    EXPECT_TRUE(contains(log[0], "UCX_TLS leaves out tcp")) << log[0];
 }
 
 TEST_P(settings, by_default_one_host_uses_shared_memory_in_every_error_mode)

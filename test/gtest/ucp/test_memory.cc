@@ -165,7 +165,7 @@ TEST_P(memory, rkey_ptr_reaches_allocated_memory_on_the_same_host)
     if (status == UCS_OK) {
         memcpy(local, "direct", 6);
         EXPECT_EQ("direct", mapped.read(5000, 6));
-        EXPECT_NE(UCS_OK, ucp_rkey_ptr(far.rkey, far.base + 64 * MiB, &local));
+        EXPECT_EQ(UCS_ERR_INVALID_ADDR, ucp_rkey_ptr(far.rkey, far.base + 64 * MiB, &local));
     }
 }
 

@@ -380,8 +380,10 @@ TEST_P(request, query_gives_the_status_and_a_description)
     EXPECT_EQ(UCS_MEMORY_TYPE_HOST, attr.mem_type);
     EXPECT_TRUE(strnlen(text, 64) > 0 && strnlen(text, 64) < 10 && text[10] == 'x');
     ucp_request_cancel(receiver->worker, recv.request);
+    attr.debug_string_size = sizeof(text);
     EXPECT_OK(ucp_request_query(recv.request, &attr));
     EXPECT_EQ(UCS_ERR_CANCELED, attr.status);
+    EXPECT_TRUE(contains(text, "length 8 in host")) << text;
 }
 
 TEST_P(request, a_worker_may_be_destroyed_with_work_left)

@@ -143,6 +143,19 @@ TEST_P(sockaddr_test, sends_before_the_connection_arrive_both_ways_on_the_best_t
     }
 }
 
+TEST_P(sockaddr_test, client_has_its_addresses_before_it_is_connected)
+{
+    node client, server;
+    listening listener(server);
+    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
+
+    ucp_ep_h up = create(client, client_params(listener.address));
+    REQUIRE_OK(ucp_ep_query(up, &attr));
+    EXPECT_TRUE(same(attr.remote_sockaddr, listener.address));
+    EXPECT_EQ(htonl(INADDR_LOOPBACK), ((sockaddr_in *)&attr.local_sockaddr)->sin_addr.s_addr);
+    converse(up, create(server, server_params(listener.next())), 10);
+}
+
 TEST_P(sockaddr_test, server_sees_the_clients_address_and_id)
 {
     node::options options;
