@@ -126,6 +126,9 @@ bool ucs_config_allow_list_allows(const ucs_config_allow_list_t *list, const cha
 /** UCS_CONFIG_ARRAY_FIELD of what the ucs_config_array_t named ucs_config_array_<name> describes */
 #define UCS_CONFIG_TYPE_ARRAY(name) \
     UCS_CONFIG_TYPE(array, array, array, array, array, &ucs_config_array_##name)
+/** Defines ucs_config_array_<name>, from the size and the UCS_CONFIG_TYPE_* of an element */
+#define UCS_CONFIG_DEFINE_ARRAY(name, elem_size, ...) \
+    ucs_config_array_t ucs_config_array_##name = {elem_size, __VA_ARGS__};
 /** ucs_config_names_array_t */
 #define UCS_CONFIG_TYPE_STRING_ARRAY UCS_CONFIG_TYPE_ARRAY(string)
 /** ucs_config_allow_list_t */

@@ -39,6 +39,10 @@ static inline void ucs_list_add_tail(ucs_list_link_t *head, ucs_list_link_t *lin
     ucs_list_add_head(head->prev, link);
 }
 
+/* The same two, named for a place that is an element. */
+#define ucs_list_insert_after(place, link)  ucs_list_add_head(place, link)
+#define ucs_list_insert_before(place, link) ucs_list_add_tail(place, link)
+
 static inline void ucs_list_del(ucs_list_link_t *link)
 {
     link->next->prev = link->prev;
@@ -77,6 +81,23 @@ static inline size_t ucs_list_length(const ucs_list_link_t *head)
 /* The ends of a list that is not empty. */
 #define ucs_list_head(head, type, member) ucs_container_of((head)->next, type, member)
 #define ucs_list_tail(head, type, member) ucs_container_of((head)->prev, type, member)
+
+/* The neighbours of a link. */
+#define ucs_list_next(link, type, member) ucs_list_head(link, type, member)
+#define ucs_list_prev(link, type, member) ucs_list_tail(link, type, member)
+
+/** Delete the first link of a list that is not empty, and return it. */
+static inline ucs_list_link_t *ucs_list_pull(ucs_list_link_t *head)
+{
+    ucs_list_link_t *first = head->next;
+
+    ucs_list_del(first);
+    return first;
+}
+
+/** The same, giving its element. */
+#define ucs_list_extract_head(head, type, member) \
+    ucs_container_of(ucs_list_pull(head), type, member)
 
 /** Sets the caller's pointer @a elem to each element. */
 #define ucs_list_for_each(elem, head, member)                                  \

@@ -17,23 +17,18 @@ typedef struct ucs_mpool_chunk {
     struct ucs_mpool_chunk *next;
 } ucs_mpool_chunk_t;
 
-struct ucs_mpool_data {
-    size_t stride; /* from one object to the next */
-    size_t alignment;
-    size_t align_offset;
-    double grow_factor;
-    size_t max_chunk_size;
-    double next_count; /* of objects in the next chunk */
-    size_t count;      /* of objects in all chunks */
-    size_t max_count;
-    ucs_mpool_chunk_t *chunks;
-    const ucs_mpool_ops_t *ops;
+/* What ucs_mpool_t::data points into. */
+typedef struct {
+    ucs_mpool_data_t super;
     char name[64];
     UCS_STATS_NODE_DECLARE(stats)
     max_align_t priv[];
-};
+} ucs_mpool_state_t;
 
-_Static_assert(offsetof(ucs_mpool_data_t, ops) == 72, "UCC reads its ops back from here");
+static ucs_mpool_state_t *ucs_mpool_state(const ucs_mpool_t *mp)
+{
+    return ucs_derived_of(mp->data, ucs_mpool_state_t);
+}
 
 enum {
     UCS_MPOOL_STAT_BYTES,
@@ -83,12 +78,12 @@ ucs_status_t ucs_mpool_init(const ucs_mpool_params_t *params, ucs_mpool_t *mp)
         return UCS_ERR_INVALID_PARAM;
     }
 
-    ucs_mpool_data_t *data = calloc(1, sizeof(*data) + params->priv_size);
-    if (data == NULL) {
+    ucs_mpool_state_t *state = calloc(1, sizeof(*state) + params->priv_size);
+    if (state == NULL) {
         ucs_error("out of memory for pool '%s'", name);
         return UCS_ERR_NO_MEMORY;
     }
-    *data = (ucs_mpool_data_t){
+    state->super = (ucs_mpool_data_t){
         .stride    = ucs_align_up(sizeof(ucs_mpool_elem_t) + params->elem_size, params->alignment),
         .alignment = params->alignment,
         .align_offset   = params->align_offset,
@@ -97,10 +92,10 @@ ucs_status_t ucs_mpool_init(const ucs_mpool_params_t *params, ucs_mpool_t *mp)
         .next_count     = params->elems_per_chunk,
         .max_count      = params->max_elems,
         .ops            = params->ops,
+        .name           = ucs_strncpy_safe(state->name, name, sizeof(state->name)),
     };
-    ucs_strncpy_safe(data->name, name, sizeof(data->name));
-    UCS_STATS_NODE_ALLOC(&data->stats, ucs_mpool_stat_names, "pool %s", name);
-    *mp = (ucs_mpool_t){.data = data};
+    UCS_STATS_NODE_ALLOC(&state->stats, ucs_mpool_stat_names, "pool %s", name);
+    *mp = (ucs_mpool_t){.data = &state->super};
     return UCS_OK;
 }
 
@@ -126,7 +121,7 @@ void ucs_mpool_cleanup(ucs_mpool_t *mp, int leak_check)
         data->chunks = chunk->next;
         ops->chunk_release(mp, chunk);
     }
-    UCS_STATS_NODE_FREE(data->stats);
+    UCS_STATS_NODE_FREE(ucs_mpool_state(mp)->stats);
     free(data);
 }
 
@@ -137,7 +132,7 @@ const char *ucs_mpool_name(ucs_mpool_t *mp)
 
 void *ucs_mpool_priv(ucs_mpool_t *mp)
 {
-    return mp->data->priv;
+    return ucs_mpool_state(mp)->priv;
 }
 
 int ucs_mpool_is_empty(ucs_mpool_t *mp)
@@ -167,8 +162,8 @@ static void ucs_mpool_add_chunk(ucs_mpool_t *mp, ucs_mpool_chunk_t *chunk, size_
     chunk->next  = data->chunks;
     data->chunks = chunk;
     data->count += count;
-    UCS_STATS_ADD(data->stats, UCS_MPOOL_STAT_BYTES, size);
-    UCS_STATS_ADD(data->stats, UCS_MPOOL_STAT_OBJECTS, count);
+    UCS_STATS_ADD(ucs_mpool_state(mp)->stats, UCS_MPOOL_STAT_BYTES, size);
+    UCS_STATS_ADD(ucs_mpool_state(mp)->stats, UCS_MPOOL_STAT_OBJECTS, count);
 
     while (count-- > 0) {
         ucs_mpool_elem_t *elem = UCS_PTR_BYTE_OFFSET(first, count * data->stride);

@@ -13,6 +13,7 @@
 
 BEGIN_C_DECLS
 
+struct ucs_mpool_chunk;
 struct ucs_string_buffer;
 
 typedef struct ucs_mpool ucs_mpool_t;
@@ -40,6 +41,21 @@ typedef struct ucs_mpool_ops {
     /** Never called; it keeps the layout. */
     void (*obj_str)(ucs_mpool_t *mp, void *obj, struct ucs_string_buffer *strb);
 } ucs_mpool_ops_t;
+
+/** The pool's own state. Others may read the last two members. */
+struct ucs_mpool_data {
+    size_t stride; /**< From one object to the next. */
+    size_t alignment;
+    size_t align_offset;
+    double grow_factor;
+    size_t max_chunk_size;
+    double next_count; /**< Of objects in the next chunk. */
+    size_t count;      /**< Of objects in all chunks. */
+    size_t max_count;
+    struct ucs_mpool_chunk *chunks;
+    const ucs_mpool_ops_t *ops;
+    char *name;
+};
 
 /** Start from ucs_mpool_params_reset(), which sets the defaults in brackets. */
 typedef struct ucs_mpool_params {

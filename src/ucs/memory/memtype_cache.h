@@ -29,6 +29,10 @@ ucs_status_t ucs_memtype_cache_lookup(const void *address, size_t size,
 void ucs_memtype_cache_update(const void *address, size_t size, ucs_memory_type_t mem_type,
                               ucs_sys_device_t sys_dev, uint8_t mem_flags);
 
+/** libfabric leaves out the flags, which older versions of UCX did not have. */
+#define ucs_memtype_cache_update(address, size, mem_type, sys_dev, ...) \
+    ucs_memtype_cache_update(address, size, mem_type, sys_dev, __VA_ARGS__ + 0)
+
 /** Withdraw what was offered for a range. */
 void ucs_memtype_cache_remove(const void *address, size_t size);
 

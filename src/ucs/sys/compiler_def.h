@@ -49,6 +49,11 @@
 #define ucs_unlikely(x) __builtin_expect(!!(x), 0)
 /** @} */
 
+/** A statement that does nothing, as the body of a macro that is turned off. */
+#define UCS_EMPTY_STATEMENT \
+    do {                    \
+    } while (0)
+
 /** The number of elements in @a array. */
 #define ucs_static_array_size(array) (sizeof(array) / sizeof((array)[0]))
 

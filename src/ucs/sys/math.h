@@ -4,7 +4,13 @@
 #ifndef UCS_MATH_H
 #define UCS_MATH_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/compiler_def.h>
+
+#include <stdbool.h>
+
+/* UCC expects to get these from here. */
+#include <math.h>
+#include <stdlib.h>
 
 #define UCS_KBYTE (1ul << 10)
 #define UCS_MBYTE (1ul << 20)
@@ -25,6 +31,9 @@
 #define ucs_align_down(n, alignment) ((n) / (alignment) * (alignment))
 #define ucs_align_up(n, alignment)   (ucs_div_round_up(n, alignment) * (alignment))
 #define ucs_is_pow2(n)               (((n) != 0) && (((n) & ((n)-1)) == 0))
+
+/** The number of the highest set bit of @a n, which must not be 0. */
+#define ucs_ilog2(n) (63 - __builtin_clzll(n))
 
 /** The smallest power of two that is at least @a n, which must not exceed 2^63. */
 static inline uint64_t ucs_roundup_pow2(uint64_t n)

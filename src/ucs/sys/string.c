@@ -141,6 +141,18 @@ static bool ucs_string_same_letter(char a, char b)
     return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
+char *ucs_string_split(char *text, const char *delimiters, int count, ...)
+{
+    va_list pieces;
+
+    va_start(pieces, count);
+    while (count-- > 0) {
+        *va_arg(pieces, char **) = strsep(&text, delimiters);
+    }
+    va_end(pieces);
+    return text;
+}
+
 ssize_t ucs_string_find_in_list(const char *text, const char **list, int case_sensitive)
 {
     for (ssize_t i = 0; list[i] != NULL; ++i) {

@@ -4,13 +4,17 @@
 #ifndef UCS_STRING_H
 #define UCS_STRING_H
 
-#include <ucs/sys/compiler_def.h>
+#include <ucs/sys/math.h>
 #include <ucs/type/status.h>
 
 #include <string.h>
 #include <sys/types.h>
 
 BEGIN_C_DECLS
+
+/* How settings spell the two values below. */
+#define UCS_NUMERIC_INF_STR "inf"
+#define UCS_VALUE_AUTO_STR  "auto"
 
 #define UCS_MEMUNITS_INF  ((size_t)-1)
 #define UCS_MEMUNITS_AUTO ((size_t)-2)
@@ -38,6 +42,12 @@ const char *ucs_memunits_range_str(size_t start, size_t end, char *buf, size_t m
 
 /** Parse "8k", "8 KB", "1.5MiB", "inf" (or "-1") or "auto" into the size_t at @a dest. */
 ucs_status_t ucs_str_to_memunits(const char *text, void *dest);
+
+/**
+ * Cut @a text in place at any of @a delimiters, and store the first @a count pieces through as many
+ * further arguments of type char **; NULL where there are too few. Returns what is left, or NULL.
+ */
+char *ucs_string_split(char *text, const char *delimiters, int count, ...);
 
 /** The index of @a text in @a list, which ends with NULL; or -1. */
 ssize_t ucs_string_find_in_list(const char *text, const char **list, int case_sensitive);

@@ -5,6 +5,7 @@
 #define UCS_SYS_H
 
 #include <ucs/sys/compiler.h>
+#include <ucs/sys/uid.h>
 #include <ucs/type/status.h>
 
 #include <stdio.h>
@@ -19,9 +20,6 @@ typedef enum {
     UCS_SYS_NS_TYPE_USER,
     UCS_SYS_NS_TYPE_LAST
 } ucs_sys_namespace_type_t;
-
-/** Equal in all processes under one running kernel, whatever their containers. */
-uint64_t ucs_get_system_id(void);
 
 /** The inode of this thread's namespace, looked up on each call; 0 if /proc does not tell. */
 uint64_t ucs_sys_get_ns(ucs_sys_namespace_type_t type);

@@ -12,7 +12,8 @@
 #ifndef UCS_CLASS_H
 #define UCS_CLASS_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/compiler_def.h>
+#include <ucs/sys/preprocessor.h>
 #include <ucs/type/status.h>
 
 BEGIN_C_DECLS
@@ -105,6 +106,30 @@ extern ucs_class_t void_class;
         UCS_CLASS_CLEANUP(type, ucs_old_); \
         ucs_class_free(ucs_old_);          \
     } while (0)
+
+/** @name Functions that allocate and free an object, for a table of operations */
+/** @{ */
+#define UCS_CLASS_NEW_FUNC_NAME(type)    UCS_PP_TOKENPASTE(type, _new)
+#define UCS_CLASS_DELETE_FUNC_NAME(type) UCS_PP_TOKENPASTE(type, _delete)
+#define UCS_CLASS_DECLARE_DELETE_FUNC(type, handle_type) \
+    void UCS_CLASS_DELETE_FUNC_NAME(type)(handle_type * self)
+#define UCS_CLASS_DEFINE_DELETE_FUNC(type, handle_type) \
+    UCS_CLASS_DECLARE_DELETE_FUNC(type, handle_type)    \
+    {                                                   \
+        UCS_CLASS_DELETE(type, self);                   \
+    }
+/** @} */
+
+/** @cond */
+/* UCC builds constructors of its own from these, under these names. */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+#define _UCS_CLASS_DECL_NAME(type)               UCS_PP_TOKENPASTE(type, _class)
+#define _UCS_CLASS_INIT_NAME(type)               UCS_PP_TOKENPASTE(type, _init)
+#define _UCS_CLASS_INIT_ARG_DEFINE(unused, pair) UCS_CLASS_PARAMETER_ pair
+#define _UCS_CLASS_INIT_ARG_PASS(unused, number) , ucs_arg##number
+#define UCS_CLASS_PARAMETER_(number, type)       type ucs_arg##number,
+/* NOLINTEND(bugprone-reserved-identifier) */
+/** @endcond */
 
 /** Run the destructors of the @a limit levels nearest the root (void is one); all if negative. */
 void ucs_class_call_cleanup_chain(ucs_class_t *cls, void *obj, int limit);

@@ -485,7 +485,7 @@ TEST(spinlock, recursive_lock_nests_and_excludes_other_threads)
         }
     };
 
-    ucs_recursive_spinlock_init(&lock);
+    ucs_recursive_spinlock_init(&lock, 0);
     std::thread other(contender);
     contender();
     other.join();

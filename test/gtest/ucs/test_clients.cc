@@ -228,6 +228,7 @@ TEST(clients, find_names_the_heap_and_a_memory_type_cache_that_is_off)
     void *memory = ucs_malloc(8, "a test");
     EXPECT_NE(nullptr, memory);
     ucs_memtype_cache_update(memory, 8, UCS_MEMORY_TYPE_UNKNOWN, UCS_SYS_DEVICE_ID_UNKNOWN, 0);
+    ucs_memtype_cache_update(memory, 8, UCS_MEMORY_TYPE_UNKNOWN, UCS_SYS_DEVICE_ID_UNKNOWN);
     EXPECT_EQ(UCS_ERR_UNSUPPORTED, ucs_memtype_cache_lookup(memory, 8, nullptr));
     ucs_free(memory);
 }
