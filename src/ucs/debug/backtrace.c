@@ -128,26 +128,26 @@ void ucs_backtrace_prepare(void)
     backtrace(&address, 1);
 }
 
-void ucs_backtrace_print(int fd)
+void ucs_backtrace_print(int fd, const void *trampoline)
 {
     void *addresses[UCS_BACKTRACE_DEPTH];
-    int depth = backtrace(addresses, UCS_BACKTRACE_DEPTH);
+    int depth = backtrace(addresses, UCS_BACKTRACE_DEPTH), interrupted = -1;
 
-    for (int i = 1; i < depth; ++i) {
-        ucs_backtrace_frame_t frame = {.address = (uintptr_t)addresses[i], .function = "??"};
+    for (int i = depth - 1; i > 0; --i) {
+        interrupted = (addresses[i - 1] == trampoline) ? i : interrupted;
+    }
+    for (int i = ucs_max(interrupted, 1), number = 0; i < depth; ++i, ++number) {
+        /* A return address follows its call, and may lie in the next line or function. */
+        ucs_backtrace_frame_t frame = {.address  = (uintptr_t)addresses[i] - (i != interrupted),
+                                       .function = "??"};
 
         if (!dl_iterate_phdr(ucs_backtrace_find_file, &frame)) {
-            ucs_backtrace_say(fd, "%3d  %p\n", i, addresses[i]);
+            ucs_backtrace_say(fd, "%3d  %p\n", number, addresses[i]);
             continue;
         }
 
-        /* A return address lies past the end of a function whose last call never returns. */
         ucs_backtrace_find_function(&frame);
-        if (frame.function[0] == '?') {
-            --frame.offset;
-            ucs_backtrace_find_function(&frame);
-        }
-        ucs_backtrace_say(fd, "%3d  %s (%s+0x%lx)\n", i, frame.function,
+        ucs_backtrace_say(fd, "%3d  %s (%s+0x%lx)\n", number, frame.function,
                           (frame.path[0] == '\0') ? program_invocation_name : frame.path,
                           frame.offset);
     }

@@ -9,8 +9,11 @@
 /** Load the unwinder now, since that allocates memory and a crash may have damaged the heap. */
 void ucs_backtrace_prepare(void);
 
-/** One line for each call, innermost first. */
-void ucs_backtrace_print(int fd);
+/**
+ * One line for each call, innermost first. A signal handler gives its own return address as
+ * @a trampoline, and the list then starts at the interrupted instruction. Others give NULL.
+ */
+void ucs_backtrace_print(int fd, const void *trampoline);
 
 /** Like dprintf(), for at most a line, but with no allocation. */
 void ucs_backtrace_say(int fd, const char *format, ...) UCS_F_PRINTF(2, 3);

@@ -21,7 +21,7 @@
 
 static struct sigaction ucs_crash_earlier[NSIG];
 
-static void ucs_crash_report(void)
+static void ucs_crash_report(const void *trampoline)
 {
     static atomic_flag busy = ATOMIC_FLAG_INIT;
 
@@ -29,7 +29,7 @@ static void ucs_crash_report(void)
     while (atomic_flag_test_and_set(&busy)) {
         usleep(1000);
     }
-    ucs_backtrace_print(STDERR_FILENO);
+    ucs_backtrace_print(STDERR_FILENO, trampoline);
     if (ucs_global_opts.handle_errors & UCS_CRASH_FREEZE) {
         ucs_backtrace_say(STDERR_FILENO, "frozen: attach a debugger to process %d on %s\n",
                           getpid(), ucs_get_host_name());
@@ -51,7 +51,7 @@ static void ucs_crash_handler(int signum, siginfo_t *info, void *context)
     ucs_backtrace_say(STDERR_FILENO, "[%s:%d:%d] caught signal %s", ucs_get_host_name(), getpid(),
                       gettid(), name);
     ucs_backtrace_say(STDERR_FILENO, is_fault ? " at address %p\n" : "\n", info->si_addr);
-    ucs_crash_report();
+    ucs_crash_report(__builtin_return_address(0));
 
     /* A fault happens again on return, with its details intact. */
     sigaction(signum, &ucs_crash_earlier[signum], NULL);
@@ -127,7 +127,7 @@ void ucs_crash_abort(void)
 {
     if (ucs_global_opts.handle_errors & UCS_CRASH_REPORT) {
         ucs_debug_disable_signals();
-        ucs_crash_report();
+        ucs_crash_report(NULL);
     }
     abort();
 }

@@ -193,6 +193,7 @@ TEST(crash, backtrace_names_a_static_function_and_the_signal_still_kills)
     EXPECT_EQ(SIGSEGV, process.end());
     EXPECT_TRUE(process.has_said("caught signal SEGV at address 0x8\n")) << process.text;
     EXPECT_TRUE(process.has_said("unexported_culprit")) << process.text;
+    EXPECT_FALSE(process.has_said("ucs_crash_report")) << process.text;
 }
 
 TEST(crash, freeze_waits_for_a_debugger)
