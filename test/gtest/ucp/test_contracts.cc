@@ -209,6 +209,8 @@ static int run_this_test_under_valgrind()
     REQUIRE(readlink("/proc/self/exe", self, sizeof(self) - 1) > 0);
     pid_t pid = fork();
     if (pid == 0) {
+        unsetenv("GTEST_TOTAL_SHARDS"); /* or the one test may fall to another shard */
+        unsetenv("GTEST_SHARD_INDEX");
         execlp("valgrind", "valgrind", "-q", "--log-file=/dev/null", self, filter.c_str(), nullptr);
         _exit(127);
     }
