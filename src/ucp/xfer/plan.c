@@ -52,7 +52,7 @@ ucp_move_t ucp_plan_next(const ucp_plan_t *plan, size_t piece)
 
     /* A write may yet be given back, and one request for a push is to cover all. */
     if (!ucp_plan_has(plan, UCP_MOVER_NONE) || ucp_plan_has(plan, UCP_MOVER_WRITE)) {
-        return (ucp_move_t){UCP_MOVER_NONE};
+        return (ucp_move_t){.mover = UCP_MOVER_NONE};
     }
     if (main != UCP_MOVER_READ) {
         return (ucp_move_t){main, free};
@@ -62,7 +62,7 @@ ucp_move_t ucp_plan_next(const ucp_plan_t *plan, size_t piece)
         return (ucp_move_t){UCP_MOVER_WRITE,
                             {free.end - ucs_min(free.end - floor, piece), free.end}};
     }
-    return (ucp_move_t){UCP_MOVER_NONE};
+    return (ucp_move_t){.mover = UCP_MOVER_NONE};
 }
 
 void ucp_plan_start(ucp_plan_t *plan, ucp_move_t move)
