@@ -32,7 +32,7 @@ static ucs_config_field_t ucp_config_table[] = {
      "sysv, cma), mm (posix, sysv), ib, rc and rc_v (rc_verbs, ud_verbs), ud and ud_v (ud_verbs).\n"
      "rc_x, rc_mlx5, dc, dc_x and dc_mlx5 select what rc does, and ud_x and ud_mlx5 what ud does;\n"
      "leaving these out changes nothing. A name after a backslash is not an alias. sysv is used\n"
-     "only if named, or if posix is not.",
+     "only if named, or if posix is not, or cannot be.",
      offsetof(ucp_config_t, tls), UCS_CONFIG_TYPE_ALLOW_LIST},
     {"NET_DEVICES", "all", "Network devices to use, such as eth0 or mlx5_0:1.",
      offsetof(ucp_config_t, devices[UCT_DEVICE_TYPE_NET]), UCS_CONFIG_TYPE_ALLOW_LIST},

@@ -83,7 +83,7 @@ static void ucp_note_left_out(ucp_context_t *context, const uct_tl_resource_desc
 
     if (!ucp_tls_allows(tls, desc->tl_name)) {
         snprintf(note, sizeof(note), "UCX_TLS leaves out %s", desc->tl_name);
-    } else if (ucp_tls_selects(tls, desc->tl_name)) {
+    } else if (ucp_tls_selects(context, desc->tl_name)) {
         snprintf(note, sizeof(note), "UCX_%s_DEVICES leaves out %s", kinds[desc->dev_type],
                  desc->dev_name);
     } else {
@@ -115,7 +115,7 @@ static ucs_status_t ucp_add_resources(ucp_context_t *context, uct_md_h md,
 
     for (const uct_tl_resource_desc_t *desc = descs; count-- > 0; desc++) {
         ucp_inventory_add(inventory, config, desc);
-        if (ucp_tls_selects(&config->tls, desc->tl_name) &&
+        if (ucp_tls_selects(context, desc->tl_name) &&
             ucs_config_allow_list_allows(&config->devices[desc->dev_type], desc->dev_name)) {
             resources[context->num_resources++] = (ucp_resource_t){*desc, context->num_mds};
         } else {

@@ -116,10 +116,23 @@ static bool ucp_tls_names(const ucs_config_allow_list_t *tls, const char *tl_nam
     return false;
 }
 
-bool ucp_tls_selects(const ucs_config_allow_list_t *tls, const char *tl_name)
+static bool ucp_tls_is_open(const ucp_context_t *context, const char *tl_name)
 {
+    for (unsigned i = 0; i < context->num_resources; i++) {
+        if (!strcmp(context->resources[i].desc.tl_name, tl_name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool ucp_tls_selects(const ucp_context_t *context, const char *tl_name)
+{
+    const ucs_config_allow_list_t *tls = &context->config.tls;
+
     /* A kill at the wrong moment leaks a SysV segment, and posix does all that sysv does. */
-    if (!strcmp(tl_name, "sysv") && ucp_tls_allows(tls, "posix") && !ucp_tls_names(tls, tl_name)) {
+    if (!strcmp(tl_name, "sysv") && ucp_tls_is_open(context, "posix") &&
+        !ucp_tls_names(tls, tl_name)) {
         return false;
     }
     return ucp_tls_allows(tls, tl_name);

@@ -9,8 +9,8 @@
 /* Whether the list lets a transport through. */
 bool ucp_tls_allows(const ucs_config_allow_list_t *tls, const char *tl_name);
 
-/* Whether the transport is also worth opening beside the others that it lets through. */
-bool ucp_tls_selects(const ucs_config_allow_list_t *tls, const char *tl_name);
+/* Whether the transport is also worth opening beside those that the context has so far. */
+bool ucp_tls_selects(const ucp_context_t *context, const char *tl_name);
 
 /* Warns of names that are no transport, and of RDMA that is asked for where TCP will stand in. */
 void ucp_tls_warn(const ucp_context_t *context, const char *available);

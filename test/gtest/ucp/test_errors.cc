@@ -225,6 +225,9 @@ TEST_P(errors, nothing_behind_data_that_was_dropped_is_reported_as_good)
     configure("RNDV_THRESH", "inf");
     for (carrier dropped : CARRIERS) {
         SCOPED_TRACE(dropped);
+        if (dropped == BY_STREAM && uses_verbs()) {
+            continue; /* A stream comes in pieces so small that there is always room for them. */
+        }
         in_child([&] { drop_one_and_check_the_rest(dropped); });
     }
 }

@@ -4,6 +4,8 @@
 #include "ucp_scene.h"
 
 #include <fstream>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
 namespace
 {
@@ -160,6 +162,61 @@ TEST_P(limits, one_fence_orders_each_of_many_endpoints)
             EXPECT_OK(op().flush(*sender).wait());
         }
     }
+}
+
+UCP_SUITE(site_limits, ON_POSIX);
+
+TEST_P(site_limits, allocations_leave_the_program_a_quarter_of_its_descriptors)
+{
+    in_child([&] {
+        const rlimit limit = {128, 128};
+        REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+        connect();
+        std::deque<region> regions;
+        for (int i = 0; i < 500; ++i) {
+            regions.emplace_back(*receiver, 100, region::ALLOCATED);
+        }
+        EXPECT_TRUE(logged_once("ulimit -n"));
+        EXPECT_NEAR(96, open_descriptor_count(), 2);
+
+        for (region *memory : {&regions.front(), &regions.back()}) {
+            window far(ep, memory->describe());
+            void *pointer;
+            EXPECT_EQ(memory == &regions.front(),
+                      ucp_rkey_ptr(far.rkey, far.base, &pointer) == UCS_OK);
+            memory->write(0, "here");
+            EXPECT_EQ("here", op().get(ep, 4, far.base, far.rkey).received());
+        }
+    });
+}
+
+TEST_P(site_limits, sysv_stands_in_where_memfd_is_refused)
+{
+    SKIP_WITHOUT_SECCOMP();
+    configure("TLS", "sm");
+    in_child([&] {
+        REQUIRE(refuse_syscall(SYS_memfd_create, ENOSYS));
+        connect();
+        transfer(ep, *receiver, MiB);
+        EXPECT_TRUE(contains(printed([&](FILE *out) { ucp_ep_print_info(ep, out); }), "sysv"));
+    });
+}
+
+TEST_P(site_limits, endpoints_beyond_the_last_ring_use_tcp)
+{
+    configure("TLS", "posix,tcp");
+    in_child([&] {
+        const rlimit limit = {MiB, MiB}; /* It leaves 32 rings. */
+        REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+        connect();
+        for (int i = 0; i < 40; ++i) {
+            ep = sender->connect(receiver->address());
+            transfer(ep, *receiver, 8);
+            EXPECT_EQ(i >= 32,
+                      contains(printed([&](FILE *out) { ucp_ep_print_info(ep, out); }), "tcp"));
+        }
+        EXPECT_EQ(2u, take_log().size()) << "one for the limit, and one for the fallback";
+    });
 }
 
 UCP_SUITE(tiny_segments, ON_POSIX);

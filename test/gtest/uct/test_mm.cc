@@ -474,13 +474,17 @@ TEST_P(mm, a_sender_too_many_is_told_the_limit_and_closed_rings_are_reused)
 {
     mm_node node(GetParam());
     log_capture log;
+    uct_ep_h slow = node.connect(node.address());
 
     for (int i = 0; i < 4096; ++i) {
         ASSERT_EQ(UCS_OK, mm_node::send(node.connect(node.address()), i));
     }
-    EXPECT_EQ(UCS_ERR_EXCEEDS_LIMIT, mm_node::send(node.connect(node.address()), 0));
+    for (int i = 0; i < 2; ++i) {
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, node.try_connect(node.address()));
+    }
     EXPECT_EQ(1u, log.count("4096 endpoints"));
-    node.disconnect_last();
+    EXPECT_EQ(UCS_ERR_EXCEEDS_LIMIT, mm_node::send(slow, 0));
+    EXPECT_EQ(2u, log.count("4096 endpoints"));
 
     node.disconnect_last();
     uct_ep_h late = node.connect(node.address());

@@ -8,6 +8,10 @@
  * a line that the receiver still has cached means taking it from that core, and streams that reused
  * the most recently drained block ran at a third of the speed. The rest of the pool is touched only
  * while the whole window is in use.
+ *
+ * That pays only for a stream, and a sender that walked round the windows of many peers would have
+ * them all resident. So an endpoint that has a small share of its interface's traffic keeps to one
+ * block, and starts at its front whenever it has drained.
  */
 #include "mm_ep.h"
 
@@ -20,6 +24,9 @@
 /* How many blocks a sender fills between two trials of the ways to copy. */
 #define UCT_MM_TRIAL_PERIOD 32
 
+/* An endpoint streams if it sent at least one in so many bytes that its interface put in blocks. */
+#define UCT_MM_STREAM_SHARE 8
+
 static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
 {
     unsigned ring = uct_mm_lease_ring(word);
@@ -28,8 +35,7 @@ static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
     }
 
     /* Pairs with the release in uct_mm_source_give_credit(). */
-    uint64_t consumed =
-        atomic_load_explicit(&uct_mm_ring(inbox, ring)->consumed, memory_order_acquire);
+    uint64_t consumed = atomic_load_explicit(&inbox->header->consumed[ring], memory_order_acquire);
 
     /* A lease holds the low bits of a position that is never more than a lap ahead. */
     uint64_t ahead = (word - (consumed << 16)) >> 16;
@@ -103,7 +109,7 @@ static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, unsigned index, uint64_t consu
     }
 
     /* This sender has filled a block, so it is likely to fill this new one: spare it the faults. */
-    if ((word == 0) && (ep->block_used > ep->inbox.geometry.block_size / 4)) {
+    if ((word == 0) && !ep->is_occasional && (ep->block_used > ep->inbox.geometry.block_size / 4)) {
         madvise(uct_mm_block(&ep->inbox, index), ep->inbox.geometry.block_size,
                 MADV_POPULATE_WRITE);
     }
@@ -112,7 +118,7 @@ static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, unsigned index, uint64_t consu
     ep->block_index = index;
     ep->block_used  = 0;
     ++ep->blocks_taken;
-    if (word != 0) {
+    if ((word != 0) && !ep->is_occasional) {
         uct_mm_ep_try_streaming(ep);
     }
     return true;
@@ -139,17 +145,10 @@ static bool uct_mm_ep_would_pass_others(const uct_mm_ep_t *ep)
     return false;
 }
 
-static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
+static bool uct_mm_ep_take_in_turn(uct_mm_ep_t *ep, uint64_t consumed)
 {
     const uct_mm_geometry_t *geometry = &ep->inbox.geometry;
     _Atomic uint32_t *cursor          = &ep->inbox.header->next_block;
-    uint64_t consumed                 = uct_mm_ep_take_credit(ep);
-    bool within_quota                 = *uct_mm_ep_block_end(ep, ep->blocks_taken + 1) <= consumed;
-
-    ep->lacks_block = within_quota;
-    if (!within_quota || uct_mm_ep_would_pass_others(ep)) {
-        return false;
-    }
 
     /* The cursor only says where to start looking, so senders may overwrite each other's. */
     unsigned first = atomic_load_explicit(cursor, memory_order_relaxed);
@@ -158,11 +157,45 @@ static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
 
         if (uct_mm_ep_take_block(ep, index, consumed)) {
             atomic_store_explicit(cursor, index + 1, memory_order_relaxed);
-            ep->lacks_block = false;
             return true;
         }
     }
     return false;
+}
+
+/* Each ring has a home of its own for as long as there are blocks. */
+static bool uct_mm_ep_take_near_home(uct_mm_ep_t *ep, uint64_t consumed)
+{
+    unsigned count = ep->inbox.geometry.num_blocks;
+
+    for (unsigned i = 0; i < count; ++i) {
+        if (uct_mm_ep_take_block(ep, (ep->ring_index + i) % count, consumed)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
+{
+    uint64_t consumed = uct_mm_ep_take_credit(ep);
+    bool within_quota = *uct_mm_ep_block_end(ep, ep->blocks_taken + 1) <= consumed;
+
+    ep->lacks_block = within_quota;
+    if (!within_quota || uct_mm_ep_would_pass_others(ep)) {
+        return false;
+    }
+
+    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
+    ep->is_occasional =
+        iface->block_bytes - ep->last_take > UCT_MM_STREAM_SHARE * (uint64_t)ep->block_used;
+    if (!(ep->is_occasional ? uct_mm_ep_take_near_home(ep, consumed)
+                            : uct_mm_ep_take_in_turn(ep, consumed))) {
+        return false;
+    }
+    ep->last_take   = iface->block_bytes;
+    ep->lacks_block = false;
+    return true;
 }
 
 static size_t uct_mm_block_alignment(const uct_mm_geometry_t *geometry)
@@ -177,6 +210,10 @@ size_t uct_mm_block_footprint(const uct_mm_geometry_t *geometry, size_t length)
 
 bool uct_mm_ep_find_block(uct_mm_ep_t *ep, size_t footprint)
 {
+    if (ucs_unlikely(ep->is_occasional) && (ep->lease != 0) && (ep->block_used > 0) &&
+        uct_mm_block_is_free(&ep->inbox, ep->block_index, ep->lease)) {
+        ep->lease = 0; /* Taking it anew starts at its front, or finds that this is a stream now. */
+    }
     return ((ep->lease != 0) && (ep->block_used + footprint <= ep->inbox.geometry.block_size)) ||
            uct_mm_ep_next_block(ep);
 }
@@ -205,6 +242,9 @@ void uct_mm_iface_warm_block(uct_mm_iface_t *iface)
     size_t length   = ucs_min(ep->expected, iface->seg_size);
 
     ucs_list_del_init(&ep->cold_link);
+    if (ep->is_occasional) {
+        return;
+    }
 
     size_t footprint     = uct_mm_block_footprint(&ep->inbox.geometry, length);
     volatile char *block = uct_mm_ep_find_block(ep, footprint) ? uct_mm_ep_borrow_block(ep) : NULL;

@@ -8,6 +8,21 @@
 
 #include <string.h>
 
+/* Whether every ring has an owner that has not closed it. */
+static bool uct_mm_inbox_is_full(const uct_mm_inbox_t *inbox)
+{
+    if (uct_mm_inbox_rings_used(inbox) < inbox->geometry.num_rings) {
+        return false;
+    }
+    for (unsigned index = 0; index < inbox->geometry.num_rings; ++index) {
+        uint64_t owner = atomic_load(&inbox->header->owners[index]);
+        if ((owner == 0) || (owner & UCT_MM_OWNER_CLOSED)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface, uct_mm_seg_t *seg)
 {
     pid_t pid = uct_mm_process_pid(seg->id.process);
@@ -27,6 +42,16 @@ static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface
                  iface->base.name, pid, iface->seg_size);
         return UCS_ERR_UNREACHABLE;
     }
+    if (uct_mm_inbox_is_full(&ep->inbox)) {
+        ucs_log(
+            iface->has_said_full ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+            "%s: %u endpoints, the most that it can have over shared memory, send to process %d "
+            "already; further ones need another transport",
+            iface->base.name, ep->inbox.geometry.num_rings, pid);
+        iface->has_said_full = true;
+        return UCS_ERR_UNREACHABLE;
+    }
+    uct_mm_seg_narrow(seg, uct_mm_inbox_front_size(&ep->inbox));
     return UCS_OK;
 }
 
@@ -52,6 +77,7 @@ static UCS_CLASS_INIT_FUNC(uct_mm_ep_t, const uct_ep_params_t *params)
 
     ucs_list_head_init(&self->cold_link);
     ucs_mail_init(&self->lost_mail, uct_mm_ep_report_lost);
+    self->last_beat  = atomic_load(&self->inbox.header->beat);
     self->streams    = iface->nontemporal == UCS_YES;
     self->max_inline = ucs_min(self->inbox.geometry.max_inline, iface->seg_size);
 
@@ -61,24 +87,35 @@ static UCS_CLASS_INIT_FUNC(uct_mm_ep_t, const uct_ep_params_t *params)
     return UCS_OK;
 }
 
-static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
+static ucs_status_t uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
 {
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
+    size_t offset = (ep->inbox.rings - (char *)ep->inbox.header) + index * ep->inbox.ring_stride;
+    uct_mm_ring_t *ring =
+        uct_mm_seg_view(ep->inbox.seg, offset, ep->inbox.ring_stride, &ep->has_view);
 
-    ucs_assert((ep->ring == NULL) && (index < UCT_MM_MAX_RINGS));
+    ucs_assert((ep->ring == NULL) && (index < ep->inbox.geometry.num_rings));
+    if (ring == NULL) {
+        ucs_status_t status = uct_mm_sys_error("map a ring in a peer's shared memory");
+
+        atomic_store(&ep->inbox.header->owners[index], 0);
+        uct_base_ep_fail_later(&ep->base, status);
+        return status;
+    }
+
     pthread_mutex_lock(&iface->lock); /* The timer looks at the ring. */
-    ep->ring = uct_mm_ring(&ep->inbox, index);
+    ep->ring = ring;
     pthread_mutex_unlock(&iface->lock);
     ep->ring_index    = index;
     ep->revocable_ids = iface->base.super.hooks.revocable_ids;
 
     /* The first touch is a write, for the reason given in uct_mm_inbox_open(). */
-    atomic_store(&ep->ring->signal_name, iface->inbox.signal.name);
-    atomic_store(&ep->ring->signal_key, iface->inbox.signal.key);
+    atomic_fetch_or(&ring->refused, 0);
 
     /* An earlier owner may have left payload in any line but the first. */
     ep->head    = uct_mm_ep_take_credit(ep);
     ep->cleared = ep->head + 1;
+    return UCS_OK;
 }
 
 /* The count rises before the claim, so that no owner can die out of the timer's sight. */
@@ -99,12 +136,11 @@ ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep)
 {
     bool some_are_closed = false;
 
-    for (unsigned index = 0; index < UCT_MM_MAX_RINGS; ++index) {
+    for (unsigned index = 0; index < ep->inbox.geometry.num_rings; ++index) {
         uint64_t owner = atomic_load(&ep->inbox.header->owners[index]);
 
         if ((owner == 0) && uct_mm_ep_try_ring(ep, index)) {
-            uct_mm_ep_adopt_ring(ep, index);
-            return UCS_OK;
+            return uct_mm_ep_adopt_ring(ep, index);
         }
         some_are_closed |= (owner & UCT_MM_OWNER_CLOSED) != 0;
     }
@@ -112,10 +148,10 @@ ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep)
         return UCS_ERR_NO_RESOURCE;
     }
 
-    ucs_error("%s: cannot send to process %d: %d endpoints, the most that a worker can have over "
+    ucs_error("%s: cannot send to process %d: %u endpoints, the most that a worker can have over "
               "shared memory, send to it already",
               uct_mm_ep_iface(ep)->base.name, uct_mm_process_pid(ep->inbox.seg->id.process),
-              UCT_MM_MAX_RINGS);
+              ep->inbox.geometry.num_rings);
     uct_base_ep_fail_later(&ep->base, UCS_ERR_EXCEEDS_LIMIT);
     return UCS_ERR_EXCEEDS_LIMIT;
 }
@@ -137,6 +173,9 @@ static void uct_mm_ep_leave(uct_mm_ep_t *ep)
         uct_mm_fence();
         uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
         uct_mm_inbox_wake(&ep->inbox, iface->signal_fd);
+    }
+    if ((ep->ring != NULL) && ep->has_view) {
+        uct_mm_seg_unview(ep->ring, ep->inbox.ring_stride);
     }
     ep->ring         = NULL;
     ep->wanted_lines = 0;

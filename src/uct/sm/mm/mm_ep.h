@@ -27,18 +27,22 @@ typedef struct uct_mm_ep {
     unsigned ring_index;
     unsigned block_index;
     unsigned blocks_taken;
+    uint64_t last_take;  /**< The interface's block_bytes when it took its latest. */
     uint32_t block_used; /**< Bytes of the block being filled. */
 
     uint32_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     uint32_t wanted_bytes;
-    bool lacks_block;     /**< The pool had no block for it when it last looked. */
-    bool streams;         /**< Copies into blocks go past the caches. */
+    bool is_occasional; /**< It had a small share of the traffic while it filled its last block. */
+    bool lacks_block;   /**< The pool had no block for it when it last looked. */
+    bool streams;       /**< Copies into blocks go past the caches. */
     bool streams_doubted; /**< The last trial of the two ways to copy disagreed with streams. */
+    bool has_view;        /**< Its ring has a mapping of its own. */
     bool may_sleep;       /**< It has announced sleep in the peer's inbox. */
 
     bool unwatched;       /**< It is lost or cancelled. Guarded by the interface's lock. */
     bool armed_for_block; /**< It was armed for want of a block. Guarded by the same lock. */
     uint64_t armed_limit; /**< Its limit when it was armed, or 0. Guarded by the same lock. */
+    uint32_t last_beat;   /**< The peer's at the last watch. Guarded by the same lock. */
     ucs_list_link_t list; /**< In the interface's eps. */
     ucs_mail_t lost_mail;
 } uct_mm_ep_t;

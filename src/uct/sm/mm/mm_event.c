@@ -1,10 +1,10 @@
 /*
  * mm_event.c - sleeping without missing anything, and noticing peers that are gone.
  *
- * A timer on the async thread probes every peer, so the polling loop pays nothing for it. The timer
- * runs no callback of the user's: it closes a dead sender's ring as the sender would have, or posts
- * the mail of a lost endpoint, and leaves the rest to progress. It also sends the signals that were
- * missed when a sleep began; see uct_mm_iface_recheck().
+ * A timer on the async thread watches every peer, so the polling loop pays nothing for it. The
+ * timer runs no callback of the user's: it closes a dead sender's ring as the sender would have, or
+ * posts the mail of a lost endpoint, and leaves the rest to progress. It also sends the signals
+ * that were missed when a sleep began; see uct_mm_iface_recheck().
  */
 #include "mm_ep.h"
 
@@ -70,12 +70,6 @@ static bool uct_mm_ep_is_unheard(const uct_mm_ep_t *ep)
            ((ep->ring != NULL) && atomic_load(&ep->ring->refused));
 }
 
-static bool uct_mm_ep_peer_is_gone(const uct_mm_ep_t *ep)
-{
-    return uct_mm_ep_is_unheard(ep) ||
-           uct_mm_iface_finds_gone(uct_mm_ep_iface(ep), uct_mm_ep_peer(ep));
-}
-
 bool uct_mm_ep_peer_has_left(uct_ep_h tl_ep)
 {
     const uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
@@ -98,20 +92,24 @@ ucs_status_t uct_mm_ep_check(uct_ep_h tl_ep, unsigned flags, uct_completion_t *c
     if (uct_base_ep_is_failed(&ep->base)) {
         return ep->base.gate;
     }
-    if (uct_mm_ep_peer_is_gone(ep)) {
+    if (uct_mm_ep_is_unheard(ep) ||
+        uct_mm_iface_finds_gone(uct_mm_ep_iface(ep), uct_mm_ep_peer(ep))) {
         uct_mm_ep_lose(ep);
     }
     return UCS_OK;
 }
 
+typedef bool uct_mm_gone_func_t(uct_mm_iface_t *iface, uct_mm_process_t process);
+
 /* The owner and the state share a word, so a ring that has changed hands is never closed. */
-bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
+static bool uct_mm_iface_close_if_gone(uct_mm_iface_t *iface, unsigned ring,
+                                       uct_mm_gone_func_t is_gone)
 {
     uct_mm_header_t *header = iface->inbox.header;
     uint64_t owner          = atomic_load(&header->owners[ring]);
     bool closed             = owner & UCT_MM_OWNER_CLOSED;
 
-    if (!closed && (owner != 0) && uct_mm_iface_finds_gone(iface, owner)) {
+    if (!closed && (owner != 0) && is_gone(iface, owner)) {
         closed = atomic_compare_exchange_strong(&header->owners[ring], &owner,
                                                 owner | UCT_MM_OWNER_CLOSED);
     }
@@ -120,6 +118,44 @@ bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
         uct_mm_ring_set_add(&header->doorbell, ring);
     }
     return closed;
+}
+
+bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring)
+{
+    return uct_mm_iface_close_if_gone(iface, ring, uct_mm_iface_finds_gone);
+}
+
+/* Spares this watch any further probe of the process. Without memory it is probed again. */
+static void uct_mm_iface_note_alive(uct_mm_iface_t *iface, uct_mm_process_t process)
+{
+    ucs_hash_put(&iface->alive, process, iface);
+}
+
+static bool uct_mm_iface_watch_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process)
+{
+    if (ucs_hash_get(&iface->alive, process) != NULL) {
+        return false;
+    }
+    if (uct_mm_iface_finds_gone(iface, process)) {
+        return true;
+    }
+    uct_mm_iface_note_alive(iface, process);
+    return false;
+}
+
+/* A probe is a system call, so it is kept for a peer whose own watch has stood still. */
+static void uct_mm_ep_watch(uct_mm_ep_t *ep)
+{
+    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
+    uint32_t beat         = atomic_load(&ep->inbox.header->beat);
+
+    if (beat != ep->last_beat) {
+        ep->last_beat = beat;
+        uct_mm_iface_note_alive(iface, uct_mm_ep_peer(ep));
+    }
+    if (uct_mm_ep_is_unheard(ep) || uct_mm_iface_watch_finds_gone(iface, uct_mm_ep_peer(ep))) {
+        uct_mm_ep_set_lost(ep);
+    }
 }
 
 /* Whether room has come since the endpoint was armed. Needs the interface's lock. */
@@ -161,22 +197,24 @@ static void uct_mm_iface_on_timer(int id, ucs_event_set_types_t events, void *ar
     bool some_are_closed  = false;
     uct_mm_ep_t *ep;
 
+    atomic_fetch_add(&iface->inbox.header->beat, 1);
+    pthread_mutex_lock(&iface->lock);
+    ucs_list_for_each (ep, &iface->eps, list) {
+        if (!ep->unwatched) {
+            uct_mm_ep_watch(ep);
+        }
+    }
+    pthread_mutex_unlock(&iface->lock);
+
     for (unsigned ring = 0; ring < uct_mm_inbox_rings_used(&iface->inbox); ++ring) {
-        some_are_closed |= uct_mm_iface_check_owner(iface, ring);
+        some_are_closed |= uct_mm_iface_close_if_gone(iface, ring, uct_mm_iface_watch_finds_gone);
     }
     if (some_are_closed) {
         /* Armed or not: the sender may have died between disarming us and signalling. */
         uct_mm_iface_signal_self(iface);
     }
     uct_mm_iface_recheck(iface);
-
-    pthread_mutex_lock(&iface->lock);
-    ucs_list_for_each (ep, &iface->eps, list) {
-        if (!ep->unwatched && uct_mm_ep_peer_is_gone(ep)) {
-            uct_mm_ep_set_lost(ep);
-        }
-    }
-    pthread_mutex_unlock(&iface->lock);
+    ucs_hash_cleanup(&iface->alive);
 }
 
 ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface)
@@ -209,7 +247,11 @@ static bool uct_mm_ep_arm(uct_mm_ep_t *ep)
         return false;
     }
     if (!ep->may_sleep) {
+        uct_mm_signal_t signal = uct_mm_ep_iface(ep)->inbox.signal;
+
         ep->may_sleep = true;
+        atomic_store(&ep->inbox.header->signals[ep->ring_index].name, signal.name);
+        atomic_store(&ep->inbox.header->signals[ep->ring_index].key, signal.key);
         atomic_store(&ep->inbox.header->senders_sleep, 1);
         uct_mm_iface_recheck_soon(uct_mm_ep_iface(ep));
     }

@@ -4,12 +4,14 @@
 #include "mm_ep.h"
 #include "mm_md.h"
 
+#include <ucs/sys/sys.h>
 #include <ucs/sys/topo/numa.h>
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define UCT_MM_MIN_BLOCKS     4
 #define UCT_MM_MAX_IOV        16
 #define UCT_MM_MAX_RING_LINES (1u << 16)
 #define UCT_MM_MIN_SEG_SIZE   UCT_MM_LINE
@@ -189,6 +191,7 @@ static uct_mm_geometry_t uct_mm_iface_choose_geometry(const uct_base_iface_t *if
     /* A message in a ring cannot be aligned. */
     uct_mm_geometry_t geometry = {
         .version      = UCT_MM_VERSION,
+        .num_rings    = UCT_MM_MAX_RINGS,
         .max_inline   = (iface->am_alignment > 1) ? 0 : config->fifo_elem_size - sizeof(uint64_t),
         .gap          = ucs_min(sizeof(uct_recv_desc_t *) + iface->rx_headroom, UINT32_MAX),
         .alignment    = iface->am_alignment,
@@ -201,12 +204,41 @@ static uct_mm_geometry_t uct_mm_iface_choose_geometry(const uct_base_iface_t *if
                                        UCT_MM_MIN_BLOCK_SIZE, INT32_MAX);
     geometry.block_size = ucs_align_up(block_size, UCT_MM_BLOCK_ALIGN);
     geometry.num_blocks =
-        uct_mm_clamp(config->pool_size / geometry.block_size, 4, UCT_MM_MAX_BLOCKS);
+        uct_mm_clamp(config->pool_size / geometry.block_size, UCT_MM_MIN_BLOCKS, UCT_MM_MAX_BLOCKS);
 
-    size_t cache_size = ucs_max(sysconf(_SC_LEVEL2_CACHE_SIZE), (long)UCS_MBYTE);
-    geometry.window_blocks =
-        uct_mm_clamp(ucs_div_round_up(2 * cache_size, geometry.block_size), 4, geometry.num_blocks);
+    size_t cache_size      = ucs_max(sysconf(_SC_LEVEL2_CACHE_SIZE), (long)UCS_MBYTE);
+    geometry.window_blocks = uct_mm_clamp(ucs_div_round_up(2 * cache_size, geometry.block_size),
+                                          UCT_MM_MIN_BLOCKS, geometry.num_blocks);
     return geometry;
+}
+
+/* Halves the rings or the pool, whichever is larger, until the inbox fits or cannot shrink. */
+static void uct_mm_iface_shrink(const uct_mm_iface_t *iface, uct_mm_geometry_t *geometry,
+                                size_t max)
+{
+    static atomic_bool has_warned;
+    size_t size, whole = uct_mm_inbox_size(geometry);
+
+    max = ucs_align_down(max, ucs_get_page_size());
+    while ((size = uct_mm_inbox_size(geometry)) > max) {
+        bool pool_is_larger = 2 * (size_t)geometry->num_blocks * geometry->block_size > size;
+        bool pool_is_least  = geometry->num_blocks < 2 * UCT_MM_MIN_BLOCKS;
+
+        if ((geometry->num_rings > UCT_MM_FRONT_RINGS) && (pool_is_least || !pool_is_larger)) {
+            geometry->num_rings /= 2;
+        } else if (!pool_is_least) {
+            geometry->num_blocks /= 2;
+            geometry->window_blocks = ucs_min(geometry->window_blocks, geometry->num_blocks);
+        } else {
+            return;
+        }
+    }
+    if ((size < whole) && !atomic_exchange(&has_warned, true)) {
+        ucs_warn(
+            "%s: ulimit -f leaves a worker room for %u senders and %u blocks of shared memory; "
+            "it would like %zu KiB",
+            iface->base.name, geometry->num_rings, geometry->num_blocks, whole / UCS_KBYTE + 1);
+    }
 }
 
 static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
@@ -215,9 +247,14 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
 {
     const uct_mm_md_t *md      = (uct_mm_md_t *)iface->base.md;
     uct_mm_geometry_t geometry = uct_mm_iface_choose_geometry(&iface->base, config);
-    uct_mm_seg_params_t params = {.size = uct_mm_inbox_size(&geometry), .hugetlb = md->hugetlb};
     uct_mm_seg_t *seg;
 
+    if (md->mapper->max_size != NULL) {
+        uct_mm_iface_shrink(iface, &geometry, md->mapper->max_size());
+    }
+
+    uct_mm_seg_params_t params = {
+        .size = uct_mm_inbox_size(&geometry), .hugetlb = md->hugetlb, .is_inbox = true};
     if (params.size == 0) {
         ucs_error("%s: a headroom of %zu bytes, or an alignment of %zu, is too large",
                   iface->base.name, iface->base.rx_headroom, iface->base.am_alignment);

@@ -7,6 +7,7 @@
 #include "mm_inbox.h"
 
 #include <ucs/async/mailbox.h>
+#include <ucs/datastruct/hash.h>
 #include <uct/sm/base/sm_iface.h>
 
 #include <pthread.h>
@@ -37,6 +38,7 @@ typedef struct uct_mm_source {
     uint64_t credit_due; /**< The position at which the sender is told again. */
     uint64_t last_poll;  /**< The last that found a record. */
     _Atomic uint64_t *owner;
+    _Atomic uint64_t *consumed_copy;
     uct_mm_source_state_t state;
     unsigned expected; /**< Bytes past the first line to fetch while polling. */
 } uct_mm_source_t;
@@ -58,6 +60,7 @@ typedef struct uct_mm_iface {
     unsigned sweep_index;
     ucs_list_link_t cold_eps; /**< They have sent in blocks, and have not been warmed since. */
     unsigned pinned_blocks;
+    uint64_t block_bytes; /**< That all its endpoints have sent in blocks. */
     uct_recv_desc_t release_desc;
 
     int signal_fd; /**< The event descriptor; signals to others leave from it too. */
@@ -65,7 +68,9 @@ typedef struct uct_mm_iface {
     pthread_mutex_t probe_lock; /**< A probe connects the socket, and so changes it. */
     int timer_id;
     ucs_async_timer_t *recheck_timer; /**< Set when sleep is announced. */
+    ucs_hash_t alive; /**< The processes that the watch under way has found so. The timer's own. */
     uint32_t namespace_id;
+    bool has_said_full;
 
     pthread_mutex_t lock; /**< Guards eps, which the timer walks on the async thread. */
     ucs_list_link_t eps;
@@ -83,11 +88,11 @@ extern ucs_config_field_t uct_mm_iface_config_table[];
 ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
                                const uct_iface_config_t *config, uct_iface_h *iface_p);
 
-#define UCT_MM_TL(_name, _prefix)                                                              \
-    {                                                                                          \
-        .name = _name, .query_devices = uct_sm_query_devices, .iface_open = uct_mm_iface_open, \
-        .config = UCT_CONFIG_ENTRY(_name " transport", _prefix, uct_mm_iface_config_table,     \
-                                   uct_mm_iface_config_t)                                      \
+#define UCT_MM_TL(_name, _prefix, _query_devices)                                          \
+    {                                                                                      \
+        .name = _name, .query_devices = _query_devices, .iface_open = uct_mm_iface_open,   \
+        .config = UCT_CONFIG_ENTRY(_name " transport", _prefix, uct_mm_iface_config_table, \
+                                   uct_mm_iface_config_t)                                  \
     }
 
 /* mm_recv.c */

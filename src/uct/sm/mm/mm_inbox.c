@@ -12,6 +12,7 @@ _Static_assert(UCT_MM_MAX_RINGS == 64 * 64, "one word summarises a set of rings"
 static bool uct_mm_geometry_is_valid(const uct_mm_geometry_t *geometry)
 {
     return (geometry->version == UCT_MM_VERSION) && (geometry->max_inline <= UINT16_MAX) &&
+           (geometry->num_rings > 0) && (geometry->num_rings <= UCT_MM_MAX_RINGS) &&
            ucs_is_pow2(geometry->ring_lines) &&
            (geometry->ring_lines >= 3 * uct_mm_lines(geometry->max_inline)) &&
            (geometry->window_blocks > 0) && (geometry->window_blocks <= geometry->num_blocks) &&
@@ -30,24 +31,28 @@ static size_t uct_mm_ring_stride(const uct_mm_geometry_t *geometry)
     return ucs_align_up(sizeof(uct_mm_ring_t) + lines * UCT_MM_LINE, _Alignof(uct_mm_ring_t));
 }
 
-static size_t uct_mm_rings_offset(const uct_mm_geometry_t *geometry)
-{
-    return sizeof(uct_mm_header_t) + geometry->num_blocks * sizeof(uct_mm_lease_t);
-}
-
 static size_t uct_mm_blocks_offset(const uct_mm_geometry_t *geometry)
 {
-    size_t rings_size = UCT_MM_MAX_RINGS * uct_mm_ring_stride(geometry);
+    return ucs_align_up(sizeof(uct_mm_header_t) + geometry->num_blocks * sizeof(uct_mm_lease_t),
+                        UCT_MM_BLOCK_ALIGN);
+}
 
-    return ucs_align_up(uct_mm_rings_offset(geometry) + rings_size, UCT_MM_BLOCK_ALIGN);
+static size_t uct_mm_ring_offset(const uct_mm_geometry_t *geometry, unsigned index)
+{
+    return uct_mm_blocks_offset(geometry) + (size_t)geometry->num_blocks * geometry->block_size +
+           index * uct_mm_ring_stride(geometry);
 }
 
 size_t uct_mm_inbox_size(const uct_mm_geometry_t *geometry)
 {
-    if (!uct_mm_geometry_is_valid(geometry)) {
-        return 0;
-    }
-    return uct_mm_blocks_offset(geometry) + (size_t)geometry->num_blocks * geometry->block_size;
+    return uct_mm_geometry_is_valid(geometry) ? uct_mm_ring_offset(geometry, geometry->num_rings)
+                                              : 0;
+}
+
+size_t uct_mm_inbox_front_size(const uct_mm_inbox_t *inbox)
+{
+    return uct_mm_ring_offset(&inbox->geometry,
+                              ucs_min(inbox->geometry.num_rings, UCT_MM_FRONT_RINGS));
 }
 
 bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg)
@@ -69,7 +74,7 @@ bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg)
     inbox->seg         = seg;
     inbox->signal      = inbox->header->signal;
     inbox->leases      = (uct_mm_lease_t *)(inbox->header + 1);
-    inbox->rings       = (char *)seg->base + uct_mm_rings_offset(&inbox->geometry);
+    inbox->rings       = (char *)seg->base + uct_mm_ring_offset(&inbox->geometry, 0);
     inbox->ring_stride = uct_mm_ring_stride(&inbox->geometry);
     inbox->blocks      = (char *)seg->base + uct_mm_blocks_offset(&inbox->geometry);
     return true;
@@ -79,7 +84,7 @@ unsigned uct_mm_inbox_rings_used(const uct_mm_inbox_t *inbox)
 {
     unsigned used = atomic_load(&inbox->header->rings_used);
 
-    return ucs_min(used, UCT_MM_MAX_RINGS);
+    return ucs_min(used, inbox->geometry.num_rings);
 }
 
 void uct_mm_inbox_wake(const uct_mm_inbox_t *inbox, int fd)
@@ -98,10 +103,10 @@ typedef struct {
 static unsigned uct_mm_wake_sender(void *arg, unsigned index)
 {
     const uct_mm_waker_t *waker = arg;
-    uct_mm_ring_t *ring         = uct_mm_ring(waker->inbox, index);
+    uct_mm_header_t *header     = waker->inbox->header;
 
-    uct_mm_signal_send(waker->fd, (uct_mm_signal_t){atomic_load(&ring->signal_name),
-                                                    atomic_load(&ring->signal_key)});
+    uct_mm_signal_send(waker->fd, (uct_mm_signal_t){atomic_load(&header->signals[index].name),
+                                                    atomic_load(&header->signals[index].key)});
     return 1;
 }
 

@@ -1,9 +1,10 @@
 /*
  * mm_inbox.h - the format of the segment through which an interface receives.
  *
- *     | header: geometry, doorbell, ring owners | leases | rings | blocks |
+ *     | header: geometry, doorbell, a few words for each ring | leases | blocks | rings |
  *
- * All zeros is a valid empty inbox, so only what is used ever costs memory.
+ * All zeros is a valid empty inbox, so only what is used ever costs memory. The rings are most of
+ * its size, so a sender maps only the first few and its own, and reads no other.
  *
  * Rings. Each sending endpoint owns one. A position counts 64-byte lines and never goes back, even
  * when the ring changes hands. A record starts on a line with a header word that holds its own
@@ -31,9 +32,12 @@
 
 #include <stdatomic.h>
 
-#define UCT_MM_VERSION   2
+#define UCT_MM_VERSION   3
 #define UCT_MM_LINE      64
 #define UCT_MM_MAX_RINGS 4096
+
+/** The rings that come with a sender's mapping of the inbox. Each later one needs its own. */
+#define UCT_MM_FRONT_RINGS 32
 
 /** Blocks start on this boundary in every process, which bounds the alignment of a message. */
 #define UCT_MM_BLOCK_ALIGN 4096
@@ -45,6 +49,7 @@ typedef struct uct_mm_geometry {
     uint32_t version;
     uint32_t ring_lines; /**< A power of two. */
     uint32_t max_inline; /**< The longest message that a record may hold itself. */
+    uint32_t num_rings;
     uint32_t num_blocks;
     uint32_t window_blocks; /**< The first so many are used in turn. */
     uint32_t block_size;
@@ -71,9 +76,16 @@ typedef struct uct_mm_header {
     _Atomic uint32_t rings_used;         /**< No ring from here on has ever had an owner. */
     UCT_MM_APART _Atomic uint32_t armed; /**< Whoever clears this sends a signal. */
     UCT_MM_APART _Atomic uint32_t next_block;
+    UCT_MM_APART _Atomic uint32_t
+        beat; /**< Counts the receiver's watches: it shows that it lives. */
     uct_mm_ring_set_t doorbell;
     uct_mm_ring_set_t sleepers; /**< Senders that want a signal when there is more room. */
     UCT_MM_APART _Atomic uint64_t owners[UCT_MM_MAX_RINGS]; /**< A uct_mm_process_t, or 0. */
+    _Atomic uint64_t consumed[UCT_MM_MAX_RINGS]; /**< A copy of each ring's, to judge leases by. */
+    struct {
+        _Atomic uint64_t name;
+        _Atomic uint32_t key;
+    } signals[UCT_MM_MAX_RINGS]; /**< Of each ring's owner, once it has been among the sleepers. */
 } uct_mm_header_t;
 
 /** What a sender must do after publishing. */
@@ -103,8 +115,6 @@ typedef struct uct_mm_line {
 typedef struct uct_mm_ring {
     UCT_MM_APART _Atomic uint32_t notify; /**< A uct_mm_notify_t. */
     _Atomic uint32_t refused;             /**< The receiver wants the sender to fail. */
-    _Atomic uint64_t signal_name;         /**< The sender's, for when it sleeps. */
-    _Atomic uint32_t signal_key;
     UCT_MM_APART _Atomic uint64_t consumed;
     UCT_MM_APART _Atomic uint64_t lock;
     UCT_MM_APART uct_mm_line_t lines[];
@@ -232,6 +242,9 @@ static inline void uct_mm_fence(void)
 
 /** The bytes that an inbox needs, or 0 if @a geometry makes no sense. */
 size_t uct_mm_inbox_size(const uct_mm_geometry_t *geometry);
+
+/** The bytes from its start that a sender maps in any case. */
+size_t uct_mm_inbox_front_size(const uct_mm_inbox_t *inbox);
 
 /** Reads the geometry in @a seg. False if it does not describe an inbox that fits there. */
 bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg);

@@ -121,7 +121,7 @@ ucs_status_t uct_mm_rkey_unpack(uct_component_h component, const void *buffer,
     if (status != UCS_OK) {
         return status;
     }
-    if (seg->size != key.size) {
+    if (seg->mapped != key.size) {
         uct_mm_seg_detach(seg);
         return UCS_ERR_UNREACHABLE;
     }

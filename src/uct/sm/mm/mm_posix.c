@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -32,12 +33,17 @@ static bool uct_posix_may_be_sparse(void)
            (mode[0] != '2');
 }
 
-static const char *uct_posix_size_and_map(uct_mm_seg_t *seg, int fd)
+static size_t uct_posix_max_size(void)
 {
     struct rlimit limit;
 
+    return (getrlimit(RLIMIT_FSIZE, &limit) == 0) ? limit.rlim_cur : SIZE_MAX;
+}
+
+static const char *uct_posix_size_and_map(uct_mm_seg_t *seg, int fd)
+{
     /* Left to the kernel, this check raises SIGXFSZ. */
-    if ((getrlimit(RLIMIT_FSIZE, &limit) == 0) && (seg->size > limit.rlim_cur)) {
+    if (seg->size > uct_posix_max_size()) {
         errno = EFBIG;
         return "ftruncate";
     }
@@ -51,9 +57,7 @@ static const char *uct_posix_size_and_map(uct_mm_seg_t *seg, int fd)
         return "sealing";
     }
 
-    seg->base = mmap(seg->base, seg->size, PROT_READ | PROT_WRITE,
-                     MAP_SHARED | (seg->fixed ? MAP_FIXED : 0), fd, 0);
-    return (seg->base == MAP_FAILED) ? "mmap" : NULL;
+    return uct_mm_seg_map_file(seg, fd) ? NULL : "mmap";
 }
 
 static const char *uct_posix_create(uct_mm_seg_t *seg, bool huge)
@@ -113,8 +117,7 @@ static ucs_status_t uct_posix_map_peer(uct_mm_seg_t *seg, int fd)
     }
 
     seg->size = file.st_size;
-    seg->base = mmap(NULL, seg->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    return (seg->base != MAP_FAILED) ? UCS_OK : uct_mm_sys_error("map a peer's shared memory");
+    return uct_mm_seg_map_file(seg, fd) ? UCS_OK : uct_mm_sys_error("map a peer's shared memory");
 }
 
 static ucs_status_t uct_posix_attach(uct_mm_seg_t *seg)
@@ -132,16 +135,27 @@ static ucs_status_t uct_posix_attach(uct_mm_seg_t *seg)
 
 static void uct_posix_unmap(uct_mm_seg_t *seg)
 {
-    munmap(seg->base, seg->size);
+    munmap(seg->base, seg->mapped);
 }
 
 static const uct_mm_mapper_t uct_posix_mapper = {
-    .create = uct_posix_create,
-    .attach = uct_posix_attach,
-    .unmap  = uct_posix_unmap,
+    .create   = uct_posix_create,
+    .attach   = uct_posix_attach,
+    .unmap    = uct_posix_unmap,
+    .max_size = uct_posix_max_size,
 };
 
-static uct_tl_t uct_posix_tl = UCT_MM_TL("posix", "POSIX_");
+/* A sandbox may refuse the call. Where it does not, these flags are merely invalid. */
+static ucs_status_t uct_posix_query_devices(uct_md_h md, uct_device_list_t *list)
+{
+    if ((memfd_create("", UINT_MAX) < 0) && ((errno == ENOSYS) || (errno == EPERM))) {
+        ucs_diag("posix has no device, since memfd_create() is refused: %m");
+        return UCS_OK;
+    }
+    return uct_sm_query_devices(md, list);
+}
+
+static uct_tl_t uct_posix_tl = UCT_MM_TL("posix", "POSIX_", uct_posix_query_devices);
 
 uct_mm_component_t uct_posix_component =
     UCT_MM_COMPONENT("posix", "POSIX_", &uct_posix_tl, &uct_posix_mapper);

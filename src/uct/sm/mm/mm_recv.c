@@ -59,7 +59,12 @@ static UCS_F_ALWAYS_INLINE void uct_mm_source_pass(uct_mm_iface_t *iface, uct_mm
 
 static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *source)
 {
-    /* Our reads first, then a sender's writes. Pairs with uct_mm_ep_take_credit(). */
+    /*
+     * Our reads first, then a sender's writes. Pairs with uct_mm_lease_is_over() and with
+     * uct_mm_ep_take_credit(). The copy goes first, or a new lease could seem more than a lap
+     * ahead.
+     */
+    atomic_store_explicit(source->consumed_copy, source->position, memory_order_release);
     atomic_store_explicit(&source->ring->consumed, source->position, memory_order_release);
     source->credit_due = source->position + iface->credit_batch;
     uct_mm_inbox_made_room(&iface->inbox, iface->signal_fd);
@@ -261,9 +266,10 @@ static uct_mm_source_t *uct_mm_iface_source(uct_mm_iface_t *iface, unsigned inde
     uct_mm_source_t *source = &iface->sources[index];
 
     if (source->ring == NULL) {
-        source->ring       = uct_mm_ring(&iface->inbox, index);
-        source->owner      = &iface->inbox.header->owners[index];
-        source->credit_due = iface->credit_batch;
+        source->ring          = uct_mm_ring(&iface->inbox, index);
+        source->owner         = &iface->inbox.header->owners[index];
+        source->consumed_copy = &iface->inbox.header->consumed[index];
+        source->credit_due    = iface->credit_batch;
         uct_mm_source_seek(iface, source, 0);
     }
     return source;
@@ -273,7 +279,7 @@ static unsigned uct_mm_iface_answer_doorbell(void *arg, unsigned index)
 {
     uct_mm_iface_t *iface = arg;
     uint64_t owner        = atomic_load(&iface->inbox.header->owners[index]);
-    if (owner == 0) {
+    if ((owner == 0) || (index >= iface->inbox.geometry.num_rings)) {
         return 0;
     }
 

@@ -14,8 +14,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Closing the agent waits for its handler, which takes the list's lock; hence two locks. */
@@ -132,8 +136,32 @@ static uct_mm_seg_t *uct_mm_seg_new(const uct_mm_mapper_t *mapper)
     return seg;
 }
 
+bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd)
+{
+    const int access = PROT_READ | PROT_WRITE;
+
+    /* Under mlockall(), the kernel fills a new mapping at once unless it is inaccessible. */
+    seg->base = mmap(seg->base, seg->size, seg->is_sparse ? PROT_NONE : access,
+                     MAP_SHARED | (seg->fixed ? MAP_FIXED : 0), fd, 0);
+    if ((seg->base == MAP_FAILED) || !seg->is_sparse) {
+        return seg->base != MAP_FAILED;
+    }
+
+    syscall(SYS_munlock, seg->base, seg->size); /* Sanitizers make the function do nothing. */
+    if (mprotect(seg->base, seg->size, access) != 0) {
+        munmap(seg->base, seg->size);
+        return false;
+    }
+    return true;
+}
+
+/* A segment that has just been mapped. */
 static void uct_mm_seg_list(uct_mm_seg_t *seg)
 {
+    seg->mapped = seg->size;
+    if (seg->is_sparse) {
+        madvise(seg->base, seg->size, MADV_DONTDUMP);
+    }
     pthread_mutex_lock(&uct_mm_segs.lock);
     ucs_list_add_head(&uct_mm_segs.list, &seg->list);
     pthread_mutex_unlock(&uct_mm_segs.lock);
@@ -193,6 +221,23 @@ static ucs_status_t uct_mm_seg_map_new(uct_mm_seg_t *seg, const uct_mm_seg_param
     return (error == EMFILE) ? ucs_errno_status(error) : UCS_ERR_NO_MEMORY;
 }
 
+/* The program needs the last quarter more than it needs its memory to be shared. */
+static bool uct_mm_seg_takes_last_descriptors(const uct_mm_seg_t *seg)
+{
+    static atomic_bool has_warned;
+    struct rlimit limit;
+
+    if ((seg->fd < 0) || (getrlimit(RLIMIT_NOFILE, &limit) != 0) ||
+        ((rlim_t)seg->fd < limit.rlim_cur - limit.rlim_cur / 4)) {
+        return false;
+    }
+    if (!atomic_exchange(&has_warned, true)) {
+        ucs_warn("descriptors are running short, so further allocations are not in shared memory, "
+                 "and peers reach them more slowly; raise ulimit -n");
+    }
+    return true;
+}
+
 ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_params_t *params,
                                uct_mm_seg_t **seg_p)
 {
@@ -206,13 +251,19 @@ ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_p
         goto err_free;
     }
 
-    seg->fixed = params->address != NULL;
-    status     = uct_mm_seg_map_new(seg, params);
+    seg->is_own    = true;
+    seg->is_sparse = params->is_inbox;
+    seg->fixed     = params->address != NULL;
+    status         = uct_mm_seg_map_new(seg, params);
     if (status != UCS_OK) {
         goto err_release_agent;
     }
 
     uct_mm_seg_list(seg);
+    if (!params->is_inbox && !seg->fixed && uct_mm_seg_takes_last_descriptors(seg)) {
+        uct_mm_seg_destroy(seg);
+        return UCS_ERR_NO_MEMORY;
+    }
     *seg_p = seg;
     return UCS_OK;
 
@@ -276,6 +327,7 @@ ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_i
     }
 
     seg->id             = *id;
+    seg->is_sparse      = true;
     ucs_status_t status = mapper->attach(seg);
     if (status != UCS_OK) {
         ucs_diag("cannot attach shared memory of process %d: %s", uct_mm_process_pid(id->process),
@@ -304,4 +356,58 @@ void uct_mm_seg_detach(uct_mm_seg_t *seg)
         seg->mapper->unmap(seg);
         free(seg);
     }
+}
+
+/* Maps a range anew, with no descriptor. Its first page must be mapped already. */
+static char *uct_mm_seg_map_again(const uct_mm_seg_t *seg, size_t start, size_t end)
+{
+    char *address = mremap((char *)seg->base + start, 0, end - start, MREMAP_MAYMOVE);
+
+    return (address != MAP_FAILED) ? address : NULL;
+}
+
+void uct_mm_seg_narrow(uct_mm_seg_t *seg, size_t size)
+{
+    size_t page = ucs_get_page_size();
+    char *trial;
+
+    size = ucs_align_up(size, page);
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    /* Huge pages, valgrind and emulators allow no second mapping. */
+    if (!seg->is_own && (seg->refs == 1) && (size < seg->mapped) &&
+        ((trial = uct_mm_seg_map_again(seg, size - page, size)) != NULL)) {
+        munmap(trial, page);
+        if (munmap((char *)seg->base + size, seg->mapped - size) == 0) {
+            seg->mapped = size;
+        }
+    }
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+}
+
+void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_new_p)
+{
+    size_t page = ucs_get_page_size();
+
+    *is_new_p = offset + size > seg->mapped;
+    if (!*is_new_p) {
+        return (char *)seg->base + offset;
+    }
+
+    size_t first  = ucs_align_down(offset, page);
+    size_t start  = ucs_min(first, seg->mapped - page);
+    char *address = uct_mm_seg_map_again(seg, start, ucs_align_up(offset + size, page));
+    if (address == NULL) {
+        return NULL;
+    }
+    if (start < first) {
+        munmap(address, first - start);
+    }
+    return address + (offset - start);
+}
+
+void uct_mm_seg_unview(void *address, size_t size)
+{
+    size_t skew = (uintptr_t)address % ucs_get_page_size();
+
+    munmap((char *)address - skew, skew + size);
 }

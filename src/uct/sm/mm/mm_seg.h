@@ -24,6 +24,9 @@ typedef struct uct_mm_seg {
     uct_mm_seg_id_t id;
     void *base;
     size_t size;
+    size_t mapped;  /**< From the base on. Less than the size only after uct_mm_seg_narrow(). */
+    bool is_sparse; /**< Neither a core file nor mlockall() is to take it in. */
+    bool is_own;
     int fd; /**< The owner's, if the mapper has one; otherwise -1. */
     const struct uct_mm_mapper *mapper;
     bool fixed; /**< The user chose the address, and may want it back after freeing. */
@@ -42,13 +45,17 @@ typedef struct uct_mm_mapper {
     /** Given the id, fills in base and size. Returns UCS_ERR_UNREACHABLE without a word. */
     ucs_status_t (*attach)(uct_mm_seg_t *seg);
     void (*unmap)(uct_mm_seg_t *seg);
+    /** The most bytes that a segment may have now, or NULL for no such limit. */
+    size_t (*max_size)(void);
 } uct_mm_mapper_t;
 
 typedef struct uct_mm_seg_params {
     size_t size;   /**< Rounded up to whole pages. */
     void *address; /**< If not NULL, the segment replaces whatever is mapped there. */
     ucs_ternary_auto_value_t hugetlb;
-    bool quiet; /**< Log a failure at the diag level. */
+    bool
+        is_inbox; /**< It holds no memory of the program's, and it may take the last descriptors. */
+    bool quiet;   /**< Log a failure at the diag level. */
 } uct_mm_seg_params_t;
 
 ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_params_t *params,
@@ -60,6 +67,19 @@ void uct_mm_seg_destroy(uct_mm_seg_t *seg);
 /** UCS_ERR_UNREACHABLE, logged at the diag level, if the segment is gone or out of reach. */
 ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
                                uct_mm_seg_t **seg_p);
+
+/** Unmaps all but the first @a size bytes of a peer's segment, if the rest can be had by views. */
+void uct_mm_seg_narrow(uct_mm_seg_t *seg, size_t size);
+
+/** The address of @a size bytes at @a offset, mapped now if need be; NULL and errno if that fails.
+ */
+void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_new_p);
+
+/** Unmaps a view that was new. */
+void uct_mm_seg_unview(void *address, size_t size);
+
+/** For mappers: maps a file of @a seg->size bytes, at the base if that is fixed. */
+bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd);
 
 void uct_mm_seg_detach(uct_mm_seg_t *seg);
 

@@ -241,6 +241,7 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
 
     uct_mm_ep_account(ep, id, uct_mm_ep_block_data(ep, offset), length);
     ep->block_used = ucs_align_up(offset + length, UCT_MM_LINE);
+    uct_mm_ep_iface(ep)->block_bytes += length;
     atomic_store_explicit(&line->extent, uct_mm_extent(ep->block_index, offset, length),
                           memory_order_relaxed);
     uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);

@@ -98,7 +98,7 @@ static const uct_mm_mapper_t uct_sysv_mapper = {
     .unmap          = uct_sysv_unmap,
 };
 
-static uct_tl_t uct_sysv_tl = UCT_MM_TL("sysv", "SYSV_");
+static uct_tl_t uct_sysv_tl = UCT_MM_TL("sysv", "SYSV_", uct_sm_query_devices);
 
 uct_mm_component_t uct_sysv_component =
     UCT_MM_COMPONENT("sysv", "SYSV_", &uct_sysv_tl, &uct_sysv_mapper);

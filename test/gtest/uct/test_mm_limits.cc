@@ -1,0 +1,208 @@
+/*
+ * test_mm_limits.cc - what many peers cost in shared memory, and the limits that sites impose.
+ */
+#include "mm_node.h"
+
+#include <fstream>
+#include <list>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+namespace
+{
+
+constexpr size_t mib = 1 << 20;
+
+/* Of this process's shared mappings, in bytes. */
+struct footprint {
+    footprint()
+    {
+        std::ifstream maps("/proc/self/smaps");
+        bool shared = false;
+        size_t last = 0;
+
+        for (std::string line; std::getline(maps, line);) {
+            shared = shared || (line.find(" rw-s ") != std::string::npos);
+            if (shared && line.rfind("Size:", 0) == 0) {
+                mapped += last = std::stoul(line.substr(5)) * 1024;
+            } else if (shared && line.rfind("Rss:", 0) == 0) {
+                resident += std::stoul(line.substr(4)) * 1024;
+            } else if (shared && line.rfind("VmFlags:", 0) == 0) {
+                dumped += (line.find(" dd") == std::string::npos) ? last : 0;
+                shared = false;
+            }
+        }
+    }
+
+    size_t mapped = 0, resident = 0, dumped = 0;
+};
+
+/* Interfaces in another process, which take messages until they are told how many to have. */
+struct neighbours : child_process {
+    neighbours(const std::string &tl, size_t count)
+        : child_process([=](channel &parent) {
+              std::list<mm_node> nodes;
+              for (size_t i = 0; i < count; ++i) {
+                  parent.send_value(nodes.emplace_back(tl).address());
+              }
+              for (size_t each; (each = parent.recv_value<size_t>()) != 0; parent.send()) {
+                  for (mm_node &node : nodes) {
+                      node.drain();
+                      EXPECT_EQ(each, std::exchange(node.received, {}).size());
+                  }
+              }
+          })
+    {
+        while (addresses.size() < count) {
+            addresses.push_back(recv_value<mm_address>());
+        }
+    }
+
+    void expect(size_t each)
+    {
+        send_value(each);
+        (each != 0) ? (void)recv() : (void)wait();
+    }
+
+    std::vector<mm_address> addresses;
+};
+
+void in_a_child(const std::function<void()> &body)
+{
+    EXPECT_TRUE(child_process([&](channel &) { body(); }).wait());
+}
+
+bool can_map_again()
+{
+    void *page  = mmap(nullptr, 1, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void *again = mremap(page, 0, 1, MREMAP_MAYMOVE);
+
+    munmap(page, 1);
+    return (again != MAP_FAILED) && (munmap(again, 1) == 0);
+}
+
+bool may_lock_past(size_t limit)
+{
+    void *range =
+        mmap(nullptr, limit + mib, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+
+    return (range != MAP_FAILED) && (munmap(range, limit + mib) == 0);
+}
+
+} // namespace
+
+MM_TEST_SUITE(mm_limits);
+
+TEST_P(mm_limits, a_sender_maps_its_own_ring_however_late_and_dumps_nothing)
+{
+    if (!can_map_again()) {
+        GTEST_SKIP() << "mremap() cannot map pages a second time here";
+    }
+    const size_t senders = 100;
+    neighbours peers(GetParam(), 1);
+    footprint at_start;
+    mm_node node(GetParam());
+    footprint alone;
+
+    for (size_t i = 0; i < senders; ++i) {
+        uct_ep_h ep = node.connect(peers.addresses[0]);
+        for (size_t length : {100, 3000}) {
+            ASSERT_EQ(UCS_OK, mm_node::send(ep, i, length));
+        }
+    }
+    peers.expect(2 * senders);
+    EXPECT_LE(footprint().mapped - alone.mapped, 12 * mib + 2 * senders * getpagesize());
+    EXPECT_EQ(at_start.dumped, footprint().dumped);
+
+    for (size_t i = 0; i < senders; ++i) {
+        node.disconnect_last();
+    }
+    EXPECT_EQ(alone.mapped, footprint().mapped);
+    peers.expect(0);
+}
+
+TEST_P(mm_limits, a_sender_to_many_keeps_to_one_block_of_each_and_a_stream_does_not)
+{
+    const size_t count = 16, length = 16000;
+    neighbours peers(GetParam(), count);
+    mm_node node(GetParam());
+    std::vector<uct_ep_h> eps;
+    for (const mm_address &address : peers.addresses) {
+        eps.push_back(node.connect(address));
+    }
+
+    auto send_rounds = [&](size_t rounds, size_t burst) {
+        size_t before = footprint().resident;
+        for (size_t round = 0; round < rounds; ++round) {
+            for (uct_ep_h ep : eps) {
+                for (size_t i = 0; i < burst; ++i) {
+                    MM_REQUIRE_OK(mm_node::send(ep, i, length));
+                }
+            }
+            peers.expect(burst);
+        }
+        return (footprint().resident - before) / count;
+    };
+    send_rounds(10, 1);
+    EXPECT_LE(send_rounds(50, 1), 3u * getpagesize());
+    EXPECT_GE(send_rounds(3, 12), 20 * length);
+    peers.expect(0);
+}
+
+TEST_P(mm_limits, locking_all_memory_does_not_fill_an_inbox)
+{
+    rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (GetParam() != "posix") {
+        GTEST_SKIP() << "System V memory cannot be attached inaccessible";
+    }
+    if (limit.rlim_cur < 256 * mib && !may_lock_past(limit.rlim_cur)) {
+        GTEST_SKIP() << "this process may not lock enough memory";
+    }
+    neighbours peers(GetParam(), 1);
+    in_a_child([&] {
+        ASSERT_EQ(0, mlockall(MCL_FUTURE));
+        mm_node node(GetParam());
+        EXPECT_EQ(UCS_OK, mm_node::send(node.connect(peers.addresses[0]), 0, 100));
+        EXPECT_LE(footprint().resident, mib);
+    });
+    peers.expect(0);
+}
+
+TEST_P(mm_limits, an_inbox_shrinks_to_the_limit_on_file_size)
+{
+    if (GetParam() != "posix") {
+        GTEST_SKIP() << "the limit does not apply to System V memory";
+    }
+    for (rlim_t size : {64 * mib, 20 * mib, mib, mib / 4}) {
+        SCOPED_TRACE(size);
+        in_a_child([&] {
+            const rlimit limit = {size, size};
+            ASSERT_EQ(0, setrlimit(RLIMIT_FSIZE, &limit));
+            log_capture log;
+            mm_node node(GetParam(), false), second(GetParam(), false);
+
+            ASSERT_EQ(size >= mib, node.open() == UCS_OK);
+            if (size >= mib) {
+                ASSERT_EQ(UCS_OK, second.open());
+                ASSERT_EQ(UCS_OK, mm_node::send(second.connect(node.address()), 0, 30000));
+                node.drain();
+                EXPECT_EQ(1u, node.received.size());
+            }
+            EXPECT_EQ(size_t(size < 64 * mib), log.count("ulimit -f"));
+        });
+    }
+}
+
+TEST_P(mm_limits, a_peer_that_dies_after_a_long_life_is_noticed)
+{
+    neighbours peers(GetParam(), 1);
+    mm_node node(GetParam());
+    uct_ep_h ep = node.connect(peers.addresses[0]);
+    auto fails  = [&] { return node.drain(), uct_ep_flush(ep, 0, nullptr) != UCS_OK; };
+
+    EXPECT_FALSE(wait_until(fails, 0.6));
+    peers.kill();
+    EXPECT_TRUE(wait_until(fails));
+}
