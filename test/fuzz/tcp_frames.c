@@ -1,7 +1,8 @@
 /*
  * tcp_frames.c - any bytes as a peer's TCP address, and as the frames of an open connection.
  *
- * The first two bytes choose how the stream is cut into reads and how large payloads are placed.
+ * The first two bytes choose how the stream is cut into reads, how large payloads are placed, and
+ * whether it belongs to a session.
  */
 #include <uct/tcp/tcp.h>
 
@@ -108,8 +109,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     uct_tcp_lock(tcp);
-    uct_tcp_conn_t *conn = uct_tcp_conn_create(tcp, 1, true);
-    conn->awaits_dialer  = true;
+    uct_tcp_conn_t *conn       = uct_tcp_conn_create(tcp, 1, true);
+    conn->awaits_dialer        = true;
+    conn->session.is_resumable = data[1] & 16;
     uct_tcp_conn_open(conn, fds[0]);
     uct_tcp_unlock(tcp);
 
@@ -126,6 +128,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     uct_tcp_socket_close(fds[1]);
     drain();
+    if (tcp->num_conns != 0) {
+        /* A session that had not begun would wait for another socket. */
+        uct_tcp_lock(tcp);
+        require(conn->state == UCT_TCP_LOST);
+        uct_tcp_conn_break(conn, UCS_ERR_CANCELED);
+        uct_tcp_unlock(tcp);
+        drain();
+    }
     require((tcp->num_conns == 0) && !place_in_use);
     return 0;
 }

@@ -52,6 +52,7 @@ typedef struct {
     bool has_unflushed; /* the user has sent since the last flush */
     bool has_gap;       /* a message from the peer was lost, so later ones cannot be trusted */
     uint8_t peer_md_index;
+    uint8_t patience; /* uct_patience_t */
 
     ucs_list_link_t queues[UCP_QUEUE_LAST];
     ssize_t shares[UCP_QUEUE_LAST]; /* bytes that each may still send in this round */

@@ -13,6 +13,15 @@
 #define UCP_WATCHDOG_TIMEOUT_NS 1200000L
 #define UCP_WATCHDOG_FEED_NS    400000L
 
+/* The wait of sends that were put off to be gathered. Waking the helper adds to it. */
+#define UCP_WATCHDOG_HURRY_NS 160000L
+
+/*
+ * Setting so short a timer, and taking it back, costs a virtual CPU more than a write does. After
+ * this many bursts in a row that did not need it, it is spared until one does or there is a pause.
+ */
+#define UCP_WATCHDOG_PROMPT_BURSTS 8
+
 /* 0 stops the timer. */
 static void ucp_watchdog_set(ucp_watchdog_t *watchdog, long nanoseconds)
 {
@@ -91,12 +100,25 @@ static bool ucp_watchdog_is_needed(const ucp_worker_t *worker)
            ((worker->link.num_remote > 0) || (ucp_watchdog_arm_network(worker) == UCS_ERR_BUSY));
 }
 
+void ucp_watchdog_end_burst(ucp_watchdog_t *watchdog)
+{
+    bool is_prompt = ucs_get_time() - watchdog->last_burst < UCP_WATCHDOG_HURRY_NS;
+
+    if (watchdog->num_prompt < UCP_WATCHDOG_PROMPT_BURSTS) {
+        ucp_watchdog_set(watchdog, UCP_WATCHDOG_TIMEOUT_NS);
+    }
+    watchdog->is_in_burst = false;
+    watchdog->num_prompt =
+        is_prompt ? ucs_min(watchdog->num_prompt + 1, UCP_WATCHDOG_PROMPT_BURSTS) : 0;
+}
+
 static unsigned ucp_watchdog_feed(void *arg)
 {
     ucp_worker_t *worker     = arg;
     ucp_watchdog_t *watchdog = &worker->watchdog;
     ucs_time_t now           = ucs_get_time();
 
+    ucp_watchdog_note_progress(watchdog);
     if (now < watchdog->next_feed) {
         return 0;
     }
@@ -125,8 +147,30 @@ void ucp_watchdog_start(ucp_worker_t *worker)
                                       &watchdog->feed_id);
 }
 
+void ucp_watchdog_hurry(ucp_worker_t *worker)
+{
+    ucp_watchdog_t *watchdog = &worker->watchdog;
+
+    ucp_watchdog_need(worker);
+    if (watchdog->is_in_burst || !ucp_watchdog_is_running(watchdog)) {
+        return;
+    }
+
+    ucs_time_t now = ucs_get_time();
+    if (now - watchdog->last_burst > UCP_WATCHDOG_TIMEOUT_NS) {
+        watchdog->num_prompt = 0;
+    }
+    watchdog->is_in_burst = true;
+    watchdog->last_burst  = now;
+    if (watchdog->num_prompt < UCP_WATCHDOG_PROMPT_BURSTS) {
+        ucp_watchdog_set(watchdog, UCP_WATCHDOG_HURRY_NS);
+    }
+}
+
 void ucp_watchdog_stop(ucp_worker_t *worker)
 {
+    worker->watchdog.is_in_burst = false;
+    worker->watchdog.num_prompt  = 0;
     if (ucp_watchdog_is_running(&worker->watchdog)) {
         atomic_store_explicit(&worker->watchdog.is_running, false, memory_order_relaxed);
         uct_worker_progress_unregister_safe(worker->uct, &worker->watchdog.feed_id);

@@ -17,6 +17,10 @@ void ucp_watchdog_cleanup(ucp_worker_t *worker);
 /* Runs the timer at least until the next progress call. */
 void ucp_watchdog_start(ucp_worker_t *worker);
 
+/* A send waits only for a progress call, so the helper is to come soon if the user makes none. */
+void ucp_watchdog_hurry(ucp_worker_t *worker);
+void ucp_watchdog_end_burst(ucp_watchdog_t *watchdog);
+
 /* For the helper, once it holds the worker. */
 void ucp_watchdog_stop(ucp_worker_t *worker);
 
@@ -36,6 +40,14 @@ static inline bool ucp_watchdog_is_running(const ucp_watchdog_t *watchdog)
 {
     /* Relaxed: the helper goes by it only to choose what to wait for. */
     return atomic_load_explicit(&watchdog->is_running, memory_order_relaxed);
+}
+
+/* Progress has come for the sends that hurried. Call it before the time goes to writing them. */
+static inline void ucp_watchdog_note_progress(ucp_watchdog_t *watchdog)
+{
+    if (watchdog->is_in_burst) {
+        ucp_watchdog_end_burst(watchdog);
+    }
 }
 
 /* There is now work that must go on if the user stops polling. */

@@ -60,6 +60,9 @@ typedef struct {
     atomic_bool is_running;
     atomic_bool is_called; /* the helper is to take the worker when the timer next expires */
     bool was_needed;       /* since it was last fed */
+    bool is_in_burst;      /* a send has been put off since the last progress call */
+    unsigned num_prompt;   /* bursts in a row that progress followed in time */
+    ucs_time_t last_burst;
     ucs_time_t next_feed;
     uct_worker_cb_id_t feed_id;
 } ucp_watchdog_t;

@@ -144,9 +144,13 @@ void ucp_link_note_flushed(ucp_ep_t *ep)
     }
 }
 
-void ucp_link_on_adopted(ucp_ep_t *ep)
+void ucp_link_on_adopted(ucp_ep_t *ep, uct_patience_t patience)
 {
     ucp_life_on_adopted(&ep->link.life);
+    ep->link.patience = patience;
+    if (ep->link.is_connected) {
+        uct_ep_set_patience(ep->link.lane, patience);
+    }
 }
 
 void ucp_link_on_closed(ucp_ep_t *ep)

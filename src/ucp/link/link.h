@@ -34,7 +34,7 @@ static inline ucp_ep_t *ucp_link_owner(const ucp_worker_t *worker, uct_ep_h lane
 void ucp_link_greet(ucp_ep_t *ep);
 
 /* The events of life.h. */
-void ucp_link_on_adopted(ucp_ep_t *ep);
+void ucp_link_on_adopted(ucp_ep_t *ep, uct_patience_t patience);
 void ucp_link_on_closed(ucp_ep_t *ep);
 void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, uint64_t partner_id);
 void ucp_link_on_bye(ucp_ep_t *ep);

@@ -132,6 +132,7 @@ ucs_status_t ucp_proxy_replace(ucp_ep_t *ep, uct_ep_h lane)
     ep->link.lane         = lane;
     ep->link.is_connected = true;
     ep->link.is_pending   = false;
+    uct_ep_set_patience(lane, ep->link.patience);
     ucp_life_on_connected(&ep->link.life);
     ucp_link_update(ep);
     if (proxy->pending != NULL) {

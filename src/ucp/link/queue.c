@@ -137,8 +137,10 @@ static ucs_status_t ucp_send_on_room(uct_pending_req_t *pending)
 {
     ucp_ep_t *ep    = ucs_container_of(pending, ucp_ep_t, link.pending);
     uint64_t before = ep->link.num_steps;
-    bool waits      = ucp_send_follow_up(ep, ucp_send_run(ep));
-    bool has_sent   = ep->link.num_steps != before;
+
+    ucp_watchdog_note_progress(&ep->worker->watchdog);
+    bool waits    = ucp_send_follow_up(ep, ucp_send_run(ep));
+    bool has_sent = ep->link.num_steps != before;
 
     if (has_sent) {
         ucp_silence_end(ep);

@@ -4,6 +4,7 @@
 #include <ucp/worker/worker.h>
 
 #include <ucp/am/am.h>
+#include <ucp/base/watchdog.h>
 #include <ucp/link/assemble.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
@@ -119,6 +120,11 @@ static void ucp_dispatch_located(void *iface)
     ucp_region_unpin(&((ucp_iface_t *)iface)->worker->guard);
 }
 
+static void ucp_dispatch_put_off(void *iface)
+{
+    ucp_watchdog_hurry(((ucp_iface_t *)iface)->worker);
+}
+
 static void ucp_dispatch_source_closed(void *iface, uct_source_t *source)
 {
     ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)iface)->worker, source->owner);
@@ -156,6 +162,7 @@ ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface)
                           .source_closed = ucp_dispatch_source_closed,
                           .locate        = ucp_dispatch_locate,
                           .located       = ucp_dispatch_located,
+                          .put_off       = ucp_dispatch_put_off,
                           .arg           = iface};
     if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY)) {
         return UCS_OK;

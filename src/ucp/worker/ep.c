@@ -92,9 +92,10 @@ static void ucp_ep_adopt(ucp_ep_t *ep, const ucp_ep_params_t *params)
 {
     const char *name = UCP_PARAM(params, UCP_EP_PARAM_FIELD_NAME, name, NULL);
 
-    ucp_link_on_adopted(ep);
     ep->user.err_mode = UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
                                   UCP_ERR_HANDLING_MODE_NONE);
+    ucp_link_on_adopted(ep, (ep->user.err_mode == UCP_ERR_HANDLING_MODE_NONE) ? UCT_PATIENCE_LONG
+                                                                              : UCT_PATIENCE_SHORT);
     ucp_ep_take_handler(ep, params);
     if (name != NULL) {
         ucs_strncpy_safe(ep->user.name, name, sizeof(ep->user.name));

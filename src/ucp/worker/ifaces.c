@@ -34,9 +34,15 @@ static int ucp_iface_compare(const void *first, const void *second)
 
 static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t status)
 {
-    ucp_ep_t *ep = ucp_link_owner(arg, lane);
+    ucp_ep_t *ep      = ucp_link_owner(arg, lane);
+    const char *cause = uct_ext_iface(lane->iface)->failure;
 
     if (ep != NULL) {
+        /* A receive from that peer would wait for ever, with nothing to say why. */
+        if ((cause != NULL) && (ucp_ep_status(ep) == UCS_OK) && ucp_ep_is_owned(ep) &&
+            !ucp_close_has_handler(ep)) {
+            ucs_error("endpoint %s has failed: %s", ep->user.name, cause);
+        }
         ucp_link_fail(ep, status);
     } else {
         ucp_p2p_on_error(arg, lane, status);

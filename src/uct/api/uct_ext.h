@@ -57,6 +57,20 @@ typedef void *(*uct_am_locate_cb_t)(void *arg, uct_source_t *source, uint8_t id,
  */
 typedef void (*uct_am_located_cb_t)(void *arg);
 
+/**
+ * A send has been refused that the next progress call, or one soon after, would let through. It
+ * runs inside that send, and must not use the interface.
+ */
+typedef void (*uct_put_off_cb_t)(void *arg);
+
+/** How long an endpoint waits while there is no path to its peer. */
+typedef enum {
+    UCT_PATIENCE_SHARED, /**< As long as the others between the two interfaces. The default. */
+    UCT_PATIENCE_SHORT,  /**< For the keepalive time. */
+    UCT_PATIENCE_LONG,   /**< For as long as the transport's settings allow. */
+    UCT_PATIENCE_LAST
+} uct_patience_t;
+
 /** Sees a message that the peer has not begun. Returns true to withdraw it, false to stop. */
 typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size_t length);
 
@@ -89,6 +103,7 @@ typedef struct uct_ext_hooks {
     uct_am_locate_cb_t locate;
     void *arg;                   /**< For each of the callbacks. */
     uct_am_located_cb_t located; /**< May be NULL, even if locate is not. */
+    uct_put_off_cb_t put_off;    /**< May be NULL. */
 } uct_ext_hooks_t;
 
 /** Each may be NULL. See the calls of the same names below. */
@@ -96,6 +111,7 @@ typedef struct uct_ext_ops {
     ucs_status_t (*ep_am_revoke)(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
     void (*ep_nudge)(uct_ep_h ep);
     bool (*ep_peer_has_left)(uct_ep_h ep);
+    void (*ep_set_patience)(uct_ep_h ep, uct_patience_t patience);
     void (*iface_nudge_drain)(uct_iface_h iface);
     bool (*source_is_closing)(uct_source_t *source);
     void (*source_refuse)(uct_iface_h iface, uct_source_t *source);
@@ -109,6 +125,8 @@ typedef struct uct_ext_iface {
     const uct_ext_ops_t *ext_ops; /**< Never NULL. */
     uct_source_t *source;         /**< On entry to a message handler: who sent the message. */
     uct_ext_hooks_t hooks;
+    /** In the error handler: the cause, if the peer was given up or never found; else NULL. */
+    const char *failure;
     /** put_zcopy and get_zcopy up to this size end inside the call, if none is in progress. */
     size_t max_sync_zcopy;
     int nudge_fd; /**< Readable after a peer's uct_ep_nudge(); -1 if the transport has none. */
@@ -146,6 +164,16 @@ static inline void uct_ep_nudge(uct_ep_h ep)
 
     if (ops->ep_nudge != NULL) {
         ops->ep_nudge(ep);
+    }
+}
+
+/** Does nothing on a transport that has one time for all. */
+static inline void uct_ep_set_patience(uct_ep_h ep, uct_patience_t patience)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
+
+    if (ops->ep_set_patience != NULL) {
+        ops->ep_set_patience(ep, patience);
     }
 }
 

@@ -1,6 +1,10 @@
 /*
  * tcp.h - the TCP transport: one socket to each peer interface, on which endpoints are channels.
  *
+ * A connection is a stream of frames each way. Between hosts it is a session, which outlives its
+ * socket: tcp_patrol.c finds that a socket has gone silent, tcp_dial.c gets another, and
+ * tcp_session.c carries the streams over.
+ *
  * Two threads meet here. The async thread dials, answers, and writes what the user left behind. The
  * user's thread, which is whichever one is inside a call of the interface, alone reads, runs
  * callbacks and frees connections. They share, under the async lock, the list of connections and
@@ -14,6 +18,8 @@
 #include <uct/base/uct_ep.h>
 #include <uct/tcp/tcp_address.h>
 #include <uct/tcp/tcp_door.h>
+#include <uct/tcp/tcp_history.h>
+#include <uct/tcp/tcp_peer.h>
 
 #include <stdatomic.h>
 
@@ -21,6 +27,9 @@
 
 /* The most that is gathered for one write, or read in one call without knowing where it goes. */
 #define UCT_TCP_BATCH_SIZE (64 * 1024)
+
+/* The sockets that a session may get between two progress calls. */
+#define UCT_TCP_MAX_INLETS 8
 
 typedef struct uct_tcp_iface uct_tcp_iface_t;
 typedef struct uct_tcp_conn uct_tcp_conn_t;
@@ -32,6 +41,7 @@ typedef struct uct_tcp_ep {
     uint32_t channel;
     uint32_t serial; /* How many channels the connection had opened before. */
     unsigned num_waiters;
+    uct_patience_t patience;
     uint64_t end; /* Where its last message ends in the connection's output. */
     uct_tcp_iface_addr_t peer;
     unsigned num_ips;
@@ -60,8 +70,11 @@ typedef struct uct_tcp_output {
     struct iovec payload[UCT_TCP_MAX_IOV]; /* The user's own buffers, of one zcopy message. */
     unsigned num_payload;
     uct_tcp_ep_t *payload_owner;
-    uint64_t queued, written; /* Bytes since the connection began. */
-    bool blocked;             /* The socket is full. */
+    uint64_t queued, written;         /* Bytes since the connection began. */
+    uint64_t delivered;               /* Those that the peer's host is known to have. */
+    uint64_t end, end_before_payload; /* Of the last message, and of the one before a payload. */
+    size_t rewound; /* The last so many that were written are still to go into this socket. */
+    bool blocked;   /* The socket is full. */
 
     /* The rest is the user's thread's alone. */
     ucs_list_link_t waiters; /* Completions, in the order in which they become due. */
@@ -72,7 +85,58 @@ typedef struct uct_tcp_output {
     ucs_time_t burst_end;
 } uct_tcp_output_t;
 
-/** The frame that the last read ended in. */
+/** The wait for the peer's host to have the output up to a goal. */
+typedef struct uct_tcp_flush {
+    uct_tcp_watch_t timer; /* Looks on behalf of a user who sleeps. */
+    ucs_time_t began;
+    uint64_t reported; /* How much was delivered when progress last looked. */
+
+    /* The rest is the user's thread's alone. */
+    ucs_list_link_t link;
+    uint64_t goal;
+    uint64_t hurried; /* Where the last such frame is. */
+    ucs_time_t next_look;
+} uct_tcp_flush_t;
+
+/** A socket of a session that reading has not got to yet. */
+typedef struct uct_tcp_inlet {
+    int fd;
+    unsigned start_length; /* How many bytes of the next member have come. */
+    uint64_t start;        /* Where in the stream its bytes begin. */
+} uct_tcp_inlet_t;
+
+typedef struct uct_tcp_session {
+    uint64_t id;
+    bool is_resumable;
+    bool was_reset;       /* That is how the last socket ended. */
+    unsigned num_sockets; /* Ever. */
+    ucs_time_t last_move;
+    unsigned num_inlets;
+    uct_tcp_inlet_t inlets[UCT_TCP_MAX_INLETS]; /* Oldest first. */
+    uct_tcp_history_t history;
+} uct_tcp_session_t;
+
+/** What the patrol knows of the path. A time is 0 while there is none. */
+typedef struct uct_tcp_outage {
+    ucs_time_t began; /* When it was noticed. */
+    ucs_time_t last_heard;
+    bool was_announced;
+    bool is_overdue; /* For the endpoints with short patience. */
+    ucs_time_t last_look;
+    unsigned num_timeouts; /* The socket's, at the last look. */
+    ucs_time_t asked;      /* When a retransmission was first seen to have no answer. */
+    uint64_t written;      /* At the last look. */
+    ucs_time_t last_write;
+} uct_tcp_outage_t;
+
+typedef enum {
+    UCT_TCP_CONNECTING, /* There has been no socket yet. */
+    UCT_TCP_OPEN,
+    UCT_TCP_LOST,  /* The socket has failed, and the session waits for another. */
+    UCT_TCP_HALTED /* The socket takes no more. Reading it will tell why. */
+} uct_tcp_state_t;
+
+/** Where the input comes from, and the frame that the last read ended in. */
 typedef struct uct_tcp_input {
     enum {
         UCT_TCP_INPUT_FRAMES, /* A small one, or none. Its bytes so far are in the buffer. */
@@ -80,6 +144,9 @@ typedef struct uct_tcp_input {
         UCT_TCP_INPUT_BUFFER, /* A large one, going to the buffer. */
         UCT_TCP_INPUT_DISCARD
     } state;
+    int fd;            /* -1 until the first socket has said where it starts. */
+    uint64_t position; /* Bytes since the connection began. */
+    uint64_t repeated; /* So many bytes of this socket have been read from an earlier one. */
     char *buffer;
     size_t received;
     uct_tcp_frame_t frame;
@@ -89,13 +156,22 @@ typedef struct uct_tcp_input {
 struct uct_tcp_conn {
     uint64_t token; /* The peer's. */
     uct_tcp_iface_t *iface;
-    uct_tcp_watch_t watch; /* Has the socket once the connection is open. */
-    uct_tcp_dial_t *dial;  /* Until then. */
-    uint64_t peer_dial_id; /* Further hellos of that dial are duplicates. */
+    uct_tcp_state_t state;
+    uct_tcp_watch_t watch; /* The newest socket. It belongs to the last inlet, or to the input. */
+    uct_tcp_dial_t *dial;  /* While there is no socket, or that one is silent. */
+    uint64_t peer_dial_id; /* Hellos of that dial and earlier ones are duplicates. */
     ucs_status_t error;    /* Why nothing more can be written. */
-    bool remote;           /* Over a link that can be cut. */
-    bool suspect;          /* The last patrol found the peer's host silent. */
-    bool awaits_dialer;    /* Accepted, and the peer has not yet shown that it knows. */
+    const char *cause;     /* Of the error, unless the peer has simply left. */
+    /*
+     * Reading takes more than a call on the input's socket. Written under the lock. Progress peeks
+     * without it, and news follows each change.
+     */
+    atomic_bool is_unsettled;
+    bool remote;        /* Over a link that can be cut. */
+    bool awaits_dialer; /* Accepted, and the peer has not yet shown that it knows. */
+    bool has_sources;   /* For the async thread, which may not count them. */
+    bool said_patient, heard_patient;
+    unsigned num_eps[UCT_PATIENCE_LAST];
     bool bye_sent, bye_received;
     ucs_list_link_t link;
     ucs_mail_t news;
@@ -103,18 +179,23 @@ struct uct_tcp_conn {
     uct_tcp_channels_t sources; /* Of uct_tcp_source_t. */
     uct_tcp_output_t out;
     uct_tcp_input_t in;
+    uct_tcp_flush_t flush;
+    uct_tcp_session_t session;
+    uct_tcp_outage_t outage;
+    uct_tcp_peer_t peer;
 };
 
 struct uct_tcp_iface {
     uct_base_iface_t super;
 
     /* The user's thread's alone. */
-    unsigned turn;         /* Counts progress calls. */
-    unsigned refused_turn; /* Its value when a send was last refused though there was room. */
-    bool in_progress;      /* Then sends are gathered. */
-    ucs_list_link_t held;  /* Connections with output that no write has been tried for. */
-    uct_tcp_conn_t *last;  /* The one that was read from last. */
-    bool last_is_hot;      /* It was the one before that, too. */
+    unsigned turn;            /* Counts progress calls. */
+    unsigned refused_turn;    /* Its value when a send was last refused though there was room. */
+    bool in_progress;         /* Then sends are gathered. */
+    ucs_list_link_t held;     /* Connections with output that no write has been tried for. */
+    ucs_list_link_t flushing; /* Connections whose flush has a goal. */
+    uct_tcp_conn_t *last;     /* The one that was read from last. */
+    bool last_is_hot;         /* It was the one before that, too. */
     ucs_time_t last_activity, last_poll;
     char *read_buffer;
 
@@ -131,12 +212,18 @@ struct uct_tcp_iface {
     uct_tcp_reactor_t reactor;
     uct_tcp_door_t door;
     uct_tcp_watch_t patrol;
+    bool patrol_is_brisk;
+    ucs_time_t next_full_patrol;
+
+    ucs_list_link_t open_link; /* See tcp_linger.c. */
+    pid_t pid;
 
     uct_tcp_host_t host;
     uct_tcp_iface_addr_t address;
     uct_tcp_keepalive_t keepalive;
     size_t sndbuf, rcvbuf;
-    double linger;
+    double linger, patience;
+    ucs_on_off_auto_value_t resume;
 };
 
 static inline uct_tcp_iface_t *uct_tcp_iface(uct_iface_h iface)
@@ -152,6 +239,17 @@ static inline void uct_tcp_lock(uct_tcp_iface_t *iface)
 static inline void uct_tcp_unlock(uct_tcp_iface_t *iface)
 {
     UCS_ASYNC_UNBLOCK(iface->super.async);
+}
+
+static inline double uct_tcp_seconds_since(ucs_time_t time)
+{
+    return ucs_time_to_sec(ucs_get_time() - time);
+}
+
+/* Whether the socket has yet to take some of the output. */
+static inline bool uct_tcp_output_is_waiting(const uct_tcp_output_t *out)
+{
+    return (out->written != out->queued) || (out->rewound != 0);
 }
 
 /* For a link that points to itself while it is in no list. */
@@ -170,25 +268,78 @@ void uct_tcp_channels_remove(uct_tcp_channels_t *channels, uint32_t number);
 
 /** If @a listed, it takes the place of the one that is listed for @a token so far. */
 uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool listed);
-/** Takes over a socket whose handshake is done. */
+/** Runs no callback. Endpoints remain only if the user closes the interface under them. */
+void uct_tcp_conn_destroy(uct_tcp_conn_t *conn);
+/** Takes over a socket whose handshake is done, in place of any that the connection had. */
 void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd);
 /** Stops writing. The user hears of it once the input has been read to its end. */
 void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error);
+/** The same, for a @a cause (a constant phrase) that the user should hear of. */
+void uct_tcp_conn_give_up(uct_tcp_conn_t *conn, ucs_status_t error, const char *cause);
+/** Whether it is to wait out a long outage. */
+bool uct_tcp_conn_is_patient(const uct_tcp_conn_t *conn);
 void uct_tcp_conn_post_news(uct_tcp_conn_t *conn);
 /** Fails every channel and frees the connection. */
 unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error);
 /** The wake function of the mailbox of @a iface, a uct_tcp_iface_t. */
 void uct_tcp_conns_signal_news(void *iface);
 unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface);
-void uct_tcp_conns_patrol(uct_tcp_watch_t *patrol, uint32_t events);
-/** Lingers until the peers have everything, then frees all connections. */
-void uct_tcp_conns_close(uct_tcp_iface_t *iface);
 
 /* tcp_dial.c. All need the lock. */
 
-ucs_status_t uct_tcp_dial_start(uct_tcp_conn_t *conn, const uct_tcp_ep_t *ep);
+/** A session waits @a delay seconds first. On failure the connection breaks. */
+ucs_status_t uct_tcp_dial_start(uct_tcp_conn_t *conn, double delay);
 void uct_tcp_dial_destroy(uct_tcp_dial_t *dial);
+/** Whether a host has taken a hello that the peer may have welcomed, or may yet. */
+bool uct_tcp_dial_is_committed(const uct_tcp_dial_t *dial);
+/** When a host that owes an answer to a hello was last heard from. 0 if none does. */
+ucs_time_t uct_tcp_dial_last_heard(const uct_tcp_dial_t *dial);
 void uct_tcp_dial_on_hello(uct_tcp_door_t *door, int fd, const void *body, size_t length);
+
+/* tcp_session.c. All need the lock. */
+
+/** Has both streams go on in @a fd, which is the connection's newest socket now. */
+void uct_tcp_session_move(uct_tcp_conn_t *conn, int fd);
+/** The newest socket has given the errno value @a error, or 0 if another call has taken that. */
+void uct_tcp_session_on_error(uct_tcp_conn_t *conn, int error);
+/** Keeps the @a length bytes of @a iov that were written last. */
+void uct_tcp_session_retain(uct_tcp_conn_t *conn, const struct iovec *iov, size_t length);
+/**
+ * Gives the input the socket that has its next bytes. For progress.
+ *
+ * @return The error that ends the connection if that socket has nothing to read, or UCS_OK.
+ */
+ucs_status_t uct_tcp_session_advance(uct_tcp_conn_t *conn);
+/** The input's socket has given @a error, or 0 for its end. Returns as the last one does. */
+ucs_status_t uct_tcp_session_on_input_end(uct_tcp_conn_t *conn, int error);
+/** Closes the sockets. */
+void uct_tcp_session_cleanup(uct_tcp_conn_t *conn);
+
+/* tcp_patrol.c. All need the lock. */
+
+void uct_tcp_patrol_run(uct_tcp_watch_t *patrol, uint32_t events);
+/** A connection needs watching closely. */
+void uct_tcp_patrol_alert(uct_tcp_iface_t *iface);
+void uct_tcp_outage_begin(uct_tcp_conn_t *conn, ucs_time_t last_heard);
+void uct_tcp_outage_end(uct_tcp_conn_t *conn);
+
+/* tcp_flush.c. The first two need the lock, and the others take it. */
+
+/** Asks the kernel how much has been delivered, and returns that. */
+uint64_t uct_tcp_flush_measure(uct_tcp_conn_t *conn);
+/** Whether the output up to @a goal is delivered. If not, progress watches for that. */
+bool uct_tcp_flush_reach(uct_tcp_conn_t *conn, uint64_t goal);
+unsigned uct_tcp_flush_progress(uct_tcp_iface_t *iface);
+/** Sees to it that a delivery wakes the user. */
+void uct_tcp_flush_arm(uct_tcp_iface_t *iface);
+void uct_tcp_flush_on_timer(uct_tcp_watch_t *timer, uint32_t events);
+
+/* tcp_linger.c. Both take the lock. */
+
+/** From now on, the process waits at its exit for the peers to have what was sent. */
+void uct_tcp_linger_enlist(uct_tcp_iface_t *iface);
+/** Waits for that now instead, and then frees all connections and closes the door. */
+void uct_tcp_linger_close(uct_tcp_iface_t *iface);
 
 /* tcp_send.c. As for tcp_conn.c. */
 
@@ -200,6 +351,8 @@ void uct_tcp_send_control(uct_tcp_conn_t *conn, uint8_t type, uint32_t channel);
 /** Gives the kernel what it takes now, and sees to it that the rest follows. */
 void uct_tcp_send_write(uct_tcp_conn_t *conn);
 void uct_tcp_send_on_event(uct_tcp_watch_t *watch, uint32_t events);
+/** Stops waiting for room in the socket. */
+void uct_tcp_send_pause(uct_tcp_conn_t *conn);
 void uct_tcp_send_discard(uct_tcp_conn_t *conn);
 /** Replaces the user's buffers by a copy of what remains of them. */
 void uct_tcp_send_copy_payload(uct_tcp_conn_t *conn);
@@ -219,6 +372,11 @@ void uct_tcp_source_refuse(uct_iface_h iface, uct_source_t *source);
 unsigned uct_tcp_eps_complete(uct_tcp_conn_t *conn, ucs_status_t error);
 /** Fails the endpoint that the peer has refused, if it is still there. */
 void uct_tcp_eps_on_refusal(uct_tcp_conn_t *conn, uint32_t serial);
+/** Fails the endpoints that have short patience. */
+unsigned uct_tcp_eps_time_out(uct_tcp_conn_t *conn);
+/** Detaches and fails @a ep, whose completions must all have run. @a cause may be NULL. */
+void uct_tcp_ep_fail(uct_tcp_ep_t *ep, ucs_status_t error, const char *cause);
+void uct_tcp_ep_set_patience(uct_ep_h ep, uct_patience_t patience);
 /** Ends the channel of @a ep, whose completions must all have run. */
 void uct_tcp_ep_detach(uct_tcp_ep_t *ep);
 ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);

@@ -1,5 +1,5 @@
 /*
- * tcp_conn.c - how a connection begins, is watched, and ends.
+ * tcp_conn.c - how a connection begins and ends.
  *
  * A side that sees no channel in either direction says goodbye, after which it only reads. The
  * socket closes once both have said it, so a channel that crossed a goodbye loses nothing. Order
@@ -7,20 +7,13 @@
  */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
-#include <linux/sockios.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15. */
 #endif
-
-/* Patrols in one keepalive interval. */
-#define UCT_TCP_PATROL_RATE 2.0
 
 static unsigned uct_tcp_conn_on_news(ucs_mail_t *mail);
 
@@ -82,8 +75,11 @@ uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool
 
     conn->token = token;
     conn->iface = iface;
+    conn->in.fd = -1;
     uct_tcp_watch_init(&conn->watch, &iface->reactor, -1, uct_tcp_send_on_event);
+    uct_tcp_watch_init(&conn->flush.timer, &iface->reactor, -1, uct_tcp_flush_on_timer);
     ucs_mail_init(&conn->news, uct_tcp_conn_on_news);
+    ucs_list_head_init(&conn->flush.link);
     ucs_list_head_init(&conn->out.held_link);
     ucs_list_head_init(&conn->out.waiters);
     ucs_list_add_tail(&iface->conns, &conn->link);
@@ -93,8 +89,7 @@ uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool
     return conn;
 }
 
-/* Runs no callback. Endpoints remain only if the user closes the interface under them. */
-static void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
+void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
 {
     uct_tcp_iface_t *iface = conn->iface;
 
@@ -102,15 +97,14 @@ static void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
     if (conn->dial != NULL) {
         uct_tcp_dial_destroy(conn->dial);
     }
-    if (conn->watch.fd >= 0) {
-        epoll_ctl(iface->epoll_fd, EPOLL_CTL_DEL, conn->watch.fd, NULL);
-    }
-    uct_tcp_watch_close(&conn->watch);
+    uct_tcp_session_cleanup(conn);
+    uct_tcp_watch_stop(&conn->flush.timer);
 
     uct_tcp_conn_unlist(conn);
     ucs_list_del(&conn->link);
     ucs_mailbox_cancel(&iface->news, &conn->news);
     ucs_list_del(&conn->out.held_link);
+    ucs_list_del(&conn->flush.link);
     if (iface->last == conn) {
         iface->last        = NULL;
         iface->last_is_hot = false;
@@ -156,9 +150,6 @@ static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
         /* Or probes of a full window grow two minutes apart, and a cut shows that much later. */
         uct_tcp_socket_set(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
                            ucs_min(iface->keepalive.interval, 120) * 1000);
-        if (iface->patrol.deadline == 0) {
-            uct_tcp_watch_after(&iface->patrol, iface->keepalive.interval / UCT_TCP_PATROL_RATE);
-        }
     }
 
     if (iface->sndbuf != UCS_MEMUNITS_AUTO) {
@@ -171,28 +162,48 @@ static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
 
 void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd)
 {
-    /* First, since progress reads from it, without the lock, as soon as it is in the set. */
+    uct_tcp_iface_t *iface = conn->iface;
+
+    if (conn->state != UCT_TCP_CONNECTING) {
+        uct_tcp_flush_measure(conn);
+        uct_tcp_send_pause(conn);
+        epoll_ctl(iface->epoll_fd, EPOLL_CTL_DEL, conn->watch.fd, NULL);
+    }
     conn->watch.fd = fd;
-    if (epoll_ctl(conn->iface->epoll_fd, EPOLL_CTL_ADD, fd,
-                  &(struct epoll_event){.events = EPOLLIN, .data.ptr = conn}) != 0) {
-        ucs_status_t status = uct_tcp_fail("watch a connection");
-        uct_tcp_watch_close(&conn->watch);
-        uct_tcp_conn_break(conn, status);
-        return;
+    conn->state    = UCT_TCP_OPEN;
+    uct_tcp_peer_on_socket(&conn->peer, fd);
+    uct_tcp_conn_tune(conn, fd);
+    uct_tcp_outage_end(conn);
+
+    /* First, since progress reads from it, without the lock, as soon as it is in the set. */
+    if (conn->session.is_resumable) {
+        uct_tcp_session_move(conn, fd);
+    } else {
+        conn->in.fd = fd;
+    }
+    if ((conn->state == UCT_TCP_OPEN) &&
+        (epoll_ctl(iface->epoll_fd, EPOLL_CTL_ADD, fd,
+                   &(struct epoll_event){.events = EPOLLIN, .data.ptr = conn}) != 0)) {
+        uct_tcp_conn_break(conn, uct_tcp_fail("watch a connection"));
     }
 
-    uct_tcp_conn_tune(conn, fd);
+    if (conn->remote || conn->session.is_resumable) {
+        uct_tcp_patrol_alert(iface);
+    }
     uct_tcp_send_write(conn);
     uct_tcp_conn_post_news(conn);
 }
 
-void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error)
+void uct_tcp_conn_give_up(uct_tcp_conn_t *conn, ucs_status_t error, const char *cause)
 {
     if (conn->error != UCS_OK) {
         return;
     }
 
-    conn->error = error;
+    uct_tcp_flush_measure(conn);
+    conn->error        = error;
+    conn->cause        = cause;
+    conn->is_unsettled = true;
     uct_tcp_conn_unlist(conn);
     uct_tcp_send_discard(conn);
     if (conn->dial != NULL) {
@@ -206,18 +217,31 @@ void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error)
     uct_tcp_conn_post_news(conn);
 }
 
+void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error)
+{
+    uct_tcp_conn_give_up(conn, error, NULL);
+}
+
+/* A side with no wish of its own, such as one that only receives, goes by the peer's. */
+bool uct_tcp_conn_is_patient(const uct_tcp_conn_t *conn)
+{
+    return (conn->num_eps[UCT_PATIENCE_LONG] != 0) ||
+           (conn->heard_patient && (conn->num_eps[UCT_PATIENCE_SHORT] == 0));
+}
+
 unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error)
 {
     uct_tcp_iface_t *iface = conn->iface;
 
     uct_tcp_lock(iface);
-    uct_tcp_conn_break(conn, error);
+    uct_tcp_conn_give_up(
+        conn, error, (error == UCS_ERR_IO_ERROR) ? "its stream is damaged, or has a gap" : NULL);
     error = conn->error;
     uct_tcp_unlock(iface);
 
     if (conn->eps.count != 0) {
-        ucs_diag("tcp: lost the peer of %u endpoints: %s", conn->eps.count,
-                 ucs_status_string(error));
+        ucs_diag("tcp: lost %s, the peer of %u endpoints: %s", uct_tcp_peer_name(&conn->peer).text,
+                 conn->eps.count, conn->cause ?: ucs_status_string(error));
     }
 
     /* A callback may destroy any endpoint, but can add none to a broken connection. */
@@ -227,8 +251,7 @@ unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error)
 
         uct_tcp_ep_t *ep = conn->eps.slots[i];
         if (ep != NULL) {
-            uct_tcp_ep_detach(ep);
-            uct_base_ep_fail(&ep->super, error);
+            uct_tcp_ep_fail(ep, error, conn->cause);
         }
     }
     for (uint32_t i = 0; i < conn->sources.capacity; ++i) {
@@ -260,7 +283,8 @@ static void uct_tcp_conn_retire_if_unused(uct_tcp_conn_t *conn)
         uct_tcp_send_control(conn, UCT_TCP_FRAME_BYE, 0);
         uct_tcp_send_write(conn);
     }
-    if (conn->bye_received && (conn->out.written == conn->out.queued)) {
+    if (conn->bye_received && !uct_tcp_output_is_waiting(&conn->out) &&
+        (!conn->session.is_resumable || uct_tcp_flush_reach(conn, conn->out.end))) {
         uct_tcp_conn_destroy(conn);
     }
 }
@@ -269,19 +293,17 @@ static unsigned uct_tcp_conn_on_news(ucs_mail_t *mail)
 {
     uct_tcp_conn_t *conn   = ucs_container_of(mail, uct_tcp_conn_t, news);
     uct_tcp_iface_t *iface = conn->iface;
+    unsigned count         = uct_tcp_eps_complete(conn, UCS_OK) + uct_tcp_eps_time_out(conn);
 
     uct_tcp_lock(iface);
-    bool never_opened = (conn->error != UCS_OK) && (conn->watch.fd < 0);
-    uct_tcp_unlock(iface);
-    if (never_opened) {
-        return uct_tcp_conn_fail(conn, conn->error);
+    bool is_unsettled = conn->is_unsettled;
+    if (!is_unsettled) {
+        uct_tcp_conn_retire_if_unused(conn);
     }
-
-    unsigned count = uct_tcp_eps_complete(conn, UCS_OK);
-    uct_tcp_lock(iface);
-    uct_tcp_conn_retire_if_unused(conn);
     uct_tcp_unlock(iface);
-    return count;
+
+    /* No event tells of what an older socket still has. */
+    return is_unsettled ? (count + uct_tcp_recv(conn)) : count;
 }
 
 unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface)
@@ -298,94 +320,4 @@ unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface)
     }
     uct_tcp_unlock(iface);
     return count;
-}
-
-/*
- * The kernel's keepalive rests while data is waiting, and TCP_USER_TIMEOUT would also end a
- * connection whose reader is merely stopped. The host of such a reader still answers every probe.
- */
-static bool uct_tcp_conn_host_is_silent(const uct_tcp_conn_t *conn)
-{
-    const uct_tcp_keepalive_t *keepalive = &conn->iface->keepalive;
-    int seconds                          = uct_tcp_keepalive_time(keepalive) - keepalive->interval;
-    struct tcp_info info;
-
-    if (getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) != 0) {
-        return false;
-    }
-
-    bool unanswered =
-        (info.tcpi_probes >= 2) ||
-        ((info.tcpi_retransmits >= 2) && (info.tcpi_last_data_sent < info.tcpi_last_ack_recv));
-    return unanswered && (info.tcpi_last_ack_recv >= seconds * 1000.0);
-}
-
-void uct_tcp_conns_patrol(uct_tcp_watch_t *patrol, uint32_t events)
-{
-    uct_tcp_iface_t *iface = ucs_container_of(patrol, uct_tcp_iface_t, patrol);
-    bool again             = false;
-    uct_tcp_conn_t *conn;
-
-    ucs_list_for_each (conn, &iface->conns, link) {
-        if (conn->remote && (conn->error == UCS_OK)) {
-            /* Twice in a row, since an answer may be on its way. */
-            bool silent = uct_tcp_conn_host_is_silent(conn);
-            if (silent && conn->suspect) {
-                uct_tcp_conn_break(conn, UCS_ERR_ENDPOINT_TIMEOUT);
-            }
-            conn->suspect = silent;
-            again         = true;
-        }
-    }
-
-    if (again) {
-        uct_tcp_watch_after(patrol, iface->keepalive.interval / UCT_TCP_PATROL_RATE);
-    }
-}
-
-/* Closing a socket that has, or later gets, unread input resets it and drops what is unsent. */
-static bool uct_tcp_conn_must_linger(uct_tcp_conn_t *conn)
-{
-    int fd = conn->watch.fd;
-    int unacknowledged;
-
-    if ((conn->error != UCS_OK) || (conn->dial != NULL)) {
-        return conn->error == UCS_OK;
-    }
-
-    /* With MSG_TRUNC, TCP drops the bytes instead of copying them. */
-    ssize_t dropped = recv(fd, conn->iface->read_buffer, UCT_TCP_BATCH_SIZE, MSG_TRUNC);
-    if ((dropped == 0) || ((dropped < 0) && (errno != EAGAIN) && (errno != EINTR))) {
-        return false;
-    }
-    if (conn->out.written != conn->out.queued) {
-        return true;
-    }
-
-    /* A peer that is polling answers this at once. The FIN counts as one byte. */
-    shutdown(fd, SHUT_WR);
-    return (ioctl(fd, SIOCOUTQ, &unacknowledged) == 0) && (unacknowledged > 1);
-}
-
-void uct_tcp_conns_close(uct_tcp_iface_t *iface)
-{
-    ucs_time_t start = ucs_get_time();
-    uct_tcp_conn_t *conn, *next;
-
-    while (!ucs_list_is_empty(&iface->conns)) {
-        bool too_late = ucs_time_to_sec(ucs_get_time() - start) >= iface->linger;
-
-        ucs_list_for_each_safe (conn, next, &iface->conns, link) {
-            if (uct_tcp_conn_must_linger(conn)) {
-                if (!too_late) {
-                    continue;
-                }
-                ucs_diag("tcp: closing although a peer has not taken everything in %g s "
-                         "(UCX_TCP_LINGER)",
-                         iface->linger);
-            }
-            uct_tcp_conn_destroy(conn);
-        }
-        uct_tcp_reactor_run(&iface->reactor, ucs_list_is_empty(&iface->conns) ? 0 : 1);
-    }
 }

@@ -2,22 +2,21 @@
  * tcp_ep.c - endpoints, and when a send is written, gathered or refused.
  *
  * A write costs as much as hundreds of small messages, but a send that has been accepted must not
- * depend on a later call. So a send is written at once, except inside progress, which writes what
- * it gathered before it returns. A burst is refused: that moves it to the pending queue, and so
- * into progress.
+ * depend on a later call, nor on the life of the process. So none is accepted before there is a
+ * socket, and a send is written at once, except inside progress, which writes what it gathered
+ * before it returns. A burst is refused: that moves it to the pending queue, and so into progress.
  */
 #include <uct/tcp/tcp.h>
 
+#include <ucs/sys/sys.h>
 #include <uct/base/uct_iov.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* A burst is this many writes, with no progress call and at most these nanoseconds between. */
 #define UCT_TCP_BURST_WRITES 2
 #define UCT_TCP_BURST_GAP    3000
-
-/* Sends are accepted while connecting until this much is waiting. */
-#define UCT_TCP_EARLY_BYTES 4096
 
 /* How far into its write a large payload begins. */
 #define UCT_TCP_PAYLOAD_OFFSET 256
@@ -26,7 +25,8 @@ typedef struct uct_tcp_waiter {
     ucs_list_link_t link;
     uct_tcp_ep_t *ep;
     uct_completion_t *comp;
-    uint64_t end; /* Due once the output has been written up to here. */
+    uint64_t end;  /* Due once the output has been written up to here. */
+    bool is_flush; /* Then it must have been delivered. */
 } uct_tcp_waiter_t;
 
 static uct_tcp_ep_t *uct_tcp_ep(uct_ep_h ep)
@@ -39,17 +39,40 @@ static uct_tcp_iface_t *uct_tcp_ep_iface(const uct_tcp_ep_t *ep)
     return uct_tcp_iface(ep->super.super.iface);
 }
 
-/* Gives the endpoint a channel, whose first frame leaves with the next write. Needs the lock. */
+/* Needs the lock, like the next two. */
+static void uct_tcp_ep_count_patience(uct_tcp_ep_t *ep)
+{
+    uct_tcp_conn_t *conn = ep->conn;
+
+    ++conn->num_eps[ep->patience];
+    if ((ep->patience == UCT_PATIENCE_LONG) && !conn->said_patient) {
+        conn->said_patient = true;
+        uct_tcp_send_control(conn, UCT_TCP_FRAME_PATIENT, 0);
+    }
+}
+
+static uct_tcp_conn_t *uct_tcp_ep_connect(const uct_tcp_ep_t *ep)
+{
+    uct_tcp_conn_t *conn = uct_tcp_conn_create(uct_tcp_ep_iface(ep), ep->peer.token, true);
+
+    if (conn == NULL) {
+        return NULL;
+    }
+    conn->session.id   = ucs_random_u64();
+    conn->peer.port    = ep->peer.port;
+    conn->peer.num_ips = ep->num_ips;
+    memcpy(conn->peer.ips, ep->ips, ep->num_ips * sizeof(ep->ips[0]));
+    return (uct_tcp_dial_start(conn, 0) == UCS_OK) ? conn : NULL;
+}
+
+/* Gives the endpoint a channel, whose first frame leaves with the next write. */
 static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
 {
     uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
-    uct_tcp_conn_t *conn   = ucs_hash_get(&iface->listed, ep->peer.token);
+    uct_tcp_conn_t *conn   = ucs_hash_get(&iface->listed, ep->peer.token) ?: uct_tcp_ep_connect(ep);
 
     if (conn == NULL) {
-        conn = uct_tcp_conn_create(iface, ep->peer.token, true);
-        if ((conn == NULL) || (uct_tcp_dial_start(conn, ep) != UCS_OK)) {
-            return UCS_ERR_NO_MEMORY;
-        }
+        return UCS_ERR_NO_MEMORY;
     }
 
     int32_t channel = uct_tcp_channels_add(&conn->eps, ep, &ep->serial);
@@ -61,7 +84,23 @@ static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
     ep->channel = channel;
     ep->end     = 0;
     uct_tcp_send_control(conn, UCT_TCP_FRAME_OPEN, channel);
+    uct_tcp_ep_count_patience(ep);
     return UCS_OK;
+}
+
+void uct_tcp_ep_set_patience(uct_ep_h tl_ep, uct_patience_t patience)
+{
+    uct_tcp_ep_t *ep      = uct_tcp_ep(tl_ep);
+    uct_patience_t before = ep->patience;
+
+    ep->patience = patience;
+    if (ep->conn != NULL) {
+        uct_tcp_lock(ep->conn->iface);
+        --ep->conn->num_eps[before];
+        uct_tcp_ep_count_patience(ep);
+        uct_tcp_send_write(ep->conn);
+        uct_tcp_unlock(ep->conn->iface);
+    }
 }
 
 static uct_completion_t *uct_tcp_waiter_destroy(uct_tcp_waiter_t *waiter)
@@ -85,8 +124,8 @@ static uct_completion_t *uct_tcp_ep_take_completion(uct_tcp_ep_t *ep)
     return uct_tcp_waiter_destroy(waiter);
 }
 
-/* Makes @a comp wait for all the output so far. */
-static ucs_status_t uct_tcp_ep_wait(uct_tcp_ep_t *ep, uct_completion_t *comp)
+/* Makes @a comp wait for the endpoint's messages so far. */
+static ucs_status_t uct_tcp_ep_wait(uct_tcp_ep_t *ep, uct_completion_t *comp, bool is_flush)
 {
     if (comp == NULL) {
         return UCS_INPROGRESS;
@@ -97,7 +136,7 @@ static ucs_status_t uct_tcp_ep_wait(uct_tcp_ep_t *ep, uct_completion_t *comp)
         return uct_tcp_fail("allocate a completion");
     }
 
-    *waiter = (uct_tcp_waiter_t){.ep = ep, .comp = comp, .end = ep->conn->out.queued};
+    *waiter = (uct_tcp_waiter_t){.ep = ep, .comp = comp, .end = ep->end, .is_flush = is_flush};
     ucs_list_add_tail(&ep->conn->out.waiters, &waiter->link);
     ++ep->num_waiters;
     return UCS_INPROGRESS;
@@ -111,7 +150,7 @@ unsigned uct_tcp_eps_complete(uct_tcp_conn_t *conn, ucs_status_t error)
         uct_tcp_waiter_t *waiter = ucs_list_head(&conn->out.waiters, uct_tcp_waiter_t, link);
 
         uct_tcp_lock(conn->iface);
-        bool due = waiter->end <= conn->out.written;
+        bool due = waiter->end <= (waiter->is_flush ? conn->out.delivered : conn->out.written);
         uct_tcp_unlock(conn->iface);
         if (!due && (error == UCS_OK)) {
             break;
@@ -147,6 +186,7 @@ void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
 
     uct_tcp_lock(conn->iface);
     ep->conn = NULL;
+    --conn->num_eps[ep->patience];
     uct_tcp_channels_remove(&conn->eps, ep->channel);
     uct_tcp_send_control(conn, UCT_TCP_FRAME_CLOSE, ep->channel);
     uct_tcp_send_write(conn);
@@ -154,6 +194,25 @@ void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
         uct_tcp_conn_post_news(conn);
     }
     uct_tcp_unlock(conn->iface);
+}
+
+void uct_tcp_ep_fail(uct_tcp_ep_t *ep, ucs_status_t error, const char *cause)
+{
+    uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
+    char text[sizeof(uct_tcp_peer_name_t) + 128];
+
+    if (cause != NULL) {
+        uct_tcp_lock(iface);
+        snprintf(text, sizeof(text), "%s %s: %s",
+                 (ep->conn->state == UCT_TCP_CONNECTING) ? "cannot connect to" : "lost",
+                 uct_tcp_peer_name(&ep->conn->peer).text, cause);
+        uct_tcp_unlock(iface);
+    }
+
+    uct_tcp_ep_detach(ep);
+    iface->super.super.failure = (cause != NULL) ? text : NULL;
+    uct_base_ep_fail(&ep->super, error);
+    iface->super.super.failure = NULL;
 }
 
 static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
@@ -217,12 +276,21 @@ void uct_tcp_ep_destroy(uct_ep_h ep)
     UCS_CLASS_DELETE(uct_tcp_ep_t, ep);
 }
 
+static void uct_tcp_put_off(const uct_tcp_iface_t *iface)
+{
+    const uct_ext_hooks_t *hooks = &iface->super.super.hooks;
+
+    if ((hooks->put_off != NULL) && !iface->in_progress) {
+        hooks->put_off(hooks->arg);
+    }
+}
+
 static bool uct_tcp_conn_has_room(uct_tcp_conn_t *conn)
 {
-    if (conn->dial != NULL) {
-        return (conn->out.queued < UCT_TCP_EARLY_BYTES) && (conn->out.num_payload == 0);
+    if (conn->state == UCT_TCP_CONNECTING) {
+        uct_tcp_put_off(conn->iface);
     }
-    return (conn->error == UCS_OK) && !conn->out.blocked;
+    return (conn->state == UCT_TCP_OPEN) && (conn->error == UCS_OK) && !conn->out.blocked;
 }
 
 /* How many writes in quick succession a write now would follow. */
@@ -247,6 +315,7 @@ static bool uct_tcp_conn_takes_copy(uct_tcp_conn_t *conn)
         /* Only progress ends it now, however long the user takes to queue the send. */
         conn->out.burst_end       = UCS_TIME_INFINITY;
         conn->iface->refused_turn = conn->iface->turn;
+        uct_tcp_put_off(conn->iface);
         return false;
     }
     return true;
@@ -320,7 +389,7 @@ static void uct_tcp_ep_add_frame(uct_tcp_ep_t *ep, uct_tcp_frame_t frame, char *
     memcpy(data - sizeof(frame), &frame, sizeof(frame));
     memset(data + copied, 0, UCT_TCP_ALIGN);
     uct_tcp_send_commit(ep->conn, sizeof(frame) + copied + uct_tcp_padding(frame.length));
-    ep->end = ep->conn->out.queued;
+    ep->end = ep->conn->out.end = ep->conn->out.queued;
 
     uct_iface_trace_am(iface, UCT_AM_TRACE_TYPE_SEND, frame.type, data, copied);
     uct_iface_count_op(iface, UCT_STAT_AM, frame.length);
@@ -446,9 +515,10 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     if (header_length != 0) {
         memcpy(data, header, header_length);
     }
-    out->mark          = data + header_length - out->buffer;
-    out->num_payload   = uct_iov_to_iovec(out->payload, iov, iovcnt, 0, &length);
-    out->payload_owner = ep;
+    out->mark               = data + header_length - out->buffer;
+    out->num_payload        = uct_iov_to_iovec(out->payload, iov, iovcnt, 0, &length);
+    out->payload_owner      = ep;
+    out->end_before_payload = out->end;
     out->queued += length;
     uct_tcp_ep_add_frame(ep, frame, data, header_length);
     uct_tcp_send_write(conn);
@@ -456,7 +526,7 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     if (flags & UCT_SEND_FLAG_RELEASE) {
         uct_tcp_ep_release_payload(ep);
     } else if (out->written != out->queued) {
-        status = uct_tcp_ep_wait(ep, comp);
+        status = uct_tcp_ep_wait(ep, comp, false);
     }
     if (UCS_STATUS_IS_ERR(status)) {
         uct_tcp_conn_break(conn, status);
@@ -477,19 +547,45 @@ static uct_tcp_ep_t *uct_tcp_eps_find(const uct_tcp_conn_t *conn, uint32_t seria
     return NULL;
 }
 
-void uct_tcp_eps_on_refusal(uct_tcp_conn_t *conn, uint32_t serial)
+/* Fails one endpoint, if it is still there, and leaves the connection to the others. */
+static void uct_tcp_eps_fail_one(uct_tcp_conn_t *conn, uint32_t serial, ucs_status_t error,
+                                 const char *cause)
 {
     uct_tcp_ep_t *ep;
 
     /* A completion may destroy the endpoint, so it is looked up again after each. */
     while (((ep = uct_tcp_eps_find(conn, serial)) != NULL) && (ep->num_waiters != 0)) {
         uct_tcp_ep_release_payload(ep);
-        uct_invoke_completion(uct_tcp_ep_take_completion(ep), UCS_ERR_CONNECTION_RESET);
+        uct_invoke_completion(uct_tcp_ep_take_completion(ep), error);
     }
     if (ep != NULL) {
-        uct_tcp_ep_detach(ep);
-        uct_base_ep_fail(&ep->super, UCS_ERR_CONNECTION_RESET);
+        uct_tcp_ep_fail(ep, error, cause);
     }
+}
+
+void uct_tcp_eps_on_refusal(uct_tcp_conn_t *conn, uint32_t serial)
+{
+    uct_tcp_eps_fail_one(conn, serial, UCS_ERR_CONNECTION_RESET, NULL);
+}
+
+unsigned uct_tcp_eps_time_out(uct_tcp_conn_t *conn)
+{
+    unsigned count = 0;
+
+    uct_tcp_lock(conn->iface);
+    bool is_due = conn->outage.is_overdue && (conn->error == UCS_OK);
+    ucs_status_t error =
+        (conn->state == UCT_TCP_CONNECTING) ? UCS_ERR_UNREACHABLE : UCS_ERR_ENDPOINT_TIMEOUT;
+    uct_tcp_unlock(conn->iface);
+
+    for (uint32_t i = 0; is_due && (i < conn->eps.capacity); ++i) {
+        const uct_tcp_ep_t *ep = conn->eps.slots[i];
+        if ((ep != NULL) && (ep->patience == UCT_PATIENCE_SHORT)) {
+            uct_tcp_eps_fail_one(conn, ep->serial, error, "its host does not answer");
+            ++count;
+        }
+    }
+    return count;
 }
 
 ucs_status_t uct_tcp_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *comp)
@@ -511,8 +607,8 @@ ucs_status_t uct_tcp_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *
     }
 
     ucs_status_t status = UCS_OK;
-    if ((ep->end > conn->out.written) || (ep->num_waiters != 0)) {
-        status = uct_tcp_ep_wait(ep, comp);
+    if (!uct_tcp_flush_reach(conn, ep->end) || (ep->num_waiters != 0)) {
+        status = uct_tcp_ep_wait(ep, comp, true);
     }
     uct_tcp_unlock(conn->iface);
     return status;

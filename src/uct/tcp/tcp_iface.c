@@ -36,7 +36,8 @@ typedef struct uct_tcp_iface_config {
     ucs_time_t keepidle, keepintvl;
     unsigned long keepcnt;
     size_t sndbuf, rcvbuf;
-    double linger;
+    double linger, patience;
+    ucs_on_off_auto_value_t resume;
 } uct_tcp_iface_config_t;
 
 static const char *uct_tcp_family_names[] = {
@@ -66,8 +67,17 @@ static ucs_config_field_t uct_tcp_iface_config_table[] = {
     {"SNDBUF", "auto", "The kernel's send buffer for a connection. auto lets the kernel tune it.",
      UCT_TCP_CONFIG(sndbuf), UCS_CONFIG_TYPE_MEMUNITS},
     {"RCVBUF", "auto", "Its receive buffer.", UCT_TCP_CONFIG(rcvbuf), UCS_CONFIG_TYPE_MEMUNITS},
-    {"LINGER", "5s", "How long a closing worker waits for its peers' hosts to take what it sent.",
+    {"LINGER", "5s",
+     "How long a closing worker, or a process that exits, waits for its peers' hosts to take what\n"
+     "it sent.",
      UCT_TCP_CONFIG(linger), UCS_CONFIG_TYPE_TIME},
+    {"PATIENCE", "15m",
+     "How long an endpoint with no error handling waits while there is no path to its peer.",
+     UCT_TCP_CONFIG(patience), UCS_CONFIG_TYPE_TIME},
+    {"RESUME", "auto",
+     "Whether a connection goes on over a new socket when its own fails. That costs the sender a\n"
+     "copy of what it sends. auto does so between hosts.",
+     UCT_TCP_CONFIG(resume), UCS_CONFIG_TYPE_ON_OFF_AUTO},
     {0}};
 
 static unsigned uct_tcp_iface_poll_all(uct_tcp_iface_t *iface)
@@ -142,6 +152,9 @@ static unsigned uct_tcp_iface_progress(uct_iface_h tl_iface)
     }
 
     count += uct_tcp_iface_poll(iface);
+    if (!ucs_list_is_empty(&iface->flushing)) {
+        count += uct_tcp_flush_progress(iface);
+    }
     if (iface->has_news) {
         /* The news may be of room, and then nothing else would tell a user who sleeps next. */
         count += uct_tcp_conns_read_news(iface);
@@ -167,6 +180,7 @@ static ucs_status_t uct_tcp_iface_event_arm(uct_iface_h tl_iface, unsigned event
     uct_tcp_iface_t *iface = uct_tcp_iface(tl_iface);
 
     uct_tcp_send_held(iface);
+    uct_tcp_flush_arm(iface);
 
     /* Whatever wakes the user, the next progress call looks at every socket. */
     iface->last_poll   = 0;
@@ -190,7 +204,7 @@ static ucs_status_t uct_tcp_iface_flush(uct_iface_h tl_iface, unsigned flags,
     uct_tcp_send_held(iface);
     uct_tcp_lock(iface);
     ucs_list_for_each (conn, &iface->conns, link) {
-        if ((conn->out.written != conn->out.queued) || !ucs_list_is_empty(&conn->out.waiters)) {
+        if (!uct_tcp_flush_reach(conn, conn->out.end) || !ucs_list_is_empty(&conn->out.waiters)) {
             status = UCS_INPROGRESS;
         }
     }
@@ -299,6 +313,7 @@ static const uct_base_iface_ops_t uct_tcp_iface_ops = {
     .uct.iface_get_device_address = uct_tcp_iface_get_device_address,
     .uct.iface_get_address        = uct_tcp_iface_get_address,
     .uct.iface_is_reachable       = uct_tcp_iface_is_reachable,
+    .ext.ep_set_patience          = uct_tcp_ep_set_patience,
     .ext.source_refuse            = uct_tcp_source_refuse,
     .ext.iface_why_unreachable    = uct_tcp_iface_why_unreachable,
     .ep_can_send                  = uct_tcp_ep_can_send,
@@ -372,7 +387,8 @@ static ucs_status_t uct_tcp_iface_open_door(uct_tcp_iface_t *iface, ucs_range_sp
         (uct_tcp_iface_addr_t){ucs_random_u64(), ntohs(uct_tcp_socket_local(fd).in.sin_port)};
     uct_tcp_lock(iface);
     status = uct_tcp_door_open(&iface->door, &iface->reactor, fd, UCT_TCP_MAGIC_HELLO,
-                               sizeof(uct_tcp_greeting_t), uct_tcp_dial_on_hello);
+                               sizeof(uct_tcp_greeting_t) + UCT_TCP_MAX_DEVICE_ADDR,
+                               uct_tcp_dial_on_hello);
     uct_tcp_unlock(iface);
     return status;
 }
@@ -446,29 +462,30 @@ static UCS_CLASS_INIT_FUNC(uct_tcp_iface_t, uct_md_h md, uct_worker_h worker,
     self->sndbuf    = config->sndbuf;
     self->rcvbuf    = config->rcvbuf;
     self->linger    = config->linger;
+    self->patience  = config->patience;
+    self->resume    = config->resume;
+    self->pid       = getpid();
     uct_base_iface_set_idle(&self->super, true);
     ucs_hash_init(&self->listed);
     ucs_list_head_init(&self->held);
+    ucs_list_head_init(&self->flushing);
     ucs_list_head_init(&self->conns);
     ucs_mailbox_init(&self->news, NULL, uct_tcp_conns_signal_news, self);
-    uct_tcp_watch_init(&self->patrol, &self->reactor, -1, uct_tcp_conns_patrol);
+    uct_tcp_watch_init(&self->patrol, &self->reactor, -1, uct_tcp_patrol_run);
 
     status = uct_tcp_iface_acquire(self, config->ports);
     if (status != UCS_OK) {
         uct_tcp_iface_release(self);
+        return status;
     }
-    return status;
+    uct_tcp_linger_enlist(self);
+    return UCS_OK;
 }
 
 static UCS_CLASS_CLEANUP_FUNC(uct_tcp_iface_t)
 {
     uct_tcp_send_held(self);
-    uct_tcp_lock(self);
-    uct_tcp_conns_close(self);
-    uct_tcp_door_close(&self->door);
-    uct_tcp_watch_stop(&self->patrol);
-    uct_tcp_unlock(self);
-
+    uct_tcp_linger_close(self);
     uct_tcp_reactor_cleanup(&self->reactor);
     uct_tcp_iface_release(self);
 }

@@ -18,7 +18,7 @@
 
 static ucs_status_t uct_tcp_recv_invalid(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
 {
-    uct_tcp_sockaddr_t remote = uct_tcp_socket_remote(conn->watch.fd);
+    uct_tcp_sockaddr_t remote = uct_tcp_socket_remote(conn->in.fd);
 
     ucs_diag("tcp: %s sent an invalid frame: type %d, channel %d, length %d",
              uct_tcp_sockaddr_name(&remote).text, frame->type, frame->channel, frame->length);
@@ -41,8 +41,9 @@ static bool uct_tcp_frame_is_valid(const uct_tcp_conn_t *conn, const uct_tcp_fra
     if (frame->type == UCT_TCP_FRAME_FILLER) {
         return frame->length <= UCT_TCP_MAX_COPY;
     }
-    if (frame->type == UCT_TCP_FRAME_REFUSE) {
-        return frame->length == 0; /* Of a channel that crossed the goodbye, perhaps. */
+    if ((frame->type == UCT_TCP_FRAME_REFUSE) || (frame->type == UCT_TCP_FRAME_HURRY) ||
+        (frame->type == UCT_TCP_FRAME_PATIENT)) {
+        return frame->length == 0; /* These may follow a goodbye. */
     }
     return (frame->length == 0) && !conn->bye_received &&
            ((frame->type == UCT_TCP_FRAME_OPEN) ||
@@ -97,10 +98,15 @@ static ucs_status_t uct_tcp_recv_control(uct_tcp_conn_t *conn, const uct_tcp_fra
         uct_tcp_recv_close_source(conn, frame->channel);
     } else if (frame->type == UCT_TCP_FRAME_REFUSE) {
         uct_tcp_eps_on_refusal(conn, frame->channel);
+    } else if (frame->type == UCT_TCP_FRAME_HURRY) {
+        /* An even value sends the acknowledgement that is due, and leaves later ones delayed. */
+        uct_tcp_socket_set(conn->in.fd, IPPROTO_TCP, TCP_QUICKACK, 2);
     }
 
     uct_tcp_lock(conn->iface);
     conn->awaits_dialer = false;
+    conn->has_sources   = conn->sources.count != 0;
+    conn->heard_patient |= frame->type == UCT_TCP_FRAME_PATIENT;
     conn->bye_received |= frame->type == UCT_TCP_FRAME_BYE;
     if (conn->sources.count == 0) {
         uct_tcp_conn_post_news(conn);
@@ -217,15 +223,21 @@ static ucs_status_t uct_tcp_recv_parse(uct_tcp_conn_t *conn, char *data, size_t 
 /* These return the number of bytes read, or an error. *more_p says that the kernel may have more.
  */
 
-static ssize_t uct_tcp_recv_result(ssize_t result)
+static ssize_t uct_tcp_recv_result(uct_tcp_conn_t *conn, ssize_t result)
 {
+    int error = (result < 0) ? errno : 0;
+
     if (result > 0) {
         return result;
     }
-    if (result == 0) {
-        return UCS_ERR_CONNECTION_RESET;
+    if ((error == EAGAIN) || (error == EINTR)) {
+        return 0;
     }
-    return ((errno == EAGAIN) || (errno == EINTR)) ? 0 : uct_tcp_loss_status(errno);
+
+    uct_tcp_lock(conn->iface);
+    ucs_status_t status = uct_tcp_session_on_input_end(conn, error);
+    uct_tcp_unlock(conn->iface);
+    return status;
 }
 
 static ssize_t uct_tcp_recv_frames(uct_tcp_conn_t *conn, bool *more_p)
@@ -234,7 +246,7 @@ static ssize_t uct_tcp_recv_frames(uct_tcp_conn_t *conn, bool *more_p)
     char *buffer        = conn->iface->read_buffer;
     size_t kept         = in->received;
     size_t room         = UCT_TCP_BATCH_SIZE - kept;
-    ssize_t length      = uct_tcp_recv_result(recv(conn->watch.fd, buffer + kept, room, 0));
+    ssize_t length      = uct_tcp_recv_result(conn, recv(in->fd, buffer + kept, room, 0));
 
     if (length <= 0) {
         return length;
@@ -284,7 +296,7 @@ static ssize_t uct_tcp_recv_large(uct_tcp_conn_t *conn, bool *more_p)
         message.msg_iovlen = 1;
     }
 
-    ssize_t length = uct_tcp_recv_result(recvmsg(conn->watch.fd, &message, 0));
+    ssize_t length = uct_tcp_recv_result(conn, recvmsg(in->fd, &message, 0));
     if (in->state == UCT_TCP_INPUT_PLACE) {
         uct_tcp_recv_located(conn);
     }
@@ -308,6 +320,46 @@ static ssize_t uct_tcp_recv_large(uct_tcp_conn_t *conn, bool *more_p)
     return (status == UCS_OK) ? length : status;
 }
 
+static ssize_t uct_tcp_recv_next(uct_tcp_conn_t *conn, bool *more_p)
+{
+    ssize_t length = (conn->in.state == UCT_TCP_INPUT_FRAMES) ? uct_tcp_recv_frames(conn, more_p)
+                                                              : uct_tcp_recv_large(conn, more_p);
+
+    conn->in.position += ucs_max(length, 0);
+    return length;
+}
+
+static ssize_t uct_tcp_recv_repeated(uct_tcp_conn_t *conn)
+{
+    ssize_t length = uct_tcp_recv_result(
+        conn, recv(conn->in.fd, conn->iface->read_buffer,
+                   ucs_min(conn->in.repeated, (uint64_t)UCT_TCP_BATCH_SIZE), MSG_TRUNC));
+
+    conn->in.repeated -= ucs_max(length, 0);
+    return length;
+}
+
+static ssize_t uct_tcp_recv_unsettled(uct_tcp_conn_t *conn, bool *more_p)
+{
+    ssize_t length = 0;
+
+    uct_tcp_lock(conn->iface);
+    ucs_status_t if_empty = uct_tcp_session_advance(conn);
+    uct_tcp_unlock(conn->iface);
+
+    if (conn->in.fd >= 0) {
+        length = (conn->in.repeated != 0) ? uct_tcp_recv_repeated(conn)
+                                          : uct_tcp_recv_next(conn, more_p);
+    }
+    if (length > 0) {
+        *more_p = true;
+        uct_tcp_lock(conn->iface);
+        uct_tcp_conn_post_news(conn);
+        uct_tcp_unlock(conn->iface);
+    }
+    return (length == 0) ? if_empty : length;
+}
+
 unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
 {
     uct_tcp_iface_t *iface = conn->iface;
@@ -315,8 +367,8 @@ unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
 
     for (bool more = true; more && (count < UCT_TCP_MAX_READS); ++count) {
         more           = false;
-        ssize_t length = (conn->in.state == UCT_TCP_INPUT_FRAMES) ? uct_tcp_recv_frames(conn, &more)
-                                                                  : uct_tcp_recv_large(conn, &more);
+        ssize_t length = ucs_unlikely(conn->is_unsettled) ? uct_tcp_recv_unsettled(conn, &more)
+                                                          : uct_tcp_recv_next(conn, &more);
         if (length < 0) {
             return count + uct_tcp_conn_fail(conn, length);
         }
@@ -325,8 +377,9 @@ unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
         }
 
         uct_tcp_send_held(iface);
-        iface->last_is_hot = iface->last == conn;
-        iface->last        = conn;
+        conn->flush.next_look = 0; /* An acknowledgement has come with the bytes. */
+        iface->last_is_hot    = iface->last == conn;
+        iface->last           = conn;
     }
     return count;
 }

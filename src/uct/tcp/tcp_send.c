@@ -69,6 +69,12 @@ static void uct_tcp_send_set_blocked(uct_tcp_conn_t *conn, bool blocked)
     }
 }
 
+void uct_tcp_send_pause(uct_tcp_conn_t *conn)
+{
+    uct_tcp_send_set_blocked(conn, false);
+    uct_tcp_watch_stop(&conn->watch);
+}
+
 void uct_tcp_send_discard(uct_tcp_conn_t *conn)
 {
     uct_tcp_output_t *out = &conn->out;
@@ -80,23 +86,42 @@ void uct_tcp_send_discard(uct_tcp_conn_t *conn)
         out->buffer   = NULL;
         out->capacity = 0;
     }
-    uct_tcp_send_set_blocked(conn, false);
-    uct_tcp_watch_stop(&conn->watch);
+    uct_tcp_send_pause(conn);
 }
 
-static ssize_t uct_tcp_send_call(const uct_tcp_output_t *out, int fd)
+/* Points @a iov at the output, and returns how many entries that takes. */
+static unsigned uct_tcp_send_describe(const uct_tcp_output_t *out, struct iovec *iov)
 {
-    struct iovec iov[UCT_TCP_MAX_IOV + 2];
-
     if (out->num_payload == 0) {
-        return send(fd, out->buffer + out->head, out->tail - out->head, MSG_NOSIGNAL);
+        iov[0] = (struct iovec){out->buffer + out->head, out->tail - out->head};
+        return 1;
     }
 
     iov[0] = (struct iovec){out->buffer + out->head, out->mark - out->head};
     memcpy(&iov[1], out->payload, out->num_payload * sizeof(iov[0]));
     iov[out->num_payload + 1] = (struct iovec){out->buffer + out->mark, out->tail - out->mark};
-    return sendmsg(fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = out->num_payload + 2},
-                   MSG_NOSIGNAL);
+    return out->num_payload + 2;
+}
+
+/* Returns how many bytes the socket took. */
+static size_t uct_tcp_send_call(uct_tcp_conn_t *conn, struct iovec *iov, unsigned count)
+{
+    int fd       = conn->watch.fd;
+    ssize_t sent = (count == 1) ? send(fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL)
+                                : sendmsg(fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = count},
+                                          MSG_NOSIGNAL);
+
+    if ((sent < 0) && (errno != EAGAIN) && (errno != EINTR)) {
+        int error = errno;
+        ucs_diag("tcp: cannot write to a peer: %m");
+        uct_tcp_session_on_error(conn, error);
+    }
+    return ucs_max(sent, 0);
+}
+
+static bool uct_tcp_send_is_possible(const uct_tcp_conn_t *conn)
+{
+    return (conn->state == UCT_TCP_OPEN) && (conn->error == UCS_OK);
 }
 
 static void uct_tcp_send_consume(uct_tcp_output_t *out, size_t length)
@@ -125,21 +150,33 @@ static void uct_tcp_send_consume(uct_tcp_output_t *out, size_t length)
 static void uct_tcp_send_once(uct_tcp_conn_t *conn)
 {
     uct_tcp_output_t *out = &conn->out;
-    ssize_t sent          = uct_tcp_send_call(out, conn->watch.fd);
+    struct iovec iov[UCT_TCP_MAX_IOV + 2];
 
-    if (sent >= 0) {
-        uct_tcp_send_consume(out, sent);
-    } else if ((errno != EAGAIN) && (errno != EINTR)) {
-        int error = errno;
-        ucs_diag("tcp: cannot write to a peer: %m");
-        uct_tcp_conn_break(conn, uct_tcp_loss_status(error));
-        return;
+    if (out->rewound != 0) {
+        uct_tcp_history_last(&conn->session.history, out->rewound, iov);
+        out->rewound -= uct_tcp_send_call(conn, iov, 2);
+    }
+    if ((out->rewound == 0) && (out->written != out->queued)) {
+        size_t sent = uct_tcp_send_call(conn, iov, uct_tcp_send_describe(out, iov));
+
+        if (sent != 0) {
+            uct_tcp_send_consume(out, sent);
+        }
+        if ((sent != 0) && conn->session.is_resumable) {
+            uct_tcp_session_retain(conn, iov, sent);
+        }
     }
 
-    if (out->written == out->queued) {
-        uct_tcp_send_discard(conn);
-    } else {
+    if (!uct_tcp_send_is_possible(conn)) {
+        return;
+    }
+    if (conn->remote || conn->session.is_resumable) {
+        uct_tcp_patrol_alert(conn->iface);
+    }
+    if (uct_tcp_output_is_waiting(out)) {
         uct_tcp_send_set_blocked(conn, true);
+    } else {
+        uct_tcp_send_discard(conn);
     }
 }
 
@@ -147,8 +184,7 @@ void uct_tcp_send_write(uct_tcp_conn_t *conn)
 {
     bool was_blocked = conn->out.blocked;
 
-    if ((conn->dial != NULL) || (conn->error != UCS_OK) ||
-        (conn->out.written == conn->out.queued)) {
+    if (!uct_tcp_send_is_possible(conn) || !uct_tcp_output_is_waiting(&conn->out)) {
         return;
     }
 

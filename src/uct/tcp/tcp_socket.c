@@ -8,11 +8,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <netinet/tcp.h>
+#include <linux/sockios.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 uct_tcp_sockaddr_t uct_tcp_sockaddr(const struct in6_addr *ip, uint16_t port)
@@ -158,6 +159,53 @@ void uct_tcp_socket_close(int fd)
     uct_tcp_socket_mark(fd, false);
     shutdown(fd, SHUT_RDWR);
     close(fd);
+}
+
+void uct_tcp_socket_abort(int fd)
+{
+    uct_tcp_socket_mark(fd, false);
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    close(fd);
+}
+
+int uct_tcp_socket_unacknowledged(int fd)
+{
+    int bytes = 0;
+
+    return (ioctl(fd, SIOCOUTQ, &bytes) == 0) ? bytes : INT32_MAX;
+}
+
+int uct_tcp_socket_unsent(int fd)
+{
+    /* The kernel's struct tcp_info, of which the C library may declare only the beginning. */
+    struct {
+        uint8_t state;
+        uint8_t others[143];
+        uint32_t notsent_bytes;
+    } info           = {0};
+    socklen_t length = sizeof(info);
+
+    return ((getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0) &&
+            (length == sizeof(info)) && (info.state == TCP_ESTABLISHED))
+               ? (int)info.notsent_bytes
+               : -1;
+}
+
+struct tcp_info uct_tcp_socket_info(int fd)
+{
+    struct tcp_info info = {0};
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info;
+}
+
+ucs_time_t uct_tcp_socket_last_heard(const struct tcp_info *info)
+{
+    ucs_time_t now = ucs_get_time();
+    ucs_time_t silence =
+        ucs_time_from_sec(ucs_min(info->tcpi_last_ack_recv, info->tcpi_last_data_recv) / 1000.0);
+
+    return now - ucs_min(silence, now - 1);
 }
 
 ucs_status_t uct_tcp_socket_listen(const uct_tcp_sockaddr_t *saddr, int backlog, bool reuse_addr,

@@ -8,8 +8,10 @@
 
 #include <ucs/sys/math.h>
 #include <ucs/sys/sock.h>
+#include <ucs/time/time.h>
 #include <uct/tcp/tcp_wire.h>
 
+#include <netinet/tcp.h>
 #include <stdbool.h>
 
 typedef union uct_tcp_sockaddr {
@@ -59,6 +61,21 @@ int uct_tcp_socket_accept(int listener);
 
 /** The peer sees the end even if a forked child has a copy of the descriptor. */
 void uct_tcp_socket_close(int fd);
+
+/** Closes with a reset, so that the kernel does not go on sending. */
+void uct_tcp_socket_abort(int fd);
+
+/** The bytes written that the other end has not acknowledged. INT32_MAX if that is not known. */
+int uct_tcp_socket_unacknowledged(int fd);
+
+/** The bytes written that have not left. -1 if that is not known, or either end has closed. */
+int uct_tcp_socket_unsent(int fd);
+
+/** All zero if the kernel does not tell. */
+struct tcp_info uct_tcp_socket_info(int fd);
+
+/** When the other end's host last sent anything. */
+ucs_time_t uct_tcp_socket_last_heard(const struct tcp_info *info);
 
 /** Returns UCS_ERR_BUSY, and logs nothing, if the port is taken. */
 ucs_status_t uct_tcp_socket_listen(const uct_tcp_sockaddr_t *saddr, int backlog, bool reuse_addr,

@@ -18,6 +18,7 @@ enum {
     UCT_TCP_MAX_HEADER   = 128,
     UCT_TCP_MAX_CHANNELS = 1 << 24,
     UCT_TCP_MAX_PRIVATE  = 4096,
+    UCT_TCP_HOST_NAME    = 64,
     UCT_TCP_ALIGN        = 8 /* Frames are padded, so that a handler's data is aligned. */
 };
 
@@ -39,8 +40,10 @@ typedef struct __attribute__((packed)) uct_tcp_iface_addr {
 } uct_tcp_iface_addr_t;
 
 enum {
-    UCT_TCP_MAGIC_HELLO   = 0x01485457, /* The dialer's uct_tcp_greeting_t. */
-    UCT_TCP_MAGIC_WELCOME = 0x01575457, /* The answer. To refuse is to close the socket. */
+    UCT_TCP_MAGIC_HELLO   = 0x02485457, /* The dialer's uct_tcp_greeting_t and device address. */
+    UCT_TCP_MAGIC_WELCOME = 0x02575457, /* The answer. To refuse is to close the socket. */
+    UCT_TCP_MAGIC_LATER   = 0x024c5457, /* Another: the session cannot take a socket now. */
+    UCT_TCP_MAGIC_GONE    = 0x02475457, /* Another: the session has ended. */
     UCT_TCP_MAGIC_REQUEST = 0x01515457, /* From a manager's client, with private data. */
     UCT_TCP_MAGIC_ACCEPT  = 0x01415457, /* From its server, with private data. */
     UCT_TCP_MAGIC_REJECT  = 0x01525457,
@@ -52,19 +55,37 @@ typedef struct uct_tcp_note_header {
     uint32_t length; /* Of what follows. */
 } uct_tcp_note_header_t;
 
+enum {
+    /*
+     * The sender would have the session outlive the socket. If both say so, each direction of the
+     * socket goes on with 8 bytes: how far into the session's stream the bytes that follow belong.
+     */
+    UCT_TCP_GREETING_RESUMABLE = 1,
+    UCT_TCP_GREETING_RESUMES   = 2 /* The session has had a socket before. */
+};
+
 typedef struct uct_tcp_greeting {
     uint64_t to;      /* The receiver's token. */
     uint64_t from;    /* The sender's. */
-    uint64_t dial_id; /* In a welcome: the sender's own dial, which it gives up, or 0. */
+    uint64_t dial_id; /* Grows. In a welcome: the sender's own dial, which it gives up, or 0. */
+    uint64_t session;
+    uint16_t flags;
+    uint16_t port; /* Where the sender listens. */
+    uint32_t pid;  /* For messages, like the name. */
+    char host[UCT_TCP_HOST_NAME];
 } uct_tcp_greeting_t;
+
+static_assert(sizeof(uct_tcp_greeting_t) == 40 + UCT_TCP_HOST_NAME, "a greeting has no padding");
 
 /* Lower types are the ids of active messages. Of these, only a filler has data. */
 enum {
     UCT_TCP_FRAME_FILLER = 0x80,
     UCT_TCP_FRAME_OPEN, /* A channel begins. Each direction numbers its own, densely. */
     UCT_TCP_FRAME_CLOSE,
-    UCT_TCP_FRAME_BYE,   /* The sender opens no more channels. It goes on reading. */
-    UCT_TCP_FRAME_REFUSE /* Numbers are reused, so this counts OPENs to name the peer's channel. */
+    UCT_TCP_FRAME_BYE,    /* The sender opens no more channels. It goes on reading. */
+    UCT_TCP_FRAME_REFUSE, /* Numbers are reused, so this counts OPENs to name a channel. */
+    UCT_TCP_FRAME_HURRY,  /* The sender waits for the acknowledgement of what came before. */
+    UCT_TCP_FRAME_PATIENT /* The sender would wait out a long outage. */
 };
 
 typedef struct uct_tcp_frame {

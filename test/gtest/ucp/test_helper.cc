@@ -227,6 +227,31 @@ TEST_P(helper_thread, sends_a_long_burst_for_a_sender_that_computes)
     wait_all(sends);
 }
 
+TEST_P(helper_thread, sends_a_short_burst_that_is_the_first_or_follows_many_that_were_waited_for)
+{
+    connect();
+    for (int waited_for : {0, 1, 7, 8, 200}) {
+        std::deque<op> sends;
+        auto burst = [&] {
+            for (int i = 0; i < 8; ++i) {
+                sends.emplace_back().send(ep, "small", 1);
+            }
+        };
+        for (int i = 0; i < waited_for; ++i) {
+            burst();
+            EXPECT_OK(sends.back().wait());
+        }
+        {
+            absence computing(*sender);
+            burst();
+            for (size_t i = 0; i < sends.size(); ++i) {
+                ASSERT_EQ("small", op().recv(*receiver, 8, 1).received());
+            }
+        }
+        wait_all(sends);
+    }
+}
+
 TEST_P(helper_thread, runs_no_callback_of_the_program)
 {
     configure("RNDV_THRESH", "64k");

@@ -180,6 +180,7 @@ void one_rank_each(side_channel &other_host, int host)
 
 class hosts : public ucp_test
 {
+protected:
     void SetUp() override
     {
         ucp_test::SetUp();
@@ -363,12 +364,214 @@ void watch_the_peer(side_channel &other_host)
     EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, flood.back().wait());
 }
 
-TEST_P(hosts, cut_link_is_noticed_in_every_state_but_a_stopped_peer_is_left_alone)
+/* Drops or rejects, from now on, what this host receives and @a rule matches. */
+void filter(const std::string &rule)
 {
-    if (!hosts_can("nft add table inet probe")) {
-        GTEST_SKIP() << "nftables is missing or refused";
-    }
+    REQUIRE(shell("nft 'flush ruleset; table inet fault { chain in {"
+                  "  type filter hook input priority 0; " +
+                  rule + "; }; }'"));
+}
 
+void mend()
+{
+    REQUIRE(shell("nft flush ruleset"));
+}
+
+void nap_until(const std::function<bool()> &condition, double seconds = default_deadline)
+{
+    REQUIRE(progress_until([&] { return usleep(1000), condition(); }, seconds));
+}
+
+void idle_for(double seconds)
+{
+    progress_until([] { return usleep(1000), false; }, seconds);
+}
+
+class faulty_hosts : public hosts
+{
+    void SetUp() override
+    {
+        hosts::SetUp();
+        if (!IsSkipped() && !hosts_can("nft add table inet probe")) {
+            GTEST_SKIP() << "nftables is missing or refused";
+        }
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(, faulty_hosts, testing::Values("all"), transport_label);
+
+/* Each fault strikes with messages and atomics under way, and then all of them have to finish. */
+void suffer(side_channel &other_host, int host, const std::vector<std::function<void()>> &faults,
+            ucp_err_handling_mode_t mode)
+{
+    const size_t sizes[] = {8, 3000, 70000, 2 * MiB};
+    node self;
+    region counter(self, 8, region::HEAP);
+    counter.write(0, bytes(8, 0));
+    ucp_ep_h ep = self.connect(swap(other_host, self.address()), mode);
+    window far(ep, swap(other_host, counter.describe()));
+    uint64_t count = 0;
+
+    for (const auto &fault : faults) {
+        std::deque<op> sends, receives, adds;
+        for (size_t i = 0; i < 24; ++i) {
+            if ((i == 8) && (host == 0)) {
+                fault();
+            }
+            receives.emplace_back().recv(self, 2 * MiB, 1);
+            sends.emplace_back().send(ep, noise(sizes[i % 4], count + i), 1);
+            adds.emplace_back().fetch(ep, UCP_ATOMIC_OP_ADD, 8, 1, far.base, far.rkey);
+            progress();
+        }
+        for (size_t i = 0; i < 24; ++i, ++count) {
+            REQUIRE(same_bytes(noise(sizes[i % 4], count), receives[i].received()));
+            REQUIRE_OK(adds[i].wait());
+            REQUIRE(adds[i].reply == count);
+        }
+        wait_all(sends);
+        swap(other_host);
+    }
+    EXPECT_TRUE(self.failures.empty());
+    finish(other_host);
+}
+
+TEST_P(faulty_hosts, traffic_moves_between_two_paths_that_fail_in_turn)
+{
+    auto cut = [](const char *networks) {
+        return [=] { filter(std::string("ip daddr ") + networks + " drop"); };
+    };
+    auto cut_both_for_a_while = [&] {
+        cut("10.0.0.0/8")();
+        idle_for(1);
+        mend();
+    };
+
+    run_on_two_hosts(":", ipv4_link + "; ip addr add 10.8.0.$N/24 dev eth0",
+                     [&](side_channel &other_host, int host) {
+                         suffer(
+                             other_host, host,
+                             {[] {}, cut("10.7.0.0/24"), cut("10.8.0.0/24"), cut_both_for_a_while},
+                             UCP_ERR_HANDLING_MODE_PEER);
+                     });
+}
+
+TEST_P(faulty_hosts, resets_from_a_firewall_lose_and_repeat_nothing)
+{
+    /* One segment only, since lasting refusals would mean that the peer is dead. */
+    auto reset = [is_first = std::make_shared<bool>(true)] {
+        EXPECT_TRUE(std::exchange(*is_first, false) ||
+                    shell("nft list ruleset | grep -q 'counter packets 1 '"))
+            << "the last reset never struck";
+        filter("tcp flags & (syn | ack) == ack limit rate 1/hour burst 1 packets counter "
+               "reject with tcp reset");
+    };
+
+    if (!hosts_can("nft 'table inet t { chain c { limit rate 1/hour tcp dport 1 reject with tcp "
+                   "reset; }; }'")) {
+        GTEST_SKIP() << "nftables cannot reject here";
+    }
+    run_on_two_hosts(":", ipv4_link, [&](side_channel &other_host, int host) {
+        suffer(other_host, host, {reset, reset, reset, reset}, UCP_ERR_HANDLING_MODE_NONE);
+    });
+}
+
+void outlast_the_outage(side_channel &other_host)
+{
+    node plain, newcomer;
+    configure("TCP_PATIENCE", "5s");
+    node weary;
+    bytes address    = other_host.recv();
+    ucp_ep_h patient = plain.connect(address);
+    ucp_ep_h prompt  = plain.connect(address, UCP_ERR_HANDLING_MODE_PEER);
+    ucp_ep_h tiring  = weary.connect(address);
+    op late, first, lost, flushed;
+
+    for (ucp_ep_h ep : {patient, prompt, tiring}) {
+        EXPECT_OK(op().send(ep, "hello", 1).wait());
+        EXPECT_OK(op().flush(ep).wait());
+    }
+    filter("meta l4proto tcp drop");
+    double start = now();
+    late.send(patient, "late", 2);
+    flushed.flush(patient);
+    lost.send_sync(tiring, "lost", 3);
+    first.send(newcomer.connect(address), "first", 4);
+
+    /* The endpoint in peer mode shares its socket with one that waits. */
+    nap_until([&] { return !plain.failures.empty(); });
+    EXPECT_EQ(std::make_pair(prompt, UCS_ERR_ENDPOINT_TIMEOUT), plain.failures[0]);
+    EXPECT_GE(now() - start, keepalive - 1);
+
+    nap_until([&] { return lost.done(); });
+    EXPECT_GE(now() - start, 5);
+    EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, lost.wait());
+    EXPECT_TRUE(logged_once("UCX_TCP_PATIENCE"));
+
+    std::string log;
+    auto logged = [&](const std::string &part) {
+        for (const std::string &line : take_log()) {
+            log += line + "\n";
+        }
+        size_t count = 0;
+        for (size_t at = 0; (at = log.find(part, at)) != std::string::npos; ++at) {
+            ++count;
+        }
+        return count;
+    };
+    nap_until([&] { return logged("still trying") == 2; });
+    EXPECT_GE(now() - start, 10);
+    EXPECT_EQ(2u, logged("(10.7.0.2:")) << log;
+    EXPECT_EQ(1u, logged("process ")) << log;
+    EXPECT_FALSE(flushed.done() || first.done());
+
+    mend();
+    EXPECT_OK(flushed.wait());
+    EXPECT_OK(first.wait());
+    nap_until([&] { return logged("answers again") == 2; });
+    EXPECT_EQ(4u, logged("\n")) << log;
+    EXPECT_OK(late.wait());
+    swap(other_host);
+}
+
+TEST_P(faulty_hosts, long_outage_is_announced_and_outlasted_unless_an_endpoint_would_not_wait)
+{
+    configure("KEEPALIVE_INTERVAL", (std::to_string(keepalive) + "s").c_str());
+    run_on_two_hosts(":", ipv4_link, [](side_channel &other_host, int host) {
+        if (host == 0) {
+            outlast_the_outage(other_host);
+        } else {
+            node self;
+            other_host.send(self.address());
+            nap_until([&] { return other_host.ready(); }, 3 * default_deadline);
+            EXPECT_BYTES("late", op().recv(self, 8, 2).received());
+            EXPECT_BYTES("first", op().recv(self, 8, 4).received());
+            swap(other_host);
+        }
+        finish(other_host);
+        if (host == 1) {
+            take_log();
+        }
+    });
+}
+
+TEST_P(hosts, endpoint_that_cannot_connect_and_has_no_handler_logs_the_cause)
+{
+    run_on_two_hosts(":", "ip addr add 10.$N.0.1/24 dev eth0", [](side_channel &other_host, int) {
+        node self;
+        bytes address = swap(other_host, self.address());
+
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, op().send(self.connect(address), "hello", 1).wait());
+        EXPECT_TRUE(logged_once(strerror(ENETUNREACH)));
+
+        self.connect(address, UCP_ERR_HANDLING_MODE_PEER);
+        EXPECT_TRUE(progress_until([&] { return !self.failures.empty(); }));
+        EXPECT_TRUE(take_log().empty());
+        finish(other_host);
+    });
+}
+
+TEST_P(faulty_hosts, cut_link_is_noticed_in_every_state_but_a_stopped_peer_is_left_alone)
+{
     configure("KEEPALIVE_INTERVAL", (std::to_string(keepalive) + "s").c_str());
     configure("TCP_SNDBUF", "64k");
     configure("TCP_RCVBUF", "64k");

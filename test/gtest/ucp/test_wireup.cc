@@ -374,6 +374,23 @@ TEST_P(leaving, without_closing_is_silent)
     run([](node &self, side_channel &, int) { self.endpoints.clear(); }, 0);
 }
 
+TEST_P(leaving, finished_sends_outlive_a_process_that_runs_no_exit_handler)
+{
+    child peer([](side_channel &parent) {
+        node self;
+        ucp_ep_h ep = self.connect(parent.recv());
+        for (int i = 0; i < 8; ++i) {
+            REQUIRE_OK(op().send(ep, noise(100 * i, i), 1).wait());
+        }
+        _exit(0);
+    });
+    node self;
+    peer.send(self.address());
+    for (int i = 0; i < 8; ++i) {
+        EXPECT_BYTES(noise(100 * i, i), op().recv(self, 800, 1).received());
+    }
+}
+
 TEST_P(leaving, finished_sends_outlive_their_process)
 {
     child peer([](side_channel &parent) {

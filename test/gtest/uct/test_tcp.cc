@@ -1,208 +1,18 @@
 /*
  * test_tcp.cc - what is particular to TCP: sockets, dialing, strangers, bursts and large frames.
  */
-#include <common/socket.h>
-#include <common/test.h>
+#include "tcp_node.h"
 
-#include <ucs/async/async.h>
-#include <uct/api/uct_ext.h>
-#include <uct/tcp/tcp_wire.h>
-
-#include <deque>
-#include <map>
 #include <memory>
 #include <poll.h>
 #include <random>
-#include <set>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 namespace
 {
 
-using std::string;
-
-constexpr size_t large = 3 << 20;
-
-void must(ucs_status_t status)
-{
-    if (status != UCS_OK) {
-        throw std::runtime_error(ucs_status_string(status));
-    }
-}
-
-template <typename T> string raw(const T &value)
-{
-    return string(reinterpret_cast<const char *>(&value), sizeof(value));
-}
-
-string text(size_t length, uint64_t seed)
-{
-    string result(length, 0);
-    pattern_fill(result.data(), length, seed);
-    return result;
-}
-
-struct completion : uct_completion_t {
-    completion() : uct_completion_t{[](uct_completion_t *) {}, 1, UCS_OK}
-    {
-    }
-};
-
-/* A worker with one interface on loopback. Its address is the interface's, then the device's. */
-struct tcp_node {
-    tcp_node()
-    {
-        uct_component_h *components;
-        unsigned count;
-        must(uct_query_components(&components, &count));
-        for (unsigned i = 0; i < count; ++i) {
-            uct_component_attr_t attr = {UCT_COMPONENT_ATTR_FIELD_NAME};
-            uct_md_config_t *config;
-            must(uct_component_query(components[i], &attr));
-            if (attr.name == string("tcp")) {
-                must(uct_md_config_read(components[i], nullptr, nullptr, &config));
-                must(uct_md_open(components[i], "tcp", config, &md));
-                uct_config_release(config);
-            }
-        }
-        uct_release_component_list(components);
-        must(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_MUTEX, &async));
-        must(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker));
-        status = open();
-    }
-
-    ~tcp_node()
-    {
-        close();
-        uct_worker_destroy(worker);
-        ucs_async_context_destroy(async);
-        uct_md_close(md);
-    }
-
-    ucs_status_t open()
-    {
-        uct_iface_params_t params = {};
-        params.field_mask         = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
-                            UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
-                            UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
-        params.open_mode       = UCT_IFACE_OPEN_MODE_DEVICE;
-        params.mode.device     = {"tcp", "lo"};
-        params.err_handler_arg = this;
-        params.err_handler     = [](void *arg, uct_ep_h, ucs_status_t status) {
-            auto self = static_cast<tcp_node *>(arg);
-            self->errors.push_back(status);
-            self->received_before_error = self->received.size();
-            return UCS_OK;
-        };
-
-        uct_iface_config_t *config;
-        must(uct_md_iface_config_read(md, "tcp", nullptr, nullptr, &config));
-        ucs_status_t result = uct_iface_open(md, worker, &params, config, &iface);
-        uct_config_release(config);
-        if (result != UCS_OK) {
-            return result;
-        }
-
-        uct_ext_hooks_t &hooks = uct_ext_iface(iface)->hooks;
-        hooks.arg              = this;
-        hooks.source_closed    = [](void *arg, uct_source_t *) { ++((tcp_node *)arg)->closed; };
-        hooks.locate = [](void *arg, uct_source_t *, uint8_t, const void *, size_t, size_t) {
-            return static_cast<tcp_node *>(arg)->locate();
-        };
-        must(uct_iface_set_am_handler(iface, 0, on_message, this, 0));
-        uct_iface_progress_enable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
-
-        uct_iface_attr_t attr;
-        must(uct_iface_query(iface, &attr));
-        address.resize(sizeof(id) + attr.device_addr_len);
-        must(uct_iface_get_address(iface, (uct_iface_addr_t *)&id));
-        must(uct_iface_get_address(iface, (uct_iface_addr_t *)address.data()));
-        return uct_iface_get_device_address(iface, (uct_device_addr_t *)&address[sizeof(id)]);
-    }
-
-    void close()
-    {
-        while (!eps.empty()) {
-            destroy(*eps.begin());
-        }
-        if (iface != nullptr) {
-            uct_iface_close(std::exchange(iface, nullptr));
-        }
-    }
-
-    static ucs_status_t on_message(void *arg, void *data, size_t length, unsigned flags)
-    {
-        auto self            = static_cast<tcp_node *>(arg);
-        uct_source_t *source = uct_ext_iface(self->iface)->source;
-
-        EXPECT_EQ(0u, uintptr_t(data) % 8);
-        if (source->owner == 0) {
-            source->owner = ++self->opened;
-        }
-        self->received.push_back((flags & UCT_CB_PARAM_FLAG_PLACED)
-                                     ? "placed " + std::to_string(length)
-                                     : string(static_cast<char *>(data), length));
-        self->by_source[source->owner].push_back(self->received.back());
-        return UCS_OK;
-    }
-
-    uct_ep_h connect(const string &peer)
-    {
-        uct_ep_params_t params = {UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR |
-                                  UCT_EP_PARAM_FIELD_IFACE_ADDR};
-        params.iface           = iface;
-        params.iface_addr      = (const uct_iface_addr_t *)peer.data();
-        params.dev_addr        = (const uct_device_addr_t *)&peer[sizeof(id)];
-        uct_ep_h ep;
-        must(uct_ep_create(&params, &ep));
-        return *eps.insert(ep).first;
-    }
-
-    void destroy(uct_ep_h ep)
-    {
-        eps.erase(ep);
-        uct_ep_destroy(ep);
-    }
-
-    unsigned progress()
-    {
-        return uct_worker_progress(worker);
-    }
-
-    bool await(size_t messages)
-    {
-        return wait_until([&] { return progress(), received.size() >= messages; });
-    }
-
-    uct_md_h md;
-    ucs_async_context_t *async;
-    uct_worker_h worker;
-    uct_iface_h iface = nullptr;
-    ucs_status_t status;
-    uct_tcp_iface_addr_t id;
-    string address;
-    std::set<uct_ep_h> eps;
-    std::vector<string> received;
-    std::map<uint64_t, std::vector<string>> by_source;
-    std::vector<ucs_status_t> errors;
-    size_t received_before_error = 0, opened = 0, closed = 0;
-    std::function<void *()> locate = [] { return nullptr; };
-};
-
-ucs_status_t try_send(uct_ep_h ep, const string &message)
-{
-    uct_iov_t iov = {(void *)message.data(), message.size(), nullptr, 0, 1};
-    return uct_ep_am_short_iov(ep, 0, &iov, 1);
-}
-
-ucs_status_t try_zcopy(uct_ep_h ep, const string &payload, uct_completion_t *comp)
-{
-    size_t half     = payload.size() / 2;
-    uct_iov_t iov[] = {{(void *)payload.data(), half, nullptr, 0, 1},
-                       {(void *)&payload[half], payload.size() - half, nullptr, 0, 1}};
-    return uct_ep_am_zcopy(ep, 0, "hdr", 3, iov, 2, 0, comp);
-}
+using namespace tcp_test;
 
 class tcp : public testing::Test
 {
@@ -231,26 +41,11 @@ protected:
         return ep;
     }
 
-    /* The node's address with other IPs, each 127.0.0.n. */
-    static string address_at(const tcp_node &node, const std::vector<uint8_t> &hosts)
-    {
-        uct_tcp_device_addr_t device;
-        memcpy(&device, &node.address[sizeof(node.id)], sizeof(device));
-        device.layout        = 1 << hosts.size();
-        device.has_localhost = false;
-
-        string result = raw(node.id) + raw(device);
-        for (uint8_t host : hosts) {
-            result += raw(loopback(0, host).sin_addr);
-        }
-        return result;
-    }
-
     static string hello(uint64_t token)
     {
         static uint64_t from;
-        return raw(uct_tcp_note_header_t{UCT_TCP_MAGIC_HELLO, sizeof(uct_tcp_greeting_t)}) +
-               raw(uct_tcp_greeting_t{token, ++from, 1});
+        string body = raw(uct_tcp_greeting_t{token, ++from, 1}) + raw(uct_tcp_device_addr_t{1});
+        return raw(uct_tcp_note_header_t{UCT_TCP_MAGIC_HELLO, uint32_t(body.size())}) + body;
     }
 
     static string frame(uint32_t type, uint32_t channel, uint32_t length = 0, uint32_t header = 0)
@@ -264,13 +59,21 @@ protected:
     const size_t idle_descriptors = open_descriptor_count();
 };
 
-TEST_F(tcp, first_send_leaves_with_no_progress_call)
+TEST_F(tcp, first_send_is_put_off_until_there_is_a_socket_which_needs_no_progress_call)
 {
+    static unsigned put_off;
     uct_ep_h ep = a.connect(b.address);
     EXPECT_EQ(idle_descriptors, open_descriptor_count()) << "connected before the first use";
     EXPECT_LE(a.address.size(), 32u);
 
-    ASSERT_EQ(UCS_OK, try_send(ep, "alone"));
+    put_off                               = 0;
+    uct_ext_iface(a.iface)->hooks.put_off = [](void *) { ++put_off; };
+    ucs_async_block(b.async);
+    EXPECT_EQ(UCS_ERR_NO_RESOURCE, try_send(ep, "early"));
+    EXPECT_EQ(1u, put_off);
+    ucs_async_unblock(b.async);
+
+    ASSERT_TRUE(wait_until([&] { return try_send(ep, "alone") == UCS_OK; }));
     ASSERT_TRUE(b.await(1));
     EXPECT_EQ("alone", b.received[0]);
 }
@@ -285,8 +88,8 @@ TEST_F(tcp, threads_that_dial_at_once_share_one_socket_which_goes_with_the_last_
         ucs_async_context_t *second = (round % 2) ? b.async : a.async;
         ucs_async_block(first);
         ucs_async_block(second);
-        ASSERT_EQ(UCS_OK, try_send(ab, "to b"));
-        ASSERT_EQ(UCS_OK, try_send(ba, "to a"));
+        a.post(ab, "to b");
+        b.post(ba, "to a");
         ucs_async_unblock(second);
         usleep(round % 4 * 200);
         ucs_async_unblock(first);
@@ -346,16 +149,9 @@ TEST_F(tcp, channels_that_come_and_go_on_both_sides_lose_nothing)
 
 TEST_F(tcp, burst_is_refused_and_has_left_when_the_next_progress_call_returns)
 {
-    struct request : uct_pending_req_t {
-        uct_ep_h ep;
-    };
     const string message = "burst";
     uct_ep_h ep          = connected();
-    std::vector<request> queued(50, {{[](uct_pending_req_t *self) {
-                                         return try_send(static_cast<request *>(self)->ep,
-                                                         "queued");
-                                     }},
-                                     ep});
+    std::vector<request> queued(50, {ep, "queued"});
 
     size_t direct = 0;
     while (uct_ep_pending_add(ep, &queued[0], 0) == UCS_ERR_BUSY) {
@@ -411,6 +207,71 @@ TEST_F(tcp, async_thread_finishes_a_large_send_and_wakes_the_sender)
     EXPECT_EQ(0, sent.count);
     EXPECT_EQ(UCS_OK, uct_iface_event_arm(a.iface, UCT_EVENT_RECV | UCT_EVENT_SEND_COMP));
     EXPECT_EQ(0, poll(&event, 1, 0));
+}
+
+TEST_F(tcp, flush_waits_until_the_peers_host_has_the_bytes_and_wakes_the_sender)
+{
+    for (const char *resume : {"off", "on"}) {
+        scoped_env setting("UCX_TCP_RESUME", resume), roomy("UCX_TCP_SNDBUF", "200k"),
+            narrow("UCX_TCP_RCVBUF", "16k");
+        tcp_node from, to;
+        uct_ep_h ep  = from.connect(to.address);
+        pollfd event = {-1, POLLIN};
+        completion first, second;
+
+        from.send(ep, "small");
+        if (uct_ep_flush(ep, 0, &first) != UCS_OK) {
+            ASSERT_TRUE(wait_until([&] { return from.progress(), first.count == 0; }));
+        }
+
+        /* More than the window takes, and all of it in the sender's kernel. */
+        ASSERT_EQ(UCS_OK, try_zcopy(ep, text(150000, 1), nullptr));
+        ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(ep, 0, &second));
+        EXPECT_FALSE(wait_until([&] { return from.progress(), second.count == 0; }, 0.1));
+        EXPECT_EQ(UCS_INPROGRESS, uct_iface_flush(from.iface, 0, nullptr));
+
+        must(uct_iface_event_fd_get(from.iface, &event.fd));
+        for (bool has_read = false; second.count != 0; from.progress()) {
+            if (uct_iface_event_arm(from.iface, UCT_EVENT_SEND_COMP) == UCS_OK) {
+                ASSERT_TRUE(std::exchange(has_read, true) || to.await(2));
+                ASSERT_EQ(1, poll(&event, 1, default_deadline * 1000));
+            }
+        }
+        EXPECT_EQ(UCS_OK, second.status);
+        EXPECT_EQ(UCS_OK, uct_iface_flush(from.iface, 0, nullptr));
+    }
+}
+
+TEST_F(tcp, flush_of_what_was_sent_to_a_closed_interface_fails)
+{
+    uct_ep_h ep = connected();
+    completion flushed;
+
+    b.close();
+    ASSERT_EQ(UCS_OK, try_send(ep, "too late"));
+    ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(ep, 0, &flushed));
+    ASSERT_TRUE(wait_until([&] { return a.progress(), flushed.count == 0; }));
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, flushed.status);
+}
+
+TEST_F(tcp, many_endpoints_with_pending_sends_all_advance_in_each_round)
+{
+    std::vector<uct_ep_h> eps;
+
+    for (int i = 0; i < 128; ++i) {
+        eps.push_back(a.connect((i % 2) ? a.address : b.address));
+    }
+    for (size_t round = 1; round <= 200; ++round) {
+        for (uct_ep_h ep : eps) {
+            a.post(ep, text((round % 2) ? 8 : 8000, round));
+        }
+        ASSERT_TRUE(until([&] { return a.received.size() + b.received.size() == eps.size(); }));
+        a.received.clear();
+        b.received.clear();
+        a.by_source.clear();
+        b.by_source.clear();
+        a.requests.clear();
+    }
 }
 
 TEST_F(tcp, large_payload_lands_in_place_and_nowhere_else)
@@ -540,12 +401,12 @@ TEST_F(tcp, silent_and_foreign_candidates_are_passed_over)
     echo.bind(loopback(b.id.port, 3)).listen();
 
     /* Nothing listens on the first, and the last two both lead to b. */
-    ASSERT_EQ(UCS_OK, try_send(a.connect(address_at(b, {4, 2, 3, 1, 1})), "found"));
+    a.post(a.connect(address_at(b, {4, 2, 3, 1, 1})), "found");
     raw_socket echoed(accept(echo.fd, nullptr, nullptr));
     ASSERT_TRUE(wait_until([&] { return echoed.ended(), !echoed.received.empty(); }));
     echoed.send(echoed.received);
 
-    ASSERT_TRUE(b.await(1));
+    ASSERT_TRUE(until([&] { return !b.received.empty(); }));
     EXPECT_EQ("found", b.received[0]);
     EXPECT_TRUE(until([&] { return open_descriptor_count() == idle_descriptors + 3 + 2; }));
 }
@@ -559,8 +420,8 @@ TEST_F(tcp, dial_that_cannot_succeed_takes_the_connection_that_the_peer_made)
     string blocked = address_at(low, {2});
 
     firewall->bind(loopback(low.id.port, 2)).listen();
-    ASSERT_EQ(UCS_OK, try_send(high.connect(blocked), "down"));
-    ASSERT_EQ(UCS_OK, try_send(low.connect(high.address), "up"));
+    high.post(high.connect(blocked), "down");
+    low.post(low.connect(high.address), "up");
     ASSERT_TRUE(wait_until([&] { return open_descriptor_count() == idle_descriptors + 4; }));
     usleep(20000);
     firewall.reset();
@@ -580,12 +441,13 @@ TEST_F(tcp, dial_that_gets_no_answer_does_not_keep_the_peers_dial_waiting)
     firewall.bind(loopback(low.id.port, 2));
     ASSERT_EQ(0, listen(firewall.fd, 0));
     filler.connect(firewall.address());
-    ASSERT_EQ(UCS_OK, try_send(high.connect(blocked), "down"));
-    ASSERT_EQ(UCS_OK, try_send(low.connect(high.address), "up"));
+    high.post(high.connect(blocked), "down");
+    low.post(low.connect(high.address), "up");
 
     /* The dial itself would time out after 18 s. */
-    EXPECT_TRUE(wait_until([&] { return low.progress(), !low.received.empty(); }, 10));
-    EXPECT_TRUE(high.await(1));
+    EXPECT_TRUE(
+        wait_until([&] { return high.progress(), low.progress(), !low.received.empty(); }, 10));
+    EXPECT_TRUE(until([&] { return !high.received.empty(); }));
 }
 
 TEST_F(tcp, other_interface_on_the_peers_port_gets_nothing)
@@ -594,7 +456,7 @@ TEST_F(tcp, other_interface_on_the_peers_port_gets_nothing)
     stale[0] ^= 1;
 
     uct_ep_h ep = a.connect(stale);
-    ASSERT_EQ(UCS_OK, try_send(ep, "private"));
+    a.post(ep, "private");
     ASSERT_TRUE(until([&] { return !a.errors.empty(); }));
     EXPECT_EQ(a.errors[0], try_send(ep, "again"));
     EXPECT_TRUE(b.received.empty());
@@ -656,13 +518,14 @@ TEST(tcp_process, closing_delivers_everything_although_input_is_unread)
         tcp_node node;
         string payload = text(large, 1);
         parent.send(node.address);
-        ASSERT_EQ(UCS_INPROGRESS, try_zcopy(node.connect(parent.recv()), payload, nullptr));
+        uct_ep_h ep = node.connect(parent.recv());
+        ASSERT_EQ(UCS_INPROGRESS, node.retry([&] { return try_zcopy(ep, payload, nullptr); }));
         node.close();
     });
 
     tcp_node node;
     uct_ep_h ep = node.connect(sender.recv());
-    ASSERT_EQ(UCS_OK, try_send(ep, "never read"));
+    node.send(ep, "never read");
     sender.send(node.address);
     ASSERT_TRUE(wait_until([&] {
         try_send(ep, "nor this");
@@ -672,6 +535,68 @@ TEST(tcp_process, closing_delivers_everything_although_input_is_unread)
     EXPECT_TRUE("hdr" + text(large, 1) == node.received[0]);
 }
 
+TEST(tcp_process, exit_delivers_every_finished_send_although_input_is_unread)
+{
+    scoped_env sndbuf("UCX_TCP_SNDBUF", "128k"), rcvbuf("UCX_TCP_RCVBUF", "128k"),
+        linger("UCX_TCP_LINGER", "30s");
+
+    for (const char *resume : {"off", "on"}) {
+        scoped_env setting("UCX_TCP_RESUME", resume);
+        child_process sender([](channel &parent) {
+            tcp_node node;
+            parent.send(node.address);
+            uct_ep_h ep = node.connect(parent.recv());
+            size_t sent = 1;
+            node.send(ep, text(4000, 0));
+            parent.recv();
+
+            /* Until the socket is full, with the last message partly in this process. */
+            while (wait_until(
+                [&] { return node.progress(), try_send(ep, text(4000, sent)) == UCS_OK; }, 0.1)) {
+                ++sent;
+            }
+            parent.send_value(sent);
+            parent.recv();
+            exit(0);
+        });
+
+        tcp_node node;
+        uct_ep_h ep = node.connect(sender.recv());
+        node.send(ep, "hello");
+        sender.send(node.address);
+        sender.send();
+        size_t sent = sender.recv_value<size_t>();
+        ASSERT_EQ(UCS_OK, try_send(ep, "never read"));
+        sender.send();
+        EXPECT_FALSE(wait_until([&] { return sender.exited(); }, 0.1));
+
+        ASSERT_TRUE(wait_until([&] { return node.progress(), !node.errors.empty(); }));
+        ASSERT_EQ(sent, node.received_before_error);
+        EXPECT_TRUE(text(4000, sent - 1) == node.received.back());
+    }
+}
+
+TEST(tcp_process, exit_waits_no_longer_than_the_linger_time)
+{
+    scoped_env sndbuf("UCX_TCP_SNDBUF", "128k"), rcvbuf("UCX_TCP_RCVBUF", "64k"),
+        linger("UCX_TCP_LINGER", "100ms");
+    child_process sender([](channel &parent) {
+        tcp_node node;
+        string payload = text(large, 1);
+        uct_iov_t iov  = {payload.data(), payload.size(), nullptr, 0, 1};
+        uct_ep_h ep    = node.connect(parent.recv());
+
+        must(node.retry([&] {
+            return uct_ep_am_zcopy(ep, 0, nullptr, 0, &iov, 1, UCT_SEND_FLAG_RELEASE, nullptr);
+        }));
+        exit(0);
+    });
+
+    tcp_node node;
+    sender.send(node.address);
+    EXPECT_TRUE(sender.wait());
+}
+
 TEST(tcp_process, killed_peers_last_words_come_before_the_error_even_after_a_reset)
 {
     child_process peer([](channel &parent) {
@@ -679,14 +604,14 @@ TEST(tcp_process, killed_peers_last_words_come_before_the_error_even_after_a_res
         parent.send(node.address);
         uct_ep_h ep = node.connect(parent.recv());
         ASSERT_TRUE(node.await(1));
-        ASSERT_EQ(UCS_OK, try_send(ep, "last words"));
+        node.send(ep, "last words");
         parent.send();
         parent.recv();
     });
 
     tcp_node node;
     uct_ep_h ep = node.connect(peer.recv());
-    ASSERT_EQ(UCS_OK, try_send(ep, "hello"));
+    node.send(ep, "hello");
     peer.send(node.address);
     peer.recv();
     peer.kill();
@@ -717,7 +642,7 @@ TEST(tcp_process, running_out_of_descriptors_names_the_limit_and_leaks_nothing)
             node.errors.clear();
             setrlimit(RLIMIT_NOFILE, &lowered);
             if (node.open() == UCS_OK) {
-                ASSERT_EQ(UCS_OK, try_send(node.connect(peer.address), "hello"));
+                node.post(node.connect(peer.address), "hello");
                 ASSERT_TRUE(wait_until([&] {
                     node.progress();
                     peer.progress();
@@ -728,7 +653,9 @@ TEST(tcp_process, running_out_of_descriptors_names_the_limit_and_leaks_nothing)
             setrlimit(RLIMIT_NOFILE, &saved);
 
             /* A listener that could not accept does so as soon as it can. */
-            EXPECT_TRUE(!arrived || peer.await(1));
+            EXPECT_TRUE(!arrived || wait_until([&] {
+                return node.progress(), peer.progress(), !peer.received.empty();
+            }));
             node.close();
             EXPECT_EQ(1u, log.count("ulimit -n")) << log.text();
             EXPECT_TRUE(
@@ -758,7 +685,7 @@ TEST(tcp_process, peer_that_stays_out_of_descriptors_fails_the_dialer)
     });
 
     tcp_node node;
-    ASSERT_EQ(UCS_OK, try_send(node.connect(peer.recv()), "hello"));
+    node.post(node.connect(peer.recv()), "hello");
     EXPECT_TRUE(wait_until([&] { return node.progress(), !node.errors.empty(); }));
     peer.send();
 }
@@ -790,9 +717,9 @@ TEST(tcp_settings, ipv6_and_ipv4_interfaces_reach_each_other)
         GTEST_SKIP() << "loopback has no IPv6 address";
     }
 
-    ASSERT_EQ(UCS_OK, try_send(four.connect(six.address), "to six"));
+    four.send(four.connect(six.address), "to six");
     ASSERT_TRUE(six.await(1));
-    ASSERT_EQ(UCS_OK, try_send(six.connect(four.address), "to four"));
+    six.send(six.connect(four.address), "to four");
     ASSERT_TRUE(four.await(1));
 }
 

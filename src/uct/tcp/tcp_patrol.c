@@ -1,0 +1,190 @@
+/*
+ * tcp_patrol.c - noticing that a peer's host is silent, saying so, and giving up on it.
+ *
+ * The kernel's keepalive rests while data is waiting, and TCP_USER_TIMEOUT would also end a
+ * connection whose reader is merely stopped. The host of such a reader still answers, so the patrol
+ * looks for questions that have had no answer. It is brisk while a connection has bytes on their
+ * way, and otherwise keeps the pace of the keepalive probes.
+ */
+#include <uct/tcp/tcp.h>
+
+/* Seconds between brisk patrols. */
+#define UCT_TCP_PATROL_GAP 0.25
+
+/* Patrols of idle connections in one keepalive interval. */
+#define UCT_TCP_PATROL_RATE 2.0
+
+/* Seconds without a write after which a session frees its history. */
+#define UCT_TCP_HISTORY_LIFE 2.0
+
+/* Seconds: an outage that is worth a warning. */
+#define UCT_TCP_OUTAGE_NOTICE 10.0
+
+/* Seconds that a peer which cannot be dialed has to come back after a reset. */
+#define UCT_TCP_RETURN_TIME 1.0
+
+void uct_tcp_patrol_alert(uct_tcp_iface_t *iface)
+{
+    if (!iface->patrol_is_brisk) {
+        iface->patrol_is_brisk = true;
+        uct_tcp_watch_after(&iface->patrol, UCT_TCP_PATROL_GAP);
+    }
+}
+
+void uct_tcp_outage_begin(uct_tcp_conn_t *conn, ucs_time_t last_heard)
+{
+    if (conn->outage.began == 0) {
+        conn->outage.began = ucs_get_time();
+    }
+    conn->outage.last_heard = ucs_max(conn->outage.last_heard, last_heard);
+    uct_tcp_patrol_alert(conn->iface);
+}
+
+void uct_tcp_outage_end(uct_tcp_conn_t *conn)
+{
+    if (conn->outage.was_announced) {
+        ucs_warn("tcp: %s answers again, after %.0f s", uct_tcp_peer_name(&conn->peer).text,
+                 uct_tcp_seconds_since(conn->outage.began));
+    }
+    conn->outage = (uct_tcp_outage_t){.last_write = ucs_get_time()};
+}
+
+/* Seconds of silence that end an endpoint with short patience. The patrol may come that late. */
+static double uct_tcp_short_patience(const uct_tcp_iface_t *iface)
+{
+    return (iface->keepalive.count == 0)
+               ? iface->patience
+               : (uct_tcp_keepalive_time(&iface->keepalive) - UCT_TCP_PATROL_GAP);
+}
+
+static void uct_tcp_outage_review(uct_tcp_conn_t *conn)
+{
+    uct_tcp_outage_t *outage = &conn->outage;
+    ucs_time_t owed          = (conn->dial != NULL) ? uct_tcp_dial_last_heard(conn->dial) : 0;
+    double length            = uct_tcp_seconds_since(outage->began);
+    bool is_patient          = uct_tcp_conn_is_patient(conn);
+    bool is_first            = conn->state == UCT_TCP_CONNECTING;
+
+    outage->last_heard = ucs_max(outage->last_heard, owed);
+    if (owed != 0) {
+        return; /* The process may be stopped. The dial's own keepalive watches its host. */
+    }
+
+    double silence     = uct_tcp_seconds_since(outage->last_heard);
+    outage->is_overdue = silence >= uct_tcp_short_patience(conn->iface);
+    if ((conn->state == UCT_TCP_LOST) && conn->session.was_reset && (conn->peer.proven == 0) &&
+        (silence >= UCT_TCP_RETURN_TIME)) {
+        uct_tcp_conn_break(conn, UCS_ERR_CONNECTION_RESET);
+    } else if (is_patient ? (ucs_min(length, silence) >= conn->iface->patience)
+                          : (outage->is_overdue && !is_first)) {
+        uct_tcp_conn_give_up(conn, is_first ? UCS_ERR_UNREACHABLE : UCS_ERR_ENDPOINT_TIMEOUT,
+                             is_patient ? "it has not answered in the time of UCX_TCP_PATIENCE"
+                                        : "its host has stopped answering");
+    } else if (!outage->was_announced && (ucs_min(length, silence) >= UCT_TCP_OUTAGE_NOTICE) &&
+               ((conn->eps.count != 0) || conn->has_sources)) {
+        outage->was_announced = true;
+        ucs_warn("tcp: %s has not answered for %.0f s; still trying",
+                 uct_tcp_peer_name(&conn->peer).text, length);
+    }
+
+    if (outage->is_overdue && is_patient && (conn->num_eps[UCT_PATIENCE_SHORT] != 0)) {
+        uct_tcp_conn_post_news(conn);
+    }
+}
+
+/* A host may ignore a probe that closely follows another, but not a retransmission. */
+static bool uct_tcp_patrol_finds_silence(uct_tcp_outage_t *outage, const struct tcp_info *info)
+{
+    ucs_time_t last_heard = uct_tcp_socket_last_heard(info);
+    bool has_timed_out    = info->tcpi_retransmits > outage->num_timeouts;
+
+    outage->num_timeouts = info->tcpi_retransmits;
+    if ((info->tcpi_retransmits == 0) || (last_heard >= outage->asked)) {
+        outage->asked = 0;
+    }
+
+    bool was_asked     = outage->asked != 0;
+    bool is_unanswered = (info->tcpi_last_data_sent < info->tcpi_last_ack_recv) ||
+                         (last_heard < outage->last_look); /* With no route, nothing is sent. */
+    if (!was_asked && has_timed_out && is_unanswered) {
+        outage->asked = ucs_get_time();
+    }
+    outage->last_look = ucs_get_time();
+    return was_asked || (info->tcpi_probes >= 2);
+}
+
+static void uct_tcp_patrol_examine(uct_tcp_conn_t *conn)
+{
+    struct tcp_info info = uct_tcp_socket_info(conn->watch.fd);
+    int error            = 0;
+
+    if (conn->session.is_resumable && (info.tcpi_state == TCP_CLOSE)) {
+        getsockopt(conn->watch.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+        uct_tcp_session_on_error(conn, error);
+    } else if (uct_tcp_patrol_finds_silence(&conn->outage, &info)) {
+        uct_tcp_outage_begin(conn, uct_tcp_socket_last_heard(&info));
+        if (conn->session.is_resumable && (conn->dial == NULL)) {
+            uct_tcp_dial_start(conn, 0);
+        }
+    } else {
+        if (conn->outage.began != 0) {
+            uct_tcp_outage_end(conn);
+        }
+        if ((conn->dial != NULL) && !uct_tcp_dial_is_committed(conn->dial)) {
+            uct_tcp_dial_destroy(conn->dial);
+        }
+    }
+}
+
+/* Whether bytes are on their way, or have been so lately that their copy is still kept. */
+static bool uct_tcp_patrol_finds_traffic(uct_tcp_conn_t *conn)
+{
+    uct_tcp_outage_t *outage = &conn->outage;
+
+    if ((outage->written != conn->out.written) || (conn->out.rewound != 0) ||
+        (uct_tcp_flush_measure(conn) != conn->out.written)) {
+        outage->written    = conn->out.written;
+        outage->last_write = ucs_get_time();
+        return true;
+    }
+    if (uct_tcp_seconds_since(outage->last_write) >= UCT_TCP_HISTORY_LIFE) {
+        uct_tcp_history_clear(&conn->session.history);
+    }
+    return conn->session.history.capacity != 0;
+}
+
+void uct_tcp_patrol_run(uct_tcp_watch_t *patrol, uint32_t events)
+{
+    uct_tcp_iface_t *iface = ucs_container_of(patrol, uct_tcp_iface_t, patrol);
+    double idle_gap        = iface->keepalive.interval / UCT_TCP_PATROL_RATE;
+    bool is_full           = ucs_get_time() >= iface->next_full_patrol;
+    bool is_brisk = false, has_remote = false;
+    uct_tcp_conn_t *conn;
+
+    if (is_full) {
+        iface->next_full_patrol = ucs_get_time() + ucs_time_from_sec(idle_gap);
+    }
+
+    ucs_list_for_each (conn, &iface->conns, link) {
+        if ((conn->error == UCS_OK) && (conn->state == UCT_TCP_OPEN) &&
+            (conn->remote || conn->session.is_resumable)) {
+            bool is_busy = uct_tcp_patrol_finds_traffic(conn) || (conn->dial != NULL);
+
+            if (is_full || is_busy || (conn->outage.began != 0)) {
+                uct_tcp_patrol_examine(conn);
+            }
+            is_brisk |= is_busy;
+            has_remote = true;
+        }
+        if ((conn->error == UCS_OK) && (conn->state != UCT_TCP_HALTED) &&
+            (conn->outage.began != 0)) {
+            uct_tcp_outage_review(conn);
+            is_brisk = true;
+        }
+    }
+
+    iface->patrol_is_brisk = is_brisk;
+    if (is_brisk || has_remote) {
+        uct_tcp_watch_after(patrol, is_brisk ? UCT_TCP_PATROL_GAP : idle_gap);
+    }
+}

@@ -1,0 +1,2 @@
+/* The ring is not exported from libuct, so its tests compile a copy. */
+#include <uct/tcp/tcp_history.c>
