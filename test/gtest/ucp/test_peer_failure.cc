@@ -235,6 +235,8 @@ TEST_P(killed_peer, cannot_be_connected_to)
 
 TEST_P(killed_peer, closing_with_sends_queued_for_a_peer_that_left_ends)
 {
+    configure("HELPER",
+              "n"); /* A peer's helper might fetch the message before the peer has left. */
     for (bool killed : {false, true}) {
         child peer([](side_channel &parent) { serve(parent); });
         visit at(peer);
