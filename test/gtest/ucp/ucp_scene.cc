@@ -342,7 +342,11 @@ void intercept_syscall(long number, const std::function<void()> &before)
     /* The thread starts first, so that the filter does not apply to it. */
     std::promise<int> listener;
     std::thread([before, future = listener.get_future()]() mutable {
-        for (int fd = future.get(); fd >= 0;) {
+        const int fd = future.get();
+        if (fd < 0) {
+            return;
+        }
+        for (;;) {
             seccomp_notif call = {};
             if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
                 before();
