@@ -283,7 +283,7 @@ TEST_P(container, data_moves_when_the_shm_mount_is_tiny_and_full)
     host.join();
 }
 
-TEST_P(container, a_kill_at_any_moment_leaves_no_file_or_segment)
+TEST_P(container, a_kill_at_any_moment_leaves_no_file_and_no_segment_past_the_next_start)
 {
     NEED_NAMESPACES();
     child host([](side_channel &) {
@@ -302,6 +302,7 @@ TEST_P(container, a_kill_at_any_moment_leaves_no_file_or_segment)
         }
         dirent **files;
         EXPECT_EQ(2, scandir("/dev/shm", &files, nullptr, nullptr));
+        node{};
         std::ifstream segments("/proc/sysvipc/shm");
         std::string line;
         EXPECT_FALSE(std::getline(segments, line) && std::getline(segments, line)) << line;

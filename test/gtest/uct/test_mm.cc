@@ -1,6 +1,6 @@
 /*
- * test_mm.cc - shared memory's rings, blocks, wake-up and keys. For peers that die or live in
- * containers, see test_mm_peers.cc.
+ * test_mm.cc - shared memory's rings, blocks, wake-up and keys. For peers that die, see
+ * test_mm_peers.cc.
  */
 #include "mm_node.h"
 
@@ -470,26 +470,30 @@ TEST_P(mm, a_damaged_record_drops_only_its_own_connection)
     }
 }
 
-TEST_P(mm, a_sender_too_many_is_told_the_limit_and_closed_rings_are_reused)
+TEST_P(mm, a_sender_too_many_is_told_when_it_connects_and_closed_rings_are_reused)
 {
     mm_node node(GetParam());
     log_capture log;
     uct_ep_h slow = node.connect(node.address());
 
-    for (int i = 0; i < 4096; ++i) {
+    for (int i = 1; i < 4096; ++i) {
         ASSERT_EQ(UCS_OK, mm_node::send(node.connect(node.address()), i));
     }
     for (int i = 0; i < 2; ++i) {
         EXPECT_EQ(UCS_ERR_UNREACHABLE, node.try_connect(node.address()));
     }
     EXPECT_EQ(1u, log.count("4096 endpoints"));
-    EXPECT_EQ(UCS_ERR_EXCEEDS_LIMIT, mm_node::send(slow, 0));
-    EXPECT_EQ(2u, log.count("4096 endpoints"));
+    EXPECT_EQ(UCS_OK, mm_node::send(slow, 0));
 
+    /* A closed ring is promised to one endpoint at a time, which may give it back. */
+    node.disconnect_last();
+    node.connect(node.address());
     node.disconnect_last();
     uct_ep_h late = node.connect(node.address());
+    EXPECT_EQ(UCS_ERR_UNREACHABLE, node.try_connect(node.address()));
     EXPECT_EQ(UCS_ERR_NO_RESOURCE, mm_node::send(late, 0));
     node.drain();
+    EXPECT_EQ(UCS_ERR_UNREACHABLE, node.try_connect(node.address()));
     EXPECT_EQ(UCS_OK, mm_node::send(late, 0));
     node.drain();
     EXPECT_EQ(4097u, node.received.size());

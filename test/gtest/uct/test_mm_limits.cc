@@ -3,6 +3,7 @@
  */
 #include "mm_node.h"
 
+#include <filesystem>
 #include <fstream>
 #include <list>
 #include <sys/mman.h>
@@ -71,6 +72,25 @@ struct neighbours : child_process {
 void in_a_child(const std::function<void()> &body)
 {
     EXPECT_TRUE(child_process([&](channel &) { body(); }).wait());
+}
+
+/* How often the other threads of this process have gone to sleep. */
+size_t background_sleeps()
+{
+    size_t total = 0, count;
+
+    for (const auto &task : std::filesystem::directory_iterator("/proc/self/task")) {
+        std::ifstream status(task.path() / "status");
+        std::string name;
+
+        std::getline(status, name);
+        for (std::string line;
+             (name.find("weft-") != std::string::npos) && std::getline(status, line);) {
+            total +=
+                (sscanf(line.c_str(), "voluntary_ctxt_switches: %zu", &count) == 1) ? count : 0;
+        }
+    }
+    return total;
 }
 
 bool can_map_again()
@@ -195,14 +215,64 @@ TEST_P(mm_limits, an_inbox_shrinks_to_the_limit_on_file_size)
     }
 }
 
-TEST_P(mm_limits, a_peer_that_dies_after_a_long_life_is_noticed)
+TEST_P(mm_limits, idle_peers_wake_no_thread_until_one_dies)
 {
     neighbours peers(GetParam(), 1);
     mm_node node(GetParam());
     uct_ep_h ep = node.connect(peers.addresses[0]);
     auto fails  = [&] { return node.drain(), uct_ep_flush(ep, 0, nullptr) != UCS_OK; };
 
-    EXPECT_FALSE(wait_until(fails, 0.6));
+    EXPECT_TRUE(wait_until([&] {
+        size_t before = background_sleeps();
+        return !wait_until(fails, 0.6) && (before > 0) && (background_sleeps() == before);
+    }));
     peers.kill();
     EXPECT_TRUE(wait_until(fails));
+}
+
+TEST_P(mm_limits, peers_are_probed_once_half_of_the_descriptors_are_in_use)
+{
+    in_a_child([&] {
+        constexpr size_t count = 40;
+        neighbours peers(GetParam(), count);
+        mm_node node(GetParam());
+        size_t before      = open_descriptor_count();
+        const rlimit limit = {2 * before + count, 2 * before + count};
+
+        ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &limit));
+        for (const mm_address &address : peers.addresses) {
+            node.connect(address);
+        }
+        EXPECT_GT(open_descriptor_count(), before + count / 4);
+        EXPECT_LT(open_descriptor_count(), before + 3 * count / 4);
+
+        peers.kill(SIGSTOP);
+        EXPECT_FALSE(wait_until([&] { return node.drain(), !node.errors.empty(); }, 0.6));
+        peers.kill();
+        EXPECT_TRUE(node.sleep_until([&] { return node.errors.size() == count; }));
+    });
+}
+
+TEST_P(mm_limits, rings_that_a_dead_process_had_reserved_are_taken_over)
+{
+    child_process hoarder([&](channel &parent) {
+        mm_address address = parent.recv_value<mm_address>();
+        mm_node node(GetParam());
+
+        for (int i = 0; i < 4096; ++i) {
+            node.connect(address);
+        }
+        parent.send();
+        parent.recv();
+    });
+    mm_node node(GetParam());
+    log_capture log;
+
+    hoarder.send_value(node.address());
+    hoarder.recv();
+    EXPECT_EQ(UCS_ERR_UNREACHABLE, node.try_connect(node.address()));
+    hoarder.kill();
+    EXPECT_EQ(UCS_OK, mm_node::send(node.connect(node.address()), 0));
+    node.drain();
+    EXPECT_EQ(1u, node.received.size());
 }

@@ -1,15 +1,11 @@
 /*
- * test_mm_peers.cc - shared memory between real processes: deaths, containers, strangers and costs.
+ * test_mm_peers.cc - shared memory between real processes: deaths, strangers and costs.
  */
 #include "mm_node.h"
 
 #include <fstream>
 #include <list>
-#include <sched.h>
-#include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 namespace
@@ -38,37 +34,6 @@ uct_ep_h meet(mm_node &node, child_process &child)
     child.send_value(node.address());
     child.recv();
     return ep;
-}
-
-/* Runs the body in new namespaces, having told the parent whether they were granted. */
-void in_container(int namespaces, channel &parent, const std::function<void()> &body)
-{
-    std::string uid_map = "0 " + std::to_string(geteuid()) + " 1";
-    bool own_users      = (namespaces & CLONE_NEWUSER) || (geteuid() != 0);
-    bool granted        = unshare(namespaces | (own_users ? CLONE_NEWUSER : 0)) == 0;
-
-    if (granted && own_users) {
-        granted = (std::ofstream("/proc/self/uid_map") << uid_map << std::flush).good();
-    }
-    parent.send_value(granted);
-    if (!granted) {
-        return;
-    }
-
-    /* Only a child enters a new pid namespace. No leak check can run once that has ended. */
-    pid_t pid = fork();
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if ((namespaces & CLONE_NEWPID) &&
-            (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0)) {
-            mount("proc", "/proc", "proc", 0, nullptr);
-        }
-        body();
-        _exit(testing::Test::HasFailure());
-    }
-
-    int status;
-    _exit((waitpid(pid, &status, 0) != pid) || (status != 0));
 }
 
 /* The resident part of every shared mapping of this process. */
@@ -112,7 +77,7 @@ TEST_P(mm_peers, a_killed_idle_peer_wakes_a_sleeper_and_leaves_nothing)
 
     node.drain();
     ASSERT_EQ(UCS_OK, node.arm());
-    EXPECT_EQ(GetParam() == "sysv", sysv_segments_of(child.pid()));
+    EXPECT_EQ((GetParam() == "sysv") ? 2u : 1u, sysv_segments_of(child.pid()));
     child.kill();
 
     ASSERT_TRUE(node.is_signalled(default_deadline));
@@ -154,6 +119,28 @@ TEST_P(mm_peers, a_dead_peers_messages_come_before_the_error_though_its_child_li
     close(lifeline[1]);
 }
 
+TEST_P(mm_peers, a_receiver_that_never_sends_notices_a_death)
+{
+    child_process child([&](channel &parent) { greet_and_wait(GetParam(), parent); });
+    mm_node node(GetParam());
+
+    child.recv();
+    child.send_value(node.address());
+    child.recv();
+    node.drain();
+    child.kill();
+    EXPECT_TRUE(node.sleep_until([&] { return node.sources_closed == 1; }));
+}
+
+TEST_P(mm_peers, an_idle_sender_is_woken_when_the_interface_closes_in_a_process_that_lives)
+{
+    mm_node sender(GetParam()), receiver(GetParam());
+
+    sender.connect(receiver.address());
+    receiver.close();
+    EXPECT_TRUE(sender.sleep_until([&] { return !sender.errors.empty(); }));
+}
+
 TEST_P(mm_peers, a_stopped_peer_is_alive_and_can_be_connected_to)
 {
     child_process stopped([&](channel &parent) {
@@ -169,7 +156,7 @@ TEST_P(mm_peers, a_stopped_peer_is_alive_and_can_be_connected_to)
     stopped.kill(SIGSTOP);
     uct_ep_h ep = node.connect(address);
 
-    /* The other's death shows that the timer has been round. */
+    /* The other's death shows that the async thread has looked. */
     meet(node, killed);
     killed.kill();
     ASSERT_TRUE(node.progress_until([&] { return !node.errors.empty(); }));
@@ -332,40 +319,6 @@ TEST_P(mm_peers, room_that_brings_no_signal_still_wakes_its_sender)
     }
 }
 
-TEST_P(mm_peers, containers_share_memory_exactly_when_the_manual_says)
-{
-    constexpr int pod = CLONE_NEWPID | CLONE_NEWNS;
-
-    for (int namespaces :
-         {CLONE_NEWUSER, pod, pod | CLONE_NEWIPC, pod | CLONE_NEWIPC | CLONE_NEWNET}) {
-        bool reachable = !(namespaces & CLONE_NEWNET) &&
-                         (!(namespaces & CLONE_NEWIPC) || (GetParam() == "posix"));
-        auto converse = [&](channel &other) {
-            mm_node node(GetParam());
-
-            other.send_value(node.address());
-            ASSERT_EQ(reachable ? UCS_OK : UCS_ERR_UNREACHABLE,
-                      node.try_connect(other.recv_value<mm_address>()));
-            if (reachable) {
-                EXPECT_EQ(UCS_OK, uct_ep_check(node.eps[0], 0, nullptr));
-                node.progress();
-                EXPECT_EQ(UCS_OK, mm_node::send(node.eps[0], 0, large));
-                EXPECT_TRUE(node.sleep_until([&] { return node.received.size() == 1; }));
-            }
-            other.send();
-            other.recv();
-        };
-
-        SCOPED_TRACE(namespaces);
-        child_process child(
-            [&](channel &parent) { in_container(namespaces, parent, [&] { converse(parent); }); });
-        if (!child.recv_value<bool>()) {
-            GTEST_SKIP() << "namespaces are refused here";
-        }
-        converse(child);
-    }
-}
-
 TEST_P(mm_peers, another_user_is_refused_in_both_directions)
 {
     auto converse = [&](channel &other) {
@@ -416,7 +369,7 @@ TEST_P(mm_peers, a_forked_child_can_close_what_it_inherited_and_start_afresh)
     EXPECT_TRUE(node.errors.empty());
 }
 
-TEST_P(mm_peers, an_idle_endpoint_costs_16_kib_and_no_descriptor)
+TEST_P(mm_peers, an_idle_endpoint_costs_16_kib_and_one_descriptor)
 {
     constexpr size_t peers = 16;
     child_process child([&](channel &parent) {
@@ -441,9 +394,9 @@ TEST_P(mm_peers, an_idle_endpoint_costs_16_kib_and_no_descriptor)
     }
     node.drain();
     EXPECT_EQ(peers, node.received.size());
-    EXPECT_LE(when_open - at_start, page_kib);
+    EXPECT_LE(when_open - at_start, 2 * page_kib);
     EXPECT_LE(shared_kib() - when_open, peers * 4 * page_kib);
-    EXPECT_EQ(descriptors, open_descriptor_count());
+    EXPECT_EQ(descriptors + peers, open_descriptor_count());
     child.send();
 }
 

@@ -35,7 +35,8 @@ static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
     }
 
     /* Pairs with the release in uct_mm_source_give_credit(). */
-    uint64_t consumed = atomic_load_explicit(&inbox->header->consumed[ring], memory_order_acquire);
+    uint64_t consumed =
+        atomic_load_explicit(&inbox->header->slots[ring].consumed, memory_order_acquire);
 
     /* A lease holds the low bits of a position that is never more than a lap ahead. */
     uint64_t ahead = (word - (consumed << 16)) >> 16;

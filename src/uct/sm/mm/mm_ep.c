@@ -1,5 +1,5 @@
 /*
- * mm_ep.c - an endpoint's life: attaching, claiming a ring, taking messages back, leaving.
+ * mm_ep.c - an endpoint's life: attaching, taking messages back, leaving.
  *
  * None of it needs the receiver's help. The ring outlives the endpoint, until the receiver has
  * emptied it.
@@ -7,21 +7,6 @@
 #include "mm_ep.h"
 
 #include <string.h>
-
-/* Whether every ring has an owner that has not closed it. */
-static bool uct_mm_inbox_is_full(const uct_mm_inbox_t *inbox)
-{
-    if (uct_mm_inbox_rings_used(inbox) < inbox->geometry.num_rings) {
-        return false;
-    }
-    for (unsigned index = 0; index < inbox->geometry.num_rings; ++index) {
-        uint64_t owner = atomic_load(&inbox->header->owners[index]);
-        if ((owner == 0) || (owner & UCT_MM_OWNER_CLOSED)) {
-            return false;
-        }
-    }
-    return true;
-}
 
 static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface, uct_mm_seg_t *seg)
 {
@@ -42,7 +27,7 @@ static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface
                  iface->base.name, pid, iface->seg_size);
         return UCS_ERR_UNREACHABLE;
     }
-    if (uct_mm_inbox_is_full(&ep->inbox)) {
+    if (!uct_mm_ep_reserve_ring(ep)) {
         ucs_log(
             iface->has_said_full ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
             "%s: %u endpoints, the most that it can have over shared memory, send to process %d "
@@ -64,6 +49,8 @@ static UCS_CLASS_INIT_FUNC(uct_mm_ep_t, const uct_ep_params_t *params)
     UCS_CLASS_CALL_SUPER_INIT(uct_sm_ep_t, params);
 
     memcpy(&id, params->iface_addr, sizeof(id));
+    uct_mm_iface_approach(iface, params->dev_addr, id.process);
+
     ucs_status_t status = uct_mm_seg_attach(iface->inbox.seg->mapper, &id, &seg);
     if (status != UCS_OK) {
         return status;
@@ -75,88 +62,24 @@ static UCS_CLASS_INIT_FUNC(uct_mm_ep_t, const uct_ep_params_t *params)
         return status;
     }
 
+    self->peer =
+        uct_mm_peer_hold(iface, id.process, self->inbox.header->lifeline, seg->was_asked_for);
+    if (self->peer == NULL) {
+        ucs_error("%s: cannot allocate a record of a peer", iface->base.name);
+        uct_mm_ep_give_up_ring(self);
+        uct_mm_seg_detach(seg);
+        return UCS_ERR_NO_MEMORY;
+    }
+
     ucs_list_head_init(&self->cold_link);
     ucs_mail_init(&self->lost_mail, uct_mm_ep_report_lost);
-    self->last_beat  = atomic_load(&self->inbox.header->beat);
     self->streams    = iface->nontemporal == UCS_YES;
     self->max_inline = ucs_min(self->inbox.geometry.max_inline, iface->seg_size);
-
-    pthread_mutex_lock(&iface->lock);
-    ucs_list_add_tail(&iface->eps, &self->list);
-    pthread_mutex_unlock(&iface->lock);
+    uct_mm_ep_watch(self);
     return UCS_OK;
 }
 
-static ucs_status_t uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, unsigned index)
-{
-    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
-    size_t offset = (ep->inbox.rings - (char *)ep->inbox.header) + index * ep->inbox.ring_stride;
-    uct_mm_ring_t *ring =
-        uct_mm_seg_view(ep->inbox.seg, offset, ep->inbox.ring_stride, &ep->has_view);
-
-    ucs_assert((ep->ring == NULL) && (index < ep->inbox.geometry.num_rings));
-    if (ring == NULL) {
-        ucs_status_t status = uct_mm_sys_error("map a ring in a peer's shared memory");
-
-        atomic_store(&ep->inbox.header->owners[index], 0);
-        uct_base_ep_fail_later(&ep->base, status);
-        return status;
-    }
-
-    pthread_mutex_lock(&iface->lock); /* The timer looks at the ring. */
-    ep->ring = ring;
-    pthread_mutex_unlock(&iface->lock);
-    ep->ring_index    = index;
-    ep->revocable_ids = iface->base.super.hooks.revocable_ids;
-
-    /* The first touch is a write, for the reason given in uct_mm_inbox_open(). */
-    atomic_fetch_or(&ring->refused, 0);
-
-    /* An earlier owner may have left payload in any line but the first. */
-    ep->head    = uct_mm_ep_take_credit(ep);
-    ep->cleared = ep->head + 1;
-    return UCS_OK;
-}
-
-/* The count rises before the claim, so that no owner can die out of the timer's sight. */
-static bool uct_mm_ep_try_ring(uct_mm_ep_t *ep, unsigned index)
-{
-    uct_mm_header_t *header = ep->inbox.header;
-    uint32_t used           = atomic_load(&header->rings_used);
-    uint64_t nobody         = 0;
-
-    while ((used <= index) &&
-           !atomic_compare_exchange_weak(&header->rings_used, &used, index + 1)) {
-    }
-    return atomic_compare_exchange_strong(&header->owners[index], &nobody,
-                                          uct_mm_ep_iface(ep)->inbox.seg->id.process);
-}
-
-ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep)
-{
-    bool some_are_closed = false;
-
-    for (unsigned index = 0; index < ep->inbox.geometry.num_rings; ++index) {
-        uint64_t owner = atomic_load(&ep->inbox.header->owners[index]);
-
-        if ((owner == 0) && uct_mm_ep_try_ring(ep, index)) {
-            return uct_mm_ep_adopt_ring(ep, index);
-        }
-        some_are_closed |= (owner & UCT_MM_OWNER_CLOSED) != 0;
-    }
-    if (some_are_closed) {
-        return UCS_ERR_NO_RESOURCE;
-    }
-
-    ucs_error("%s: cannot send to process %d: %u endpoints, the most that a worker can have over "
-              "shared memory, send to it already",
-              uct_mm_ep_iface(ep)->base.name, uct_mm_process_pid(ep->inbox.seg->id.process),
-              ep->inbox.geometry.num_rings);
-    uct_base_ep_fail_later(&ep->base, UCS_ERR_EXCEEDS_LIMIT);
-    return UCS_ERR_EXCEEDS_LIMIT;
-}
-
-/* Ends the endpoint's dealings with the peer, and with the timer. */
+/* Ends the endpoint's dealings with the peer, and with the async thread. */
 static void uct_mm_ep_leave(uct_mm_ep_t *ep)
 {
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
@@ -167,17 +90,9 @@ static void uct_mm_ep_leave(uct_mm_ep_t *ep)
     pthread_mutex_unlock(&iface->lock);
     ucs_mailbox_cancel(&iface->mailbox, &ep->lost_mail);
 
-    if ((ep->ring != NULL) && !uct_mm_seg_is_inherited(iface->inbox.seg)) {
-        /* Before the caller reuses its buffers. Pairs with uct_mm_source_is_closing(). */
-        atomic_fetch_or(&ep->inbox.header->owners[ep->ring_index], UCT_MM_OWNER_CLOSED);
-        uct_mm_fence();
-        uct_mm_ring_set_add(&ep->inbox.header->doorbell, ep->ring_index);
-        uct_mm_inbox_wake(&ep->inbox, iface->signal_fd);
-    }
-    if ((ep->ring != NULL) && ep->has_view) {
-        uct_mm_seg_unview(ep->ring, ep->inbox.ring_stride);
-    }
-    ep->ring         = NULL;
+    uct_mm_ep_give_up_ring(ep);
+    uct_mm_peer_release(iface, ep->peer);
+    ep->peer         = NULL;
     ep->wanted_lines = 0;
     ucs_list_del_init(&ep->cold_link);
 }

@@ -37,12 +37,13 @@ typedef struct uct_mm_ep {
     bool streams;       /**< Copies into blocks go past the caches. */
     bool streams_doubted; /**< The last trial of the two ways to copy disagreed with streams. */
     bool has_view;        /**< Its ring has a mapping of its own. */
+    bool has_reservation; /**< Of the ring at ring_index, which it has not yet used. */
     bool may_sleep;       /**< It has announced sleep in the peer's inbox. */
 
     bool unwatched;       /**< It is lost or cancelled. Guarded by the interface's lock. */
     bool armed_for_block; /**< It was armed for want of a block. Guarded by the same lock. */
     uint64_t armed_limit; /**< Its limit when it was armed, or 0. Guarded by the same lock. */
-    uint32_t last_beat;   /**< The peer's at the last watch. Guarded by the same lock. */
+    uct_mm_peer_t *peer;
     ucs_list_link_t list; /**< In the interface's eps. */
     ucs_mail_t lost_mail;
 } uct_mm_ep_t;
@@ -55,6 +56,18 @@ static inline uct_mm_ep_t *uct_mm_ep(uct_ep_h ep)
 static inline uct_mm_iface_t *uct_mm_ep_iface(const uct_mm_ep_t *ep)
 {
     return uct_mm_iface(ep->base.super.iface);
+}
+
+static inline uct_mm_process_t uct_mm_ep_process(const uct_mm_ep_t *ep)
+{
+    return ep->inbox.seg->id.process;
+}
+
+/** Whether the peer has said that it will read no more. */
+static inline bool uct_mm_ep_is_unheard(const uct_mm_ep_t *ep)
+{
+    return atomic_load(&ep->inbox.header->closed) ||
+           ((ep->ring != NULL) && atomic_load(&ep->ring->refused));
 }
 
 /** Learns how far the receiver has got, and returns that position. */
@@ -72,12 +85,19 @@ ucs_status_t uct_mm_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
 
 void uct_mm_ep_destroy(uct_ep_h ep);
 
-/** UCS_ERR_NO_RESOURCE if the receiver has yet to clear the rings of senders that have left. */
-ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep);
-
 ucs_status_t uct_mm_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
 
 ucs_status_t uct_mm_ep_am_revoke(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
+
+/* mm_claim.c */
+
+/** False if every ring has an owner that still wants it. */
+bool uct_mm_ep_reserve_ring(uct_mm_ep_t *ep);
+
+/** Begins to use the reserved ring. UCS_ERR_NO_RESOURCE if the receiver has yet to empty it. */
+ucs_status_t uct_mm_ep_claim_ring(uct_mm_ep_t *ep);
+
+void uct_mm_ep_give_up_ring(uct_mm_ep_t *ep);
 
 /* mm_send.c */
 ucs_status_t uct_mm_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void *payload,
@@ -113,9 +133,14 @@ bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint);
 size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix);
 
 /* mm_event.c */
-ucs_status_t uct_mm_ep_check(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
-
 void uct_mm_ep_nudge(uct_ep_h ep);
+
+/* mm_watch.c */
+
+/** Adds an endpoint that holds its peer to the interface's eps. */
+void uct_mm_ep_watch(uct_mm_ep_t *ep);
+
+ucs_status_t uct_mm_ep_check(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
 
 bool uct_mm_ep_peer_has_left(uct_ep_h ep);
 

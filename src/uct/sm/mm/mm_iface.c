@@ -19,7 +19,8 @@
 
 typedef struct __attribute__((packed)) {
     uint64_t host;
-    uint32_t namespace_id;
+    uint16_t net_id; /* If these are equal by chance, attaching fails. */
+    uint16_t ipc_id;
 } uct_mm_device_addr_t;
 
 _Static_assert(UCT_MM_MIN_BLOCK_SIZE >= UCT_MM_STREAM_TRIAL, "a trial fits a block");
@@ -88,8 +89,8 @@ static ucs_status_t uct_mm_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *a
 
 static ucs_status_t uct_mm_iface_get_device_address(uct_iface_h iface, uct_device_addr_t *addr)
 {
-    *(uct_mm_device_addr_t *)addr =
-        (uct_mm_device_addr_t){uct_sm_host_id(), uct_mm_iface(iface)->namespace_id};
+    *(uct_mm_device_addr_t *)addr = (uct_mm_device_addr_t){
+        uct_sm_host_id(), uct_mm_iface(iface)->net_id, uct_mm_iface(iface)->ipc_id};
     return UCS_OK;
 }
 
@@ -99,32 +100,48 @@ static ucs_status_t uct_mm_iface_get_address(uct_iface_h iface, uct_iface_addr_t
     return UCS_OK;
 }
 
-/* The user is not in the address, as each user namespace has its own numbers; attaching tells. */
-static const char *uct_mm_iface_why_unreachable(uct_iface_h tl_iface,
-                                                const uct_device_addr_t *dev_addr,
-                                                const uct_iface_addr_t *iface_addr)
+/* NULL if the addresses show none. The user is not in them, as each user namespace has its own
+ * numbers; attaching tells. */
+static const char *uct_mm_iface_obstacle(const uct_mm_iface_t *iface,
+                                         const uct_device_addr_t *dev_addr)
 {
     const uct_mm_device_addr_t *peer = (const uct_mm_device_addr_t *)dev_addr;
-    uct_mm_iface_t *iface            = uct_mm_iface(tl_iface);
+    bool shares_ipc                  = peer->ipc_id == iface->ipc_id;
 
     if (peer->host != uct_sm_host_id()) {
         return "the peer is on another host";
     }
-    if (peer->namespace_id != iface->namespace_id) {
-        return (iface->inbox.seg->mapper->namespace_kind == NULL)
-                   ? "the peer is in another network namespace"
-                   : "the peer is in another network or IPC namespace";
+    if (!shares_ipc && iface->inbox.seg->mapper->needs_ipc_namespace) {
+        return "the peer is in another IPC namespace";
     }
-    return "the peer is gone, or belongs to another user";
+    if (!shares_ipc && (peer->net_id != iface->net_id) && !uct_mm_agent_has_named_dir()) {
+        return "the peer is in another network namespace, and UCX_POSIX_DIR names no directory to "
+               "share";
+    }
+    return NULL;
+}
+
+static const char *uct_mm_iface_why_unreachable(uct_iface_h iface,
+                                                const uct_device_addr_t *dev_addr,
+                                                const uct_iface_addr_t *iface_addr)
+{
+    const char *obstacle = uct_mm_iface_obstacle(uct_mm_iface(iface), dev_addr);
+
+    return (obstacle != NULL) ? obstacle : "the peer is gone, or belongs to another user";
 }
 
 static int uct_mm_iface_is_reachable(const uct_iface_h iface, const uct_device_addr_t *dev_addr,
                                      const uct_iface_addr_t *iface_addr)
 {
-    const uct_mm_device_addr_t *peer = (const uct_mm_device_addr_t *)dev_addr;
+    return uct_mm_iface_obstacle(uct_mm_iface(iface), dev_addr) == NULL;
+}
 
-    return (peer->host == uct_sm_host_id()) &&
-           (peer->namespace_id == uct_mm_iface(iface)->namespace_id);
+void uct_mm_iface_approach(const uct_mm_iface_t *iface, const uct_device_addr_t *dev_addr,
+                           uct_mm_process_t process)
+{
+    if (((const uct_mm_device_addr_t *)dev_addr)->net_id != iface->net_id) {
+        uct_mm_agent_meet(process);
+    }
 }
 
 static ucs_status_t uct_mm_iface_flush(uct_iface_h iface, unsigned flags, uct_completion_t *comp)
@@ -242,8 +259,7 @@ static void uct_mm_iface_shrink(const uct_mm_iface_t *iface, uct_mm_geometry_t *
 }
 
 static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
-                                              const uct_mm_iface_config_t *config,
-                                              uct_mm_signal_t signal, uct_mm_signal_t nudge)
+                                              const uct_mm_iface_config_t *config)
 {
     const uct_mm_md_t *md      = (uct_mm_md_t *)iface->base.md;
     uct_mm_geometry_t geometry = uct_mm_iface_choose_geometry(&iface->base, config);
@@ -253,8 +269,10 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
         uct_mm_iface_shrink(iface, &geometry, md->mapper->max_size());
     }
 
-    uct_mm_seg_params_t params = {
-        .size = uct_mm_inbox_size(&geometry), .hugetlb = md->hugetlb, .is_inbox = true};
+    uct_mm_seg_params_t params = {.size     = uct_mm_inbox_size(&geometry),
+                                  .dir      = md->dir,
+                                  .hugetlb  = md->hugetlb,
+                                  .is_inbox = true};
     if (params.size == 0) {
         ucs_error("%s: a headroom of %zu bytes, or an alignment of %zu, is too large",
                   iface->base.name, iface->base.rx_headroom, iface->base.am_alignment);
@@ -269,10 +287,7 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
     /* Senders touch most pages first, but it is the receiver that waits for them. */
     ucs_numa_prefer_node(seg->base, seg->size, ucs_numa_current_node());
 
-    uct_mm_header_t *header = seg->base;
-    header->geometry        = geometry;
-    header->signal          = signal;
-    header->nudge           = nudge;
+    ((uct_mm_header_t *)seg->base)->geometry = geometry;
     uct_mm_inbox_open(&iface->inbox, seg);
 
     iface->credit_batch =
@@ -282,21 +297,16 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
 
 static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_config_t *config)
 {
-    const char *kind = ((uct_mm_md_t *)iface->base.md)->mapper->namespace_kind;
-
-    iface->namespace_id = uct_sm_namespace_id("net");
-    if (kind != NULL) {
-        iface->namespace_id ^= uct_sm_namespace_id(kind) * 0x9e3779b1;
-    }
-
+    iface->net_id          = uct_sm_namespace_id("net");
+    iface->ipc_id          = uct_sm_namespace_id("ipc");
     iface->seg_size        = config->seg_size;
     iface->nontemporal     = config->nontemporal;
     iface->polled_notify   = UCT_MM_NOTIFY_NONE;
     iface->signal_fd       = -1;
-    iface->probe_fd        = -1;
     iface->release_desc.cb = uct_mm_iface_release_desc;
     iface->lock            = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    iface->probe_lock      = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    iface->watch =
+        (uct_mm_watch_t){.epoll_fd = -1, .probe_fd = -1, .probe_lock = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_head_init(&iface->eps);
     ucs_list_head_init(&iface->cold_eps);
     ucs_mailbox_init(&iface->mailbox, NULL, uct_mm_iface_signal_self, iface);
@@ -304,40 +314,62 @@ static void uct_mm_iface_init_members(uct_mm_iface_t *iface, const uct_mm_iface_
     uct_sm_rma_install(&iface->base);
 }
 
+/* Makes the ways by which peers wake the interface and learn of its end. */
+static ucs_status_t uct_mm_iface_announce(uct_mm_iface_t *iface)
+{
+    uct_mm_header_t *header  = iface->inbox.header;
+    uct_mm_process_t process = iface->inbox.seg->id.process;
+
+    ucs_status_t status = uct_mm_signal_open(process, &header->signal, &iface->signal_fd);
+    if (status == UCS_OK) {
+        status = uct_mm_signal_open(process, &header->nudge, &iface->base.super.nudge_fd);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    iface->inbox.signal = header->signal;
+    iface->presence     = (uct_mm_presence_t){.signals = {header->signal, header->nudge}};
+    status              = uct_mm_presence_open(&iface->presence, &iface->lifeline);
+    header->lifeline    = iface->lifeline;
+    return status;
+}
+
 /* Stops at the first failure, and leaves what it has to uct_mm_iface_release(). */
 static ucs_status_t uct_mm_iface_acquire(uct_mm_iface_t *iface, const uct_mm_iface_config_t *config)
 {
-    uct_mm_signal_t signal, nudge;
-
     iface->sources = calloc(UCT_MM_MAX_RINGS, sizeof(*iface->sources));
     if (iface->sources == NULL) {
         ucs_error("cannot allocate a shared-memory interface");
         return UCS_ERR_NO_MEMORY;
     }
 
-    ucs_status_t status = uct_mm_socket_open(&iface->probe_fd);
+    ucs_status_t status = uct_mm_iface_create_inbox(iface, config);
     if (status == UCS_OK) {
-        status = uct_mm_signal_open(&signal, &iface->signal_fd);
+        status = uct_mm_iface_announce(iface);
     }
     if (status == UCS_OK) {
-        status = uct_mm_signal_open(&nudge, &iface->base.super.nudge_fd);
+        status = ucs_async_timer_create(NULL, uct_mm_iface_recheck, iface, &iface->recheck_timer);
     }
-    if (status == UCS_OK) {
-        status = uct_mm_iface_create_inbox(iface, config, signal, nudge);
-    }
-    return (status == UCS_OK) ? uct_mm_iface_watch_peers(iface) : status;
+    return (status == UCS_OK) ? uct_mm_watch_start(iface) : status;
 }
 
 static void uct_mm_iface_release(uct_mm_iface_t *iface)
 {
+    uct_mm_watch_stop(iface);
+    if (iface->recheck_timer != NULL) {
+        ucs_async_timer_destroy(iface->recheck_timer);
+    }
+    if (iface->lifeline.inode != 0) {
+        uct_mm_presence_close(&iface->presence);
+    }
     if (iface->inbox.seg != NULL) {
         uct_mm_seg_destroy(iface->inbox.seg);
     }
     uct_mm_socket_close(&iface->base.super.nudge_fd);
     uct_mm_socket_close(&iface->signal_fd);
-    uct_mm_socket_close(&iface->probe_fd);
     ucs_mailbox_cleanup(&iface->mailbox);
-    pthread_mutex_destroy(&iface->probe_lock);
+    pthread_mutex_destroy(&iface->watch.probe_lock);
     pthread_mutex_destroy(&iface->lock);
     free(iface->sources);
 }
@@ -360,19 +392,13 @@ static UCS_CLASS_INIT_FUNC(uct_mm_iface_t, uct_md_h md, uct_worker_h worker,
 
 static UCS_CLASS_CLEANUP_FUNC(uct_mm_iface_t)
 {
-    /* A forked child has no timer, and must not close the inbox that its parent still reads. */
-    bool inherited = uct_mm_seg_is_inherited(self->inbox.seg);
-
-    if (!inherited) {
-        ucs_async_remove_handler(self->timer_id, 1);
-    }
-    ucs_async_timer_destroy(self->recheck_timer);
-
     /* Our rings close first, so that a peer has all our messages by the time it misses us. */
     while (!ucs_list_is_empty(&self->eps)) {
         uct_mm_ep_destroy(&ucs_list_head(&self->eps, uct_mm_ep_t, list)->base.super);
     }
-    if (!inherited) {
+
+    /* A forked child must not close the inbox that its parent still reads. */
+    if (!uct_mm_seg_is_inherited(self->inbox.seg)) {
         atomic_store(&self->inbox.header->closed, 1);
         uct_mm_inbox_wake_senders(&self->inbox, self->signal_fd);
     }

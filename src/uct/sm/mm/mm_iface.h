@@ -24,6 +24,18 @@ typedef struct uct_mm_iface_config {
     ucs_ternary_auto_value_t nontemporal;
 } uct_mm_iface_config_t;
 
+typedef struct uct_mm_peer uct_mm_peer_t;
+
+/** The part of an interface that mm_watch.c owns. */
+typedef struct uct_mm_watch {
+    ucs_hash_t peers; /**< Guarded by the interface's lock, as is is_probing. */
+    int epoll_fd;     /**< Has their lifelines. */
+    int probe_fd;
+    pthread_mutex_t probe_lock; /**< A probe connects the socket, and so changes it. */
+    ucs_async_timer_t *timer;
+    bool is_probing; /**< The timer is set. */
+} uct_mm_watch_t;
+
 typedef enum {
     UCT_MM_SOURCE_QUIET, /**< Served when its doorbell rings. */
     UCT_MM_SOURCE_POLLED,
@@ -37,8 +49,8 @@ typedef struct uct_mm_source {
     uint64_t position;   /**< Of the next record. The async thread reads it too. */
     uint64_t credit_due; /**< The position at which the sender is told again. */
     uint64_t last_poll;  /**< The last that found a record. */
-    _Atomic uint64_t *owner;
-    _Atomic uint64_t *consumed_copy;
+    uct_mm_slot_t *slot;
+    uct_mm_peer_t *peer; /**< NULL while its owner is not watched. */
     uct_mm_source_state_t state;
     unsigned expected; /**< Bytes past the first line to fetch while polling. */
 } uct_mm_source_t;
@@ -64,15 +76,16 @@ typedef struct uct_mm_iface {
     uct_recv_desc_t release_desc;
 
     int signal_fd; /**< The event descriptor; signals to others leave from it too. */
-    int probe_fd;
-    pthread_mutex_t probe_lock; /**< A probe connects the socket, and so changes it. */
-    int timer_id;
+    uct_mm_presence_t presence;
+    uct_mm_lifeline_t lifeline; /**< Zeros until the presence is open. */
+    uct_mm_watch_t watch;
     ucs_async_timer_t *recheck_timer; /**< Set when sleep is announced. */
-    ucs_hash_t alive; /**< The processes that the watch under way has found so. The timer's own. */
-    uint32_t namespace_id;
+    ucs_time_t recheck_delay;         /**< Guarded by the lock. */
+    uint16_t net_id;                  /**< The low bits of its namespaces' numbers. */
+    uint16_t ipc_id;
     bool has_said_full;
 
-    pthread_mutex_t lock; /**< Guards eps, which the timer walks on the async thread. */
+    pthread_mutex_t lock; /**< Guards eps, which the async thread walks. */
     ucs_list_link_t eps;
     ucs_mail_t drain_mail; /**< Goes before a lost endpoint's mail, to deliver what has arrived. */
 } uct_mm_iface_t;
@@ -87,6 +100,10 @@ extern ucs_config_field_t uct_mm_iface_config_table[];
 
 ucs_status_t uct_mm_iface_open(uct_md_h md, uct_worker_h worker, const uct_iface_params_t *params,
                                const uct_iface_config_t *config, uct_iface_h *iface_p);
+
+/** Opens the way to a reachable peer, if it is in another network namespace. */
+void uct_mm_iface_approach(const uct_mm_iface_t *iface, const uct_device_addr_t *dev_addr,
+                           uct_mm_process_t process);
 
 #define UCT_MM_TL(_name, _prefix, _query_devices)                                          \
     {                                                                                      \
@@ -126,15 +143,27 @@ ucs_status_t uct_mm_iface_event_arm(uct_iface_h iface, unsigned events);
 
 void uct_mm_iface_nudge_drain(uct_iface_h iface);
 
-bool uct_mm_iface_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process);
-
-/** Starts the timer that looks for dead peers. */
-ucs_status_t uct_mm_iface_watch_peers(uct_mm_iface_t *iface);
-
-/** Closes a ring on behalf of an owner that has died. True if the ring is closed. */
-bool uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring);
+/** Handles recheck_timer. */
+void uct_mm_iface_recheck(void *iface);
 
 /** Makes the event descriptor of @a iface, a uct_mm_iface_t, readable. From any thread. */
 void uct_mm_iface_signal_self(void *iface);
+
+/* mm_watch.c. Stopping also undoes a start that failed. */
+ucs_status_t uct_mm_watch_start(uct_mm_iface_t *iface);
+
+void uct_mm_watch_stop(uct_mm_iface_t *iface);
+
+/** Watches a peer's interface, waiting for its agent only if @a may_ask. NULL if out of memory. */
+uct_mm_peer_t *uct_mm_peer_hold(uct_mm_iface_t *iface, uct_mm_process_t process,
+                                uct_mm_lifeline_t lifeline, bool may_ask);
+
+/** @a peer may be NULL. */
+void uct_mm_peer_release(uct_mm_iface_t *iface, uct_mm_peer_t *peer);
+
+bool uct_mm_iface_finds_gone(uct_mm_iface_t *iface, uct_mm_process_t process);
+
+/** Closes a ring on behalf of its owner, if a probe finds that dead. */
+void uct_mm_iface_check_owner(uct_mm_iface_t *iface, unsigned ring);
 
 #endif

@@ -104,9 +104,11 @@ static unsigned uct_mm_wake_sender(void *arg, unsigned index)
 {
     const uct_mm_waker_t *waker = arg;
     uct_mm_header_t *header     = waker->inbox->header;
+    uct_mm_signal_t signal      = {uct_mm_owner_process(uct_mm_inbox_owner(waker->inbox, index)),
+                                   atomic_load(&header->signals[index].name),
+                                   atomic_load(&header->signals[index].key)};
 
-    uct_mm_signal_send(waker->fd, (uct_mm_signal_t){atomic_load(&header->signals[index].name),
-                                                    atomic_load(&header->signals[index].key)});
+    uct_mm_signal_send(waker->fd, signal);
     return 1;
 }
 

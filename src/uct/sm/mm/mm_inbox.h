@@ -32,7 +32,7 @@
 
 #include <stdatomic.h>
 
-#define UCT_MM_VERSION   3
+#define UCT_MM_VERSION   4
 #define UCT_MM_LINE      64
 #define UCT_MM_MAX_RINGS 4096
 
@@ -67,23 +67,29 @@ typedef struct uct_mm_ring_set {
 /** Added to a ring's owner: it will publish nothing more. */
 #define UCT_MM_OWNER_CLOSED (UINT64_C(1) << 63)
 
+/** It has sent nothing yet. With both, it waits for the ring that an earlier owner has closed. */
+#define UCT_MM_OWNER_RESERVED (UINT64_C(1) << 62)
+
+typedef struct uct_mm_slot {
+    _Atomic uint64_t owner;    /**< A uct_mm_process_t with the marks above, or 0. */
+    _Atomic uint64_t consumed; /**< A copy of the ring's, to judge leases by. */
+} uct_mm_slot_t;
+
 typedef struct uct_mm_header {
     uct_mm_geometry_t geometry;
-    uct_mm_signal_t signal;              /**< Makes the receiver's event descriptor readable. */
-    uct_mm_signal_t nudge;               /**< Makes its nudge_fd readable. */
+    uct_mm_signal_t signal; /**< Makes the receiver's event descriptor readable. */
+    uct_mm_signal_t nudge;  /**< Makes its nudge_fd readable. */
+    uct_mm_lifeline_t lifeline;
     _Atomic uint32_t closed;             /**< The interface is gone, though its process may live. */
     _Atomic uint32_t senders_sleep;      /**< Set for good: fence after making room. */
     _Atomic uint32_t rings_used;         /**< No ring from here on has ever had an owner. */
     UCT_MM_APART _Atomic uint32_t armed; /**< Whoever clears this sends a signal. */
     UCT_MM_APART _Atomic uint32_t next_block;
-    UCT_MM_APART _Atomic uint32_t
-        beat; /**< Counts the receiver's watches: it shows that it lives. */
     uct_mm_ring_set_t doorbell;
     uct_mm_ring_set_t sleepers; /**< Senders that want a signal when there is more room. */
-    UCT_MM_APART _Atomic uint64_t owners[UCT_MM_MAX_RINGS]; /**< A uct_mm_process_t, or 0. */
-    _Atomic uint64_t consumed[UCT_MM_MAX_RINGS]; /**< A copy of each ring's, to judge leases by. */
+    UCT_MM_APART uct_mm_slot_t slots[UCT_MM_MAX_RINGS];
     struct {
-        _Atomic uint64_t name;
+        _Atomic uint32_t name;
         _Atomic uint32_t key;
     } signals[UCT_MM_MAX_RINGS]; /**< Of each ring's owner, once it has been among the sleepers. */
 } uct_mm_header_t;
@@ -115,6 +121,7 @@ typedef struct uct_mm_line {
 typedef struct uct_mm_ring {
     UCT_MM_APART _Atomic uint32_t notify; /**< A uct_mm_notify_t. */
     _Atomic uint32_t refused;             /**< The receiver wants the sender to fail. */
+    _Atomic uct_mm_lifeline_t lifeline;   /**< The sender's; zeros until it has told. */
     UCT_MM_APART _Atomic uint64_t consumed;
     UCT_MM_APART _Atomic uint64_t lock;
     UCT_MM_APART uct_mm_line_t lines[];
@@ -221,6 +228,32 @@ static inline uint64_t uct_mm_lease_word(unsigned ring, uint64_t position)
 static inline unsigned uct_mm_lease_ring(uint64_t word)
 {
     return (uint16_t)word - 1;
+}
+
+static inline uint64_t uct_mm_inbox_owner(const uct_mm_inbox_t *inbox, unsigned ring)
+{
+    return atomic_load(&inbox->header->slots[ring].owner);
+}
+
+static inline uct_mm_process_t uct_mm_owner_process(uint64_t owner)
+{
+    return owner & ~(UCT_MM_OWNER_CLOSED | UCT_MM_OWNER_RESERVED);
+}
+
+static inline bool uct_mm_owner_is_sending(uint64_t owner)
+{
+    return (owner != 0) && (owner == uct_mm_owner_process(owner));
+}
+
+/** Whether the ring may hold records. */
+static inline bool uct_mm_owner_has_sent(uint64_t owner)
+{
+    return uct_mm_owner_is_sending(owner) || (owner & UCT_MM_OWNER_CLOSED);
+}
+
+static inline size_t uct_mm_inbox_ring_offset(const uct_mm_inbox_t *inbox, unsigned index)
+{
+    return (inbox->rings - (char *)inbox->header) + index * inbox->ring_stride;
 }
 
 static inline uct_mm_ring_t *uct_mm_ring(const uct_mm_inbox_t *inbox, unsigned index)

@@ -21,6 +21,13 @@ static ucs_config_field_t uct_mm_md_common_table[] = {
      "segment is made, whereas ordinary pages cost nothing until they are used.",
      offsetof(uct_mm_md_config_t, hugetlb), UCS_CONFIG_TYPE_TERNARY},
 
+    {"DIR", UCT_MM_DIR_AUTO,
+     "A directory through which processes in different network namespaces share memory. Each\n"
+     "keeps a socket there. With auto it is /dev/shm, and a socket is made only when a peer in "
+     "the\n"
+     "same IPC namespace asks. With none, such peers use another transport.",
+     offsetof(uct_mm_md_config_t, dir), UCS_CONFIG_TYPE_STRING},
+
     {0}};
 
 ucs_config_field_t uct_mm_md_config_table[] = {
@@ -49,6 +56,7 @@ static ucs_status_t uct_mm_mem_alloc(uct_md_h tl_md, size_t *length_p, void **ad
     uct_mm_md_t *md            = (uct_mm_md_t *)tl_md;
     uct_mm_seg_params_t params = {.size    = *length_p,
                                   .address = (flags & UCT_MD_MEM_FLAG_FIXED) ? *address_p : NULL,
+                                  .dir     = md->dir,
                                   .hugetlb = md->hugetlb,
                                   .quiet   = flags & UCT_MD_MEM_FLAG_HIDE_ERRORS};
     uct_mm_seg_t *seg;
@@ -93,15 +101,19 @@ static const uct_mm_mapper_t *uct_mm_component_mapper(uct_component_h component)
 ucs_status_t uct_mm_md_open(uct_component_h component, const char *md_name,
                             const uct_md_config_t *config, uct_md_h *md_p)
 {
-    uct_mm_md_t *md = malloc(sizeof(*md));
+    const uct_mm_md_config_t *mm_config = (const uct_mm_md_config_t *)config;
+    size_t dir_size                     = strlen(mm_config->dir) + 1;
+
+    uct_mm_md_t *md = malloc(sizeof(*md) + dir_size);
     if (md == NULL) {
         ucs_error("cannot allocate the memory domain %s", md_name);
         return UCS_ERR_NO_MEMORY;
     }
 
-    *md   = (uct_mm_md_t){.super   = {&uct_mm_md_ops, component},
-                          .mapper  = uct_mm_component_mapper(component),
-                          .hugetlb = ((const uct_mm_md_config_t *)config)->hugetlb};
+    *md = (uct_mm_md_t){.super   = {&uct_mm_md_ops, component},
+                        .mapper  = uct_mm_component_mapper(component),
+                        .hugetlb = mm_config->hugetlb};
+    memcpy(md->dir, mm_config->dir, dir_size);
     *md_p = &md->super;
     return UCS_OK;
 }

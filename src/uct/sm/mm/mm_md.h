@@ -16,12 +16,14 @@ typedef struct uct_mm_component {
 
 typedef struct uct_mm_md_config {
     ucs_ternary_auto_value_t hugetlb;
+    char *dir;
 } uct_mm_md_config_t;
 
 typedef struct uct_mm_md {
     uct_md_t super;
     const uct_mm_mapper_t *mapper;
     ucs_ternary_auto_value_t hugetlb;
+    char dir[];
 } uct_mm_md_t;
 
 extern ucs_config_field_t uct_mm_md_config_table[];

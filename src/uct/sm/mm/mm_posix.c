@@ -80,7 +80,7 @@ static const char *uct_posix_create(uct_mm_seg_t *seg, bool huge)
         return failed;
     }
 
-    seg->fd = seg->id.handle = fd;
+    seg->file.fd = seg->id.handle = fd;
     return NULL;
 }
 
@@ -123,9 +123,10 @@ static ucs_status_t uct_posix_map_peer(uct_mm_seg_t *seg, int fd)
 static ucs_status_t uct_posix_attach(uct_mm_seg_t *seg)
 {
     int fd = uct_posix_open_by_proc(&seg->id);
-    ucs_status_t status =
-        (fd >= 0) ? UCS_OK : uct_mm_agent_ask(seg->id.process, seg->id.stamp, &fd);
 
+    seg->was_asked_for = fd < 0;
+    ucs_status_t status =
+        (fd >= 0) ? UCS_OK : uct_mm_request_file(seg->id.process, seg->id.stamp, &fd);
     if (status == UCS_OK) {
         status = uct_posix_map_peer(seg, fd);
         close(fd);

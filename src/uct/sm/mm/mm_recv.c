@@ -64,7 +64,7 @@ static void uct_mm_source_give_credit(uct_mm_iface_t *iface, uct_mm_source_t *so
      * uct_mm_ep_take_credit(). The copy goes first, or a new lease could seem more than a lap
      * ahead.
      */
-    atomic_store_explicit(source->consumed_copy, source->position, memory_order_release);
+    atomic_store_explicit(&source->slot->consumed, source->position, memory_order_release);
     atomic_store_explicit(&source->ring->consumed, source->position, memory_order_release);
     source->credit_due = source->position + iface->credit_batch;
     uct_mm_inbox_made_room(&iface->inbox, iface->signal_fd);
@@ -75,6 +75,9 @@ void uct_mm_source_refuse(uct_iface_h tl_iface, uct_source_t *source)
     uct_mm_iface_t *iface = uct_mm_iface(tl_iface);
 
     atomic_store(&((uct_mm_source_t *)source)->ring->refused, 1);
+    if (!uct_mm_source_is_closing(source)) {
+        uct_mm_presence_alert(&iface->presence);
+    }
     uct_mm_inbox_wake_senders(&iface->inbox, iface->signal_fd);
 }
 
@@ -84,7 +87,7 @@ static UCS_F_NOINLINE void uct_mm_source_drop(uct_mm_iface_t *iface, uct_mm_sour
     static uct_mm_line_t empty;
 
     ucs_error("%s: process %d wrote a damaged record; its connection is dropped", iface->base.name,
-              uct_mm_process_pid(atomic_load(source->owner) & ~UCT_MM_OWNER_CLOSED));
+              uct_mm_process_pid(uct_mm_owner_process(atomic_load(&source->slot->owner))));
     source->line = &empty;
     uct_mm_source_refuse(&iface->base.super.super, &source->super);
 }
@@ -94,7 +97,7 @@ static bool uct_mm_source_lock(uct_mm_source_t *source)
 {
     uint64_t word = atomic_load_explicit(&source->ring->lock, memory_order_relaxed);
 
-    if ((word & UCT_MM_LOCK_SENDER) && !(atomic_load(source->owner) & UCT_MM_OWNER_CLOSED)) {
+    if ((word & UCT_MM_LOCK_SENDER) && !(atomic_load(&source->slot->owner) & UCT_MM_OWNER_CLOSED)) {
         return false;
     }
     return atomic_compare_exchange_strong(&source->ring->lock, &word, word | UCT_MM_LOCK_RECEIVER);
@@ -248,8 +251,11 @@ static void uct_mm_source_stop_polling(uct_mm_iface_t *iface, uct_mm_source_t *s
 /* Whatever the last owner left behind, its position and its leases are two laps in the past. */
 static void uct_mm_source_recycle(uct_mm_iface_t *iface, uct_mm_source_t *source)
 {
-    uint64_t lap = iface->inbox.geometry.ring_lines;
+    uint64_t lap   = iface->inbox.geometry.ring_lines;
+    uint64_t owner = atomic_load(&source->slot->owner);
 
+    uct_mm_peer_release(iface, source->peer);
+    source->peer = NULL;
     uct_mm_source_stop_polling(iface, source);
     uct_mm_source_seek(iface, source, (source->position / lap + 3) * lap);
     source->super = (uct_source_t){0};
@@ -257,8 +263,12 @@ static void uct_mm_source_recycle(uct_mm_iface_t *iface, uct_mm_source_t *source
     atomic_store(&source->line->header, 0);
     atomic_store(&source->ring->lock, 0);
     atomic_store(&source->ring->refused, 0);
+    atomic_store(&source->ring->lifeline, (uct_mm_lifeline_t){0});
     uct_mm_source_give_credit(iface, source);
-    atomic_store(source->owner, 0);
+    while (!atomic_compare_exchange_weak(
+        &source->slot->owner, &owner,
+        (owner & UCT_MM_OWNER_RESERVED) ? (owner & ~UCT_MM_OWNER_CLOSED) : 0)) {
+    }
 }
 
 static uct_mm_source_t *uct_mm_iface_source(uct_mm_iface_t *iface, unsigned index)
@@ -266,20 +276,31 @@ static uct_mm_source_t *uct_mm_iface_source(uct_mm_iface_t *iface, unsigned inde
     uct_mm_source_t *source = &iface->sources[index];
 
     if (source->ring == NULL) {
-        source->ring          = uct_mm_ring(&iface->inbox, index);
-        source->owner         = &iface->inbox.header->owners[index];
-        source->consumed_copy = &iface->inbox.header->consumed[index];
-        source->credit_due    = iface->credit_batch;
+        source->ring       = uct_mm_ring(&iface->inbox, index);
+        source->slot       = &iface->inbox.header->slots[index];
+        source->credit_due = iface->credit_batch;
         uct_mm_source_seek(iface, source, 0);
     }
     return source;
 }
 
+/* False if the owner has not yet told of its lifeline, or there is no memory. */
+static bool uct_mm_source_watch(uct_mm_iface_t *iface, uct_mm_source_t *source, uint64_t owner)
+{
+    if (source->peer == NULL) {
+        uct_mm_lifeline_t lifeline = atomic_load(&source->ring->lifeline);
+
+        source->peer =
+            (lifeline.inode != 0) ? uct_mm_peer_hold(iface, owner, lifeline, false) : NULL;
+    }
+    return source->peer != NULL;
+}
+
 static unsigned uct_mm_iface_answer_doorbell(void *arg, unsigned index)
 {
     uct_mm_iface_t *iface = arg;
-    uint64_t owner        = atomic_load(&iface->inbox.header->owners[index]);
-    if ((owner == 0) || (index >= iface->inbox.geometry.num_rings)) {
+    uint64_t owner        = uct_mm_inbox_owner(&iface->inbox, index);
+    if (!uct_mm_owner_has_sent(owner) || (index >= iface->inbox.geometry.num_rings)) {
         return 0;
     }
 
@@ -292,6 +313,7 @@ static unsigned uct_mm_iface_answer_doorbell(void *arg, unsigned index)
         return count + 1;
     }
 
+    uct_mm_source_watch(iface, source, owner);
     if ((source->state == UCT_MM_SOURCE_QUIET) && (iface->num_polled == UCT_MM_MAX_POLLED)) {
         unsigned count = uct_mm_source_receive(iface, source, UCT_MM_BATCH);
 
@@ -335,15 +357,25 @@ static void uct_mm_iface_drop_quiet_rings(uct_mm_iface_t *iface)
 }
 
 /* A sender that did not fence may have missed the order to use the doorbell. Looking at each ring
- * in turn, without end, finds its record however late that becomes visible. */
+ * in turn, without end, finds its record however late that becomes visible. It also finds a sender
+ * that died before it ever rang. */
 static void uct_mm_iface_sweep(uct_mm_iface_t *iface)
 {
     if (++iface->sweep_index >= uct_mm_inbox_rings_used(&iface->inbox)) {
         iface->sweep_index = 0;
     }
 
-    const uct_mm_source_t *source = &iface->sources[iface->sweep_index];
-    if ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source)) {
+    uint64_t owner = uct_mm_inbox_owner(&iface->inbox, iface->sweep_index);
+    if (!uct_mm_owner_has_sent(owner)) {
+        return;
+    }
+
+    uct_mm_source_t *source = uct_mm_iface_source(iface, iface->sweep_index);
+    if (uct_mm_owner_is_sending(owner) && !uct_mm_source_watch(iface, source, owner)) {
+        uct_mm_iface_check_owner(iface, iface->sweep_index);
+    }
+    if ((owner & UCT_MM_OWNER_CLOSED) ||
+        ((source->state == UCT_MM_SOURCE_QUIET) && uct_mm_source_has_record(source))) {
         uct_mm_ring_set_add(&iface->inbox.header->doorbell, iface->sweep_index);
     }
 }
@@ -367,7 +399,8 @@ bool uct_mm_iface_ring_for_senders(uct_mm_iface_t *iface)
     bool found              = false;
 
     for (unsigned index = 0; index < uct_mm_inbox_rings_used(&iface->inbox); ++index) {
-        if ((atomic_load(&header->owners[index]) != 0) && uct_mm_iface_sees_record(iface, index)) {
+        if (uct_mm_owner_has_sent(uct_mm_inbox_owner(&iface->inbox, index)) &&
+            uct_mm_iface_sees_record(iface, index)) {
             uct_mm_ring_set_add(&header->doorbell, index);
             found = true;
         }
@@ -434,7 +467,7 @@ unsigned uct_mm_iface_drain(ucs_mail_t *mail)
     unsigned count        = 0;
 
     for (unsigned index = 0; index < uct_mm_inbox_rings_used(&iface->inbox); ++index) {
-        if (atomic_load(&iface->inbox.header->owners[index]) == 0) {
+        if (!uct_mm_owner_has_sent(uct_mm_inbox_owner(&iface->inbox, index))) {
             continue;
         }
 
@@ -469,5 +502,5 @@ bool uct_mm_source_is_closing(uct_source_t *source)
 {
     /* The caller's reads first, then the state. Pairs with the fence in uct_mm_ep_leave(). */
     uct_mm_fence();
-    return atomic_load(((uct_mm_source_t *)source)->owner) & UCT_MM_OWNER_CLOSED;
+    return atomic_load(&((uct_mm_source_t *)source)->slot->owner) & UCT_MM_OWNER_CLOSED;
 }

@@ -1,12 +1,8 @@
 /*
- * mm_seg.c - the segments that this process maps, and the agent that speaks for those it owns.
- *
- * The agent is open for as long as the process owns a segment. A forked child closes its copy at
- * once, or it would keep a dead parent looking alive.
+ * mm_seg.c - the segments that this process maps.
  */
 #include "mm_seg.h"
 
-#include <ucs/async/async.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/sys.h>
@@ -22,14 +18,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Closing the agent waits for its handler, which takes the list's lock; hence two locks. */
-static struct {
-    pthread_mutex_t lock;
-    unsigned users;
-    int fd;
-    uct_mm_process_t process;
-} uct_mm_agent = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
 static struct {
     pthread_mutex_t lock;
     ucs_list_link_t list;
@@ -37,91 +25,27 @@ static struct {
 
 static void uct_mm_fork_prepare(void)
 {
-    pthread_mutex_lock(&uct_mm_agent.lock);
     pthread_mutex_lock(&uct_mm_segs.lock);
 }
 
 static void uct_mm_fork_finish(void)
 {
     pthread_mutex_unlock(&uct_mm_segs.lock);
-    pthread_mutex_unlock(&uct_mm_agent.lock);
 }
 
 static void uct_mm_fork_child(void)
 {
     uct_mm_seg_t *seg, *next;
 
-    if (uct_mm_agent.users > 0) {
-        close(uct_mm_agent.fd);
-    }
-    uct_mm_agent.users   = 0;
-    uct_mm_agent.process = 0;
     ucs_list_for_each_safe (seg, next, &uct_mm_segs.list, list) {
         ucs_list_del_init(&seg->list);
     }
     uct_mm_fork_finish();
 }
 
-/* Registered after those of libucs, so a fork takes our locks before the async thread's. */
 __attribute__((constructor)) static void uct_mm_fork_init(void)
 {
     pthread_atfork(uct_mm_fork_prepare, uct_mm_fork_finish, uct_mm_fork_child);
-}
-
-static int uct_mm_agent_lookup(uint32_t stamp)
-{
-    uct_mm_seg_t *seg;
-    int fd = -1;
-
-    pthread_mutex_lock(&uct_mm_segs.lock);
-    ucs_list_for_each (seg, &uct_mm_segs.list, list) {
-        if ((seg->fd >= 0) && (seg->id.stamp == stamp)) {
-            fd = fcntl(seg->fd, F_DUPFD_CLOEXEC, 0);
-            break;
-        }
-    }
-    pthread_mutex_unlock(&uct_mm_segs.lock);
-    return fd;
-}
-
-static void uct_mm_agent_on_request(int fd, ucs_event_set_types_t events, void *arg)
-{
-    uct_mm_agent_serve(fd, uct_mm_agent_lookup);
-}
-
-static ucs_status_t uct_mm_agent_start(void)
-{
-    ucs_status_t status = uct_mm_agent_open(&uct_mm_agent.process, &uct_mm_agent.fd);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_MUTEX, uct_mm_agent.fd,
-                                         UCS_EVENT_SET_EVREAD, uct_mm_agent_on_request, NULL, NULL);
-    if (status != UCS_OK) {
-        close(uct_mm_agent.fd);
-    }
-    return status;
-}
-
-static ucs_status_t uct_mm_agent_hold(uct_mm_process_t *process_p)
-{
-    pthread_mutex_lock(&uct_mm_agent.lock);
-    ucs_status_t status = (uct_mm_agent.users == 0) ? uct_mm_agent_start() : UCS_OK;
-    uct_mm_agent.users += (status == UCS_OK);
-    *process_p = uct_mm_agent.process;
-    pthread_mutex_unlock(&uct_mm_agent.lock);
-    return status;
-}
-
-static void uct_mm_agent_release(void)
-{
-    pthread_mutex_lock(&uct_mm_agent.lock);
-    if (--uct_mm_agent.users == 0) {
-        ucs_async_remove_handler(uct_mm_agent.fd, 1);
-        close(uct_mm_agent.fd);
-    }
-    pthread_mutex_unlock(&uct_mm_agent.lock);
 }
 
 static uct_mm_seg_t *uct_mm_seg_new(const uct_mm_mapper_t *mapper)
@@ -132,7 +56,7 @@ static uct_mm_seg_t *uct_mm_seg_new(const uct_mm_mapper_t *mapper)
         return NULL;
     }
 
-    *seg = (uct_mm_seg_t){.mapper = mapper, .fd = -1, .refs = 1};
+    *seg = (uct_mm_seg_t){.mapper = mapper, .file.fd = -1, .refs = 1};
     return seg;
 }
 
@@ -227,8 +151,8 @@ static bool uct_mm_seg_takes_last_descriptors(const uct_mm_seg_t *seg)
     static atomic_bool has_warned;
     struct rlimit limit;
 
-    if ((seg->fd < 0) || (getrlimit(RLIMIT_NOFILE, &limit) != 0) ||
-        ((rlim_t)seg->fd < limit.rlim_cur - limit.rlim_cur / 4)) {
+    if ((seg->file.fd < 0) || (getrlimit(RLIMIT_NOFILE, &limit) != 0) ||
+        ((rlim_t)seg->file.fd < limit.rlim_cur - limit.rlim_cur / 4)) {
         return false;
     }
     if (!atomic_exchange(&has_warned, true)) {
@@ -246,7 +170,7 @@ ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_p
         return UCS_ERR_NO_MEMORY;
     }
 
-    ucs_status_t status = uct_mm_agent_hold(&seg->id.process);
+    ucs_status_t status = uct_mm_agent_hold(params->dir, &seg->id.process);
     if (status != UCS_OK) {
         goto err_free;
     }
@@ -259,6 +183,10 @@ ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_p
         goto err_release_agent;
     }
 
+    if (seg->file.fd >= 0) {
+        seg->file.stamp = seg->id.stamp;
+        uct_mm_offer_add(&seg->file);
+    }
     uct_mm_seg_list(seg);
     if (!params->is_inbox && !seg->fixed && uct_mm_seg_takes_last_descriptors(seg)) {
         uct_mm_seg_destroy(seg);
@@ -276,8 +204,7 @@ err_free:
 
 bool uct_mm_seg_is_inherited(const uct_mm_seg_t *seg)
 {
-    /* No lock: the name stays for as long as this process owns a segment. */
-    return seg->id.process != uct_mm_agent.process;
+    return uct_mm_agent_is_inherited(seg->id.process);
 }
 
 void uct_mm_seg_destroy(uct_mm_seg_t *seg)
@@ -286,8 +213,8 @@ void uct_mm_seg_destroy(uct_mm_seg_t *seg)
     ucs_list_del_init(&seg->list);
     pthread_mutex_unlock(&uct_mm_segs.lock);
 
-    if (seg->fd >= 0) {
-        close(seg->fd);
+    if (seg->file.fd >= 0) {
+        uct_mm_offer_remove(&seg->file);
     }
     if (!uct_mm_seg_is_inherited(seg)) {
         uct_mm_agent_release();

@@ -8,7 +8,7 @@
 #ifndef UCT_MM_SEG_H
 #define UCT_MM_SEG_H
 
-#include "mm_socket.h"
+#include "mm_agent.h"
 
 #include <ucs/config/parser.h>
 #include <ucs/datastruct/list.h>
@@ -27,7 +27,8 @@ typedef struct uct_mm_seg {
     size_t mapped;  /**< From the base on. Less than the size only after uct_mm_seg_narrow(). */
     bool is_sparse; /**< Neither a core file nor mlockall() is to take it in. */
     bool is_own;
-    int fd; /**< The owner's, if the mapper has one; otherwise -1. */
+    bool was_asked_for;  /**< It came from the owner's agent, as /proc did not lead to it. */
+    uct_mm_offer_t file; /**< The owner's, if the mapper has one; otherwise its fd is -1. */
     const struct uct_mm_mapper *mapper;
     bool fixed; /**< The user chose the address, and may want it back after freeing. */
     unsigned refs;
@@ -35,11 +36,10 @@ typedef struct uct_mm_seg {
 } uct_mm_seg_t;
 
 typedef struct uct_mm_mapper {
-    /** The kind of namespace that peers must share, besides the network's; or NULL. */
-    const char *namespace_kind;
+    bool needs_ipc_namespace; /**< Peers must share it. */
     /**
      * Given id.process, size, and base if fixed: makes and maps the segment, and fills in the rest
-     * of the id, base and fd. On failure it returns the call that failed, with errno set.
+     * of the id, base and file.fd. On failure it returns the call that failed, with errno set.
      */
     const char *(*create)(uct_mm_seg_t *seg, bool huge);
     /** Given the id, fills in base and size. Returns UCS_ERR_UNREACHABLE without a word. */
@@ -50,12 +50,12 @@ typedef struct uct_mm_mapper {
 } uct_mm_mapper_t;
 
 typedef struct uct_mm_seg_params {
-    size_t size;   /**< Rounded up to whole pages. */
-    void *address; /**< If not NULL, the segment replaces whatever is mapped there. */
+    size_t size;     /**< Rounded up to whole pages. */
+    void *address;   /**< If not NULL, the segment replaces whatever is mapped there. */
+    const char *dir; /**< For the agent. */
     ucs_ternary_auto_value_t hugetlb;
-    bool
-        is_inbox; /**< It holds no memory of the program's, and it may take the last descriptors. */
-    bool quiet;   /**< Log a failure at the diag level. */
+    bool is_inbox; /**< It holds no memory of the program's, and may take the last descriptors. */
+    bool quiet;    /**< Log a failure at the diag level. */
 } uct_mm_seg_params_t;
 
 ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_params_t *params,

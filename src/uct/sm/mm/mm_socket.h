@@ -1,8 +1,9 @@
 /*
- * mm_socket.h - what shared memory cannot do: wake a peer, notice its death, pass it a descriptor.
+ * mm_socket.h - what shared memory cannot do: wake a peer, probe it, pass it a descriptor.
  *
- * All three use datagram sockets with abstract names. These leave no file, cross pid, IPC, mount
- * and user namespaces, and need no descriptor per peer.
+ * All three use datagram sockets with abstract names. These leave no file, and cross pid, IPC,
+ * mount and user namespaces. Where such a name is unknown, the process's door is tried; see
+ * mm_door.h.
  */
 #ifndef UCT_MM_SOCKET_H
 #define UCT_MM_SOCKET_H
@@ -13,6 +14,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+/** How long a peer may take to answer, as it does if it is stopped. */
+#define UCT_MM_ASK_TIMEOUT_SEC 10
+
 /**
  * Names a process, and the socket ("agent") that it keeps open: its pid above 32 random bits.
  * The kernel drops the name when the process ends, and not while it is merely stopped.
@@ -21,12 +25,21 @@ typedef uint64_t uct_mm_process_t;
 
 /** The address of a signal socket. Anyone can list names, so it hears only those with the key. */
 typedef struct uct_mm_signal {
-    uint64_t name;
+    uct_mm_process_t process;
+    uint32_t name; /**< Never 0. */
     uint32_t key;
 } uct_mm_signal_t;
 
-/** Returns a new descriptor for the segment with @a stamp, or -1. */
-typedef int (*uct_mm_agent_lookup_t)(uint32_t stamp);
+typedef enum {
+    UCT_MM_REQUEST_NONE,  /**< From a stranger, or malformed. */
+    UCT_MM_REQUEST_FILE,  /**< For the descriptor whose stamp is the value. */
+    UCT_MM_REQUEST_SIGNAL /**< To pass on to the signal socket whose name is the value. */
+} uct_mm_request_kind_t;
+
+typedef struct uct_mm_request {
+    uint32_t kind;
+    uint32_t value;
+} uct_mm_request_t;
 
 static inline pid_t uct_mm_process_pid(uct_mm_process_t process)
 {
@@ -36,24 +49,30 @@ static inline pid_t uct_mm_process_pid(uct_mm_process_t process)
 /** Logs that @a what failed with errno, naming the limit if one was hit. Returns the status. */
 ucs_status_t uct_mm_sys_error(const char *what);
 
-/** Opens a socket with no name, for uct_mm_process_is_gone(). */
+/** A socket with no name, or -1 and errno. */
+int uct_mm_socket(void);
+
+/** The same, for uct_mm_process_is_gone(). It logs a failure. */
 ucs_status_t uct_mm_socket_open(int *fd_p);
 
-/** Closes the socket unless it is -1, which is what the calls here leave when they fail. */
+/** Closes the descriptor unless it is -1, which is what the calls here leave when they fail. */
 void uct_mm_socket_close(int *fd_p);
 
-ucs_status_t uct_mm_agent_open(uct_mm_process_t *process_p, int *fd_p);
+/** Names this process, and opens the socket on which it takes requests. */
+ucs_status_t uct_mm_request_listen(uct_mm_process_t *process_p, int *fd_p);
 
-/** Answers the requests that have reached the agent @a fd, if they come from this user. */
-void uct_mm_agent_serve(int fd, uct_mm_agent_lookup_t lookup);
+/** False if none is waiting. The caller closes @a reply_p, which may be -1. */
+bool uct_mm_request_take(int fd, uct_mm_request_t *request, int *reply_p);
 
-/** Asks an agent for a segment's descriptor. UCS_ERR_UNREACHABLE if it does not give one. */
-ucs_status_t uct_mm_agent_ask(uct_mm_process_t process, uint32_t stamp, int *fd_p);
+void uct_mm_request_answer(int reply, int file);
 
-/** Also true of a process in another network namespace. Does not disturb a live one. */
+/** Asks an agent for a descriptor. UCS_ERR_UNREACHABLE if it does not give one. */
+ucs_status_t uct_mm_request_file(uct_mm_process_t process, uint32_t stamp, int *fd_p);
+
+/** Also true of a process that is out of reach. Does not disturb a live one. */
 bool uct_mm_process_is_gone(int fd, uct_mm_process_t process);
 
-ucs_status_t uct_mm_signal_open(uct_mm_signal_t *signal, int *fd_p);
+ucs_status_t uct_mm_signal_open(uct_mm_process_t process, uct_mm_signal_t *signal, int *fd_p);
 
 /** Makes the socket at @a signal readable, if it still exists. */
 void uct_mm_signal_send(int fd, uct_mm_signal_t signal);

@@ -92,10 +92,10 @@ static void uct_sysv_unmap(uct_mm_seg_t *seg)
 }
 
 static const uct_mm_mapper_t uct_sysv_mapper = {
-    .namespace_kind = "ipc",
-    .create         = uct_sysv_create,
-    .attach         = uct_sysv_attach,
-    .unmap          = uct_sysv_unmap,
+    .needs_ipc_namespace = true,
+    .create              = uct_sysv_create,
+    .attach              = uct_sysv_attach,
+    .unmap               = uct_sysv_unmap,
 };
 
 static uct_tl_t uct_sysv_tl = UCT_MM_TL("sysv", "SYSV_", uct_sm_query_devices);
