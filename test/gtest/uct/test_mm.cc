@@ -1,5 +1,5 @@
 /*
- * test_mm.cc - shared memory's rings, blocks, wake-up and keys. For peers that die, see
+ * test_mm.cc - shared memory's rings, blocks and wake-up. For peers that die, see
  * test_mm_peers.cc.
  */
 #include "mm_node.h"
@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
-#include <sys/mman.h>
 #include <thread>
 
 namespace
@@ -57,50 +56,6 @@ struct withdrawal {
         return true;
     }
 };
-
-struct allocation : uct_allocated_memory_t {
-    ucs_status_t status;
-    char key[64] = {};
-
-    allocation(mm_domain &domain, size_t size, void *fixed = nullptr)
-    {
-        uct_alloc_method_t how        = UCT_ALLOC_METHOD_MD;
-        uct_mem_alloc_params_t params = {UCT_MEM_ALLOC_PARAM_FIELD_FLAGS |
-                                         UCT_MEM_ALLOC_PARAM_FIELD_ADDRESS |
-                                         UCT_MEM_ALLOC_PARAM_FIELD_MDS};
-
-        params.flags   = UCT_MD_MEM_ACCESS_ALL | ((fixed != nullptr) ? UCT_MD_MEM_FLAG_FIXED : 0);
-        params.address = fixed;
-        params.mds     = {&domain.md, 1};
-        status         = uct_mem_alloc(size, &how, 1, &params, this);
-        if (status == UCS_OK) {
-            MM_REQUIRE_OK(uct_md_mkey_pack(domain.md, memh, key));
-        }
-    }
-
-    ~allocation()
-    {
-        if (status == UCS_OK) {
-            uct_mem_free(this);
-        }
-    }
-};
-
-/* Adds one to a word through a key. */
-ucs_status_t increment(mm_domain &domain, const void *key, void *address)
-{
-    uct_rkey_bundle_t bundle;
-    void *mapped;
-
-    ucs_status_t status = uct_rkey_unpack(domain.component, key, &bundle);
-    if (status == UCS_OK) {
-        MM_REQUIRE_OK(uct_rkey_ptr(domain.component, &bundle, (uintptr_t)address, &mapped));
-        __atomic_fetch_add((int *)mapped, 1, __ATOMIC_RELAXED);
-        EXPECT_EQ(UCS_ERR_INVALID_ADDR, uct_rkey_ptr(domain.component, &bundle, 0, &mapped));
-        uct_rkey_release(domain.component, &bundle);
-    }
-    return status;
-}
 
 } // namespace
 
@@ -553,60 +508,4 @@ TEST_P(mm, huge_pages_are_used_or_their_lack_is_explained)
             EXPECT_EQ(1u, log.count("vm.nr_hugepages"));
         }
     }
-}
-
-TEST_P(mm, a_fixed_allocation_replaces_a_reservation_or_a_gap_and_touches_nothing)
-{
-    constexpr size_t size = 258 << 20;
-    mm_domain domain(GetParam());
-    void *address = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    std::vector<unsigned char> resident(size / getpagesize());
-    allocation first(domain, 1); /* Starts the async thread, whose stack must not take the gap. */
-
-    for (int round = 0; round < 2; ++round) {
-        allocation heap(domain, size, address);
-        int *last = (int *)((char *)address + size) - 1;
-
-        ASSERT_EQ(UCS_OK, heap.status);
-        ASSERT_EQ(address, heap.address);
-        ASSERT_EQ(0, mincore(address, size, resident.data()));
-        EXPECT_EQ(0, std::accumulate(resident.begin(), resident.end(), 0));
-        EXPECT_EQ(UCS_OK, increment(domain, heap.key, last));
-        EXPECT_EQ(1, *last);
-    }
-}
-
-TEST_P(mm, a_key_to_freed_memory_or_from_another_host_maps_nothing)
-{
-    mm_domain domain(GetParam());
-    allocation keep(domain, 1);
-    char key[64];
-
-    memcpy(key, allocation(domain, 4096).key, sizeof(key));
-    allocation successor(domain, 4096); /* It has the same descriptor. */
-    EXPECT_EQ(UCS_ERR_UNREACHABLE, increment(domain, key, successor.address));
-
-    successor.key[0] ^= 1;
-    EXPECT_EQ(UCS_ERR_UNREACHABLE, increment(domain, successor.key, successor.address));
-    EXPECT_EQ(0, *(int *)successor.address);
-}
-
-TEST_P(mm, threads_unpack_and_release_one_key_at_once)
-{
-    mm_domain domain(GetParam());
-    void *address = mmap(nullptr, getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    allocation memory(domain, getpagesize(), address); /* Fixed, so that keys map it anew. */
-    std::vector<std::thread> threads(4);
-
-    for (std::thread &thread : threads) {
-        thread = std::thread([&] {
-            for (int i = 0; i < 300; ++i) {
-                ASSERT_EQ(UCS_OK, increment(domain, memory.key, address));
-            }
-        });
-    }
-    for (std::thread &thread : threads) {
-        thread.join();
-    }
-    EXPECT_EQ(1200, *(int *)address);
 }

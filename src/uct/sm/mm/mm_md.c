@@ -13,6 +13,7 @@ typedef struct {
     uct_mm_seg_id_t id;
     uint64_t address; /* In the owner. */
     uint64_t size;
+    uint64_t offset;
 } uct_mm_packed_rkey_t;
 
 static ucs_config_field_t uct_mm_md_common_table[] = {
@@ -79,7 +80,8 @@ static ucs_status_t uct_mm_mem_free(uct_md_h md, uct_mem_h memh)
 static ucs_status_t uct_mm_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
 {
     const uct_mm_seg_t *seg  = memh;
-    uct_mm_packed_rkey_t key = {uct_sm_host_id(), seg->id, (uintptr_t)seg->base, seg->size};
+    uct_mm_packed_rkey_t key = {uct_sm_host_id(), seg->id, (uintptr_t)seg->base, seg->size,
+                                seg->offset};
 
     memcpy(buffer, &key, sizeof(key));
     return UCS_OK;
@@ -129,7 +131,8 @@ ucs_status_t uct_mm_rkey_unpack(uct_component_h component, const void *buffer,
         return UCS_ERR_UNREACHABLE;
     }
 
-    ucs_status_t status = uct_mm_seg_attach(uct_mm_component_mapper(component), &key.id, &seg);
+    ucs_status_t status = uct_mm_seg_attach_part(uct_mm_component_mapper(component), &key.id,
+                                                 key.offset, key.size, &seg);
     if (status != UCS_OK) {
         return status;
     }

@@ -1,11 +1,12 @@
 /*
- * mm_posix.c - the "posix" mapper: a segment is a sealed memfd.
+ * mm_posix.c - the "posix" mapper: a segment is a sealed memfd, or a part of one.
  *
  * A peer opens it through /proc, which works even while the owner is stopped, or else asks the
  * owner's agent. The memfd's name holds the whole id, so a reused pid or descriptor never matches.
  */
 #include "mm_iface.h"
 #include "mm_md.h"
+#include "mm_store.h"
 
 #include <ucs/sys/sys.h>
 
@@ -40,48 +41,95 @@ static size_t uct_posix_max_size(void)
     return (getrlimit(RLIMIT_FSIZE, &limit) == 0) ? limit.rlim_cur : SIZE_MAX;
 }
 
-static const char *uct_posix_size_and_map(uct_mm_seg_t *seg, int fd)
+static const char *uct_posix_size_file(int fd, size_t size)
 {
     /* Left to the kernel, this check raises SIGXFSZ. */
-    if (seg->size > uct_posix_max_size()) {
+    if (size > uct_posix_max_size()) {
         errno = EFBIG;
         return "ftruncate";
     }
-    if (ftruncate(fd, seg->size) != 0) {
+    if (ftruncate(fd, size) != 0) {
         return "ftruncate";
     }
-    if (!uct_posix_may_be_sparse() && (TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, seg->size)) != 0)) {
-        return "fallocate";
-    }
-    if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-        return "sealing";
+    return (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) ? NULL
+                                                                                    : "sealing";
+}
+
+static const char *uct_posix_make_file(uct_mm_seg_id_t *id, size_t size, unsigned flags)
+{
+    char name[UCT_POSIX_PATH_MAX];
+
+    id->stamp = ucs_random_u64();
+    snprintf(name, sizeof(name), UCT_POSIX_NAME_FMT, UCT_POSIX_NAME_ARG(id));
+    id->handle = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
+    if (id->handle < 0) {
+        return "memfd_create";
     }
 
-    return uct_mm_seg_map_file(seg, fd) ? NULL : "mmap";
+    const char *failed = uct_posix_size_file(id->handle, size);
+    if (failed != NULL) {
+        int error = errno;
+        close(id->handle);
+        errno = error;
+    }
+    return failed;
+}
+
+static const char *uct_posix_make_store(uct_mm_seg_id_t *id, size_t size)
+{
+    return uct_posix_make_file(id, size, 0);
+}
+
+static const char *uct_posix_find_room(uct_mm_seg_t *seg, bool huge)
+{
+    size_t max_size = uct_posix_max_size();
+
+    if (!huge && !seg->is_sparse && uct_mm_store_takes(seg->size, max_size)) {
+        return uct_mm_store_take(seg, max_size, uct_posix_make_store);
+    }
+
+    const char *failed = uct_posix_make_file(&seg->id, seg->size, huge ? MFD_HUGETLB : 0);
+    if (failed == NULL) {
+        seg->file = (uct_mm_offer_t){.fd = seg->id.handle, .stamp = seg->id.stamp};
+        uct_mm_offer_add(&seg->file);
+    }
+    return failed;
+}
+
+static void uct_posix_withdraw(uct_mm_seg_t *seg)
+{
+    if (seg->store != NULL) {
+        uct_mm_store_give_back(seg);
+    } else {
+        uct_mm_offer_remove(&seg->file);
+    }
+}
+
+static const char *uct_posix_map_own(uct_mm_seg_t *seg)
+{
+    if (!uct_posix_may_be_sparse() &&
+        (TEMP_FAILURE_RETRY(fallocate(seg->id.handle, 0, seg->offset, seg->size)) != 0)) {
+        return "fallocate";
+    }
+    return uct_mm_seg_map_file(seg, seg->id.handle) ? NULL : "mmap";
 }
 
 static const char *uct_posix_create(uct_mm_seg_t *seg, bool huge)
 {
-    char name[UCT_POSIX_PATH_MAX];
-
-    seg->id.stamp = ucs_random_u64();
-    snprintf(name, sizeof(name), UCT_POSIX_NAME_FMT, UCT_POSIX_NAME_ARG(&seg->id));
-
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | (huge ? MFD_HUGETLB : 0));
-    if (fd < 0) {
-        return "memfd_create";
-    }
-
-    const char *failed = uct_posix_size_and_map(seg, fd);
+    const char *failed = uct_posix_find_room(seg, huge);
     if (failed != NULL) {
-        int error = errno;
-        close(fd);
-        errno = error;
         return failed;
     }
 
-    seg->file.fd = seg->id.handle = fd;
-    return NULL;
+    failed = uct_posix_map_own(seg);
+    if (failed != NULL) {
+        int error = errno;
+        uct_posix_withdraw(seg);
+        errno = error;
+    } else if (seg->store != NULL) {
+        uct_mm_store_note_mapping(seg);
+    }
+    return failed;
 }
 
 /* Looks before it opens: the descriptor may by now be a device or a pipe of another process. */
@@ -116,7 +164,11 @@ static ucs_status_t uct_posix_map_peer(uct_mm_seg_t *seg, int fd)
         return UCS_ERR_UNREACHABLE;
     }
 
-    seg->size = file.st_size;
+    if (seg->offset == 0) {
+        seg->size = file.st_size;
+    } else if (!uct_mm_store_has_part(fd, file.st_size, seg)) {
+        return UCS_ERR_UNREACHABLE;
+    }
     return uct_mm_seg_map_file(seg, fd) ? UCS_OK : uct_mm_sys_error("map a peer's shared memory");
 }
 
@@ -140,10 +192,12 @@ static void uct_posix_unmap(uct_mm_seg_t *seg)
 }
 
 static const uct_mm_mapper_t uct_posix_mapper = {
-    .create   = uct_posix_create,
-    .attach   = uct_posix_attach,
-    .unmap    = uct_posix_unmap,
-    .max_size = uct_posix_max_size,
+    .has_descriptors = true,
+    .withdraw        = uct_posix_withdraw,
+    .create          = uct_posix_create,
+    .attach          = uct_posix_attach,
+    .unmap           = uct_posix_unmap,
+    .max_size        = uct_posix_max_size,
 };
 
 /* A sandbox may refuse the call. Where it does not, these flags are merely invalid. */

@@ -3,12 +3,12 @@
  */
 #include "mm_seg.h"
 
+#include <ucs/datastruct/hash.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/sys.h>
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -18,10 +18,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* Each is a mapping, and the kernel allows a process 65,530 by default. */
+#define UCT_MM_MAX_ATTACHED_PARTS 16384
+
 static struct {
     pthread_mutex_t lock;
-    ucs_list_link_t list;
-} uct_mm_segs = {PTHREAD_MUTEX_INITIALIZER, {&uct_mm_segs.list, &uct_mm_segs.list}};
+    ucs_hash_t shared; /* Those that an attach may use. One that is missing is mapped again. */
+    atomic_uint attached_parts;
+} uct_mm_segs = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void uct_mm_fork_prepare(void)
 {
@@ -35,11 +39,7 @@ static void uct_mm_fork_finish(void)
 
 static void uct_mm_fork_child(void)
 {
-    uct_mm_seg_t *seg, *next;
-
-    ucs_list_for_each_safe (seg, next, &uct_mm_segs.list, list) {
-        ucs_list_del_init(&seg->list);
-    }
+    ucs_hash_cleanup(&uct_mm_segs.shared);
     uct_mm_fork_finish();
 }
 
@@ -56,7 +56,7 @@ static uct_mm_seg_t *uct_mm_seg_new(const uct_mm_mapper_t *mapper)
         return NULL;
     }
 
-    *seg = (uct_mm_seg_t){.mapper = mapper, .file.fd = -1, .refs = 1};
+    *seg = (uct_mm_seg_t){.mapper = mapper, .refs = 1};
     return seg;
 }
 
@@ -66,7 +66,7 @@ bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd)
 
     /* Under mlockall(), the kernel fills a new mapping at once unless it is inaccessible. */
     seg->base = mmap(seg->base, seg->size, seg->is_sparse ? PROT_NONE : access,
-                     MAP_SHARED | (seg->fixed ? MAP_FIXED : 0), fd, 0);
+                     MAP_SHARED | (seg->fixed ? MAP_FIXED : 0), fd, seg->offset);
     if ((seg->base == MAP_FAILED) || !seg->is_sparse) {
         return seg->base != MAP_FAILED;
     }
@@ -79,6 +79,25 @@ bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd)
     return true;
 }
 
+static uint64_t uct_mm_seg_key(const uct_mm_seg_id_t *id, size_t offset)
+{
+    return id->process +
+           ((((uint64_t)id->stamp << 32) | (uint32_t)id->handle) + offset) * 0x9e3779b97f4a7c15;
+}
+
+/* Needs the lock. */
+static void uct_mm_seg_unlist(const uct_mm_seg_t *seg)
+{
+    uint64_t key = uct_mm_seg_key(&seg->id, seg->offset);
+
+    if (ucs_hash_get(&uct_mm_segs.shared, key) == seg) {
+        ucs_hash_del(&uct_mm_segs.shared, key);
+    }
+    if (uct_mm_segs.shared.count == 0) {
+        ucs_hash_cleanup(&uct_mm_segs.shared);
+    }
+}
+
 /* A segment that has just been mapped. */
 static void uct_mm_seg_list(uct_mm_seg_t *seg)
 {
@@ -86,9 +105,11 @@ static void uct_mm_seg_list(uct_mm_seg_t *seg)
     if (seg->is_sparse) {
         madvise(seg->base, seg->size, MADV_DONTDUMP);
     }
-    pthread_mutex_lock(&uct_mm_segs.lock);
-    ucs_list_add_head(&uct_mm_segs.list, &seg->list);
-    pthread_mutex_unlock(&uct_mm_segs.lock);
+    if (!seg->fixed) {
+        pthread_mutex_lock(&uct_mm_segs.lock);
+        ucs_hash_put(&uct_mm_segs.shared, uct_mm_seg_key(&seg->id, seg->offset), seg);
+        pthread_mutex_unlock(&uct_mm_segs.lock);
+    }
 }
 
 /* Returns what failed, as the mapper does. */
@@ -151,8 +172,8 @@ static bool uct_mm_seg_takes_last_descriptors(const uct_mm_seg_t *seg)
     static atomic_bool has_warned;
     struct rlimit limit;
 
-    if ((seg->file.fd < 0) || (getrlimit(RLIMIT_NOFILE, &limit) != 0) ||
-        ((rlim_t)seg->file.fd < limit.rlim_cur - limit.rlim_cur / 4)) {
+    if (!seg->mapper->has_descriptors || (getrlimit(RLIMIT_NOFILE, &limit) != 0) ||
+        ((rlim_t)seg->id.handle < limit.rlim_cur - limit.rlim_cur / 4)) {
         return false;
     }
     if (!atomic_exchange(&has_warned, true)) {
@@ -183,10 +204,6 @@ ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_p
         goto err_release_agent;
     }
 
-    if (seg->file.fd >= 0) {
-        seg->file.stamp = seg->id.stamp;
-        uct_mm_offer_add(&seg->file);
-    }
     uct_mm_seg_list(seg);
     if (!params->is_inbox && !seg->fixed && uct_mm_seg_takes_last_descriptors(seg)) {
         uct_mm_seg_destroy(seg);
@@ -210,11 +227,11 @@ bool uct_mm_seg_is_inherited(const uct_mm_seg_t *seg)
 void uct_mm_seg_destroy(uct_mm_seg_t *seg)
 {
     pthread_mutex_lock(&uct_mm_segs.lock);
-    ucs_list_del_init(&seg->list);
+    uct_mm_seg_unlist(seg);
     pthread_mutex_unlock(&uct_mm_segs.lock);
 
-    if (seg->file.fd >= 0) {
-        uct_mm_offer_remove(&seg->file);
+    if (seg->mapper->withdraw != NULL) {
+        seg->mapper->withdraw(seg);
     }
     if (!uct_mm_seg_is_inherited(seg)) {
         uct_mm_agent_release();
@@ -222,30 +239,45 @@ void uct_mm_seg_destroy(uct_mm_seg_t *seg)
     uct_mm_seg_detach(seg);
 }
 
-static uct_mm_seg_t *uct_mm_seg_find(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id)
+static uct_mm_seg_t *uct_mm_seg_find(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
+                                     size_t offset)
 {
-    uct_mm_seg_t *seg, *found = NULL;
-
     pthread_mutex_lock(&uct_mm_segs.lock);
-    ucs_list_for_each (seg, &uct_mm_segs.list, list) {
-        if ((memcmp(&seg->id, id, sizeof(*id)) == 0) && (seg->mapper == mapper) && !seg->fixed) {
-            found = seg;
-            ++seg->refs;
-            break;
-        }
+    uct_mm_seg_t *seg = ucs_hash_get(&uct_mm_segs.shared, uct_mm_seg_key(id, offset));
+    bool found        = (seg != NULL) && (memcmp(&seg->id, id, sizeof(*id)) == 0) &&
+                 (seg->offset == offset) && (seg->mapper == mapper);
+    if (found) {
+        ++seg->refs;
     }
     pthread_mutex_unlock(&uct_mm_segs.lock);
-    return found;
+    return found ? seg : NULL;
+}
+
+static bool uct_mm_seg_may_attach_part(void)
+{
+    static atomic_bool has_warned;
+
+    if (atomic_load(&uct_mm_segs.attached_parts) < UCT_MM_MAX_ATTACHED_PARTS) {
+        return true;
+    }
+    if (!atomic_exchange(&has_warned, true)) {
+        ucs_warn("%d regions of peers are mapped already; further ones are reached more slowly",
+                 UCT_MM_MAX_ATTACHED_PARTS);
+    }
+    return false;
 }
 
 /* Holds no lock while it attaches, since the owner may be asking us for a segment meanwhile. Two
  * threads that race therefore get a mapping each, which does no harm. */
-ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
-                               uct_mm_seg_t **seg_p)
+ucs_status_t uct_mm_seg_attach_part(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
+                                    size_t offset, size_t size, uct_mm_seg_t **seg_p)
 {
-    *seg_p = uct_mm_seg_find(mapper, id);
+    *seg_p = uct_mm_seg_find(mapper, id, offset);
     if (*seg_p != NULL) {
         return UCS_OK;
+    }
+    if ((offset != 0) && (!mapper->has_descriptors || !uct_mm_seg_may_attach_part())) {
+        return UCS_ERR_UNREACHABLE;
     }
 
     uct_mm_seg_t *seg = uct_mm_seg_new(mapper);
@@ -254,6 +286,8 @@ ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_i
     }
 
     seg->id             = *id;
+    seg->offset         = offset;
+    seg->size           = size;
     seg->is_sparse      = true;
     ucs_status_t status = mapper->attach(seg);
     if (status != UCS_OK) {
@@ -265,9 +299,16 @@ ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_i
         return status;
     }
 
+    atomic_fetch_add(&uct_mm_segs.attached_parts, offset != 0);
     uct_mm_seg_list(seg);
     *seg_p = seg;
     return UCS_OK;
+}
+
+ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
+                               uct_mm_seg_t **seg_p)
+{
+    return uct_mm_seg_attach_part(mapper, id, 0, 0, seg_p);
 }
 
 void uct_mm_seg_detach(uct_mm_seg_t *seg)
@@ -275,11 +316,12 @@ void uct_mm_seg_detach(uct_mm_seg_t *seg)
     pthread_mutex_lock(&uct_mm_segs.lock);
     bool last = --seg->refs == 0;
     if (last) {
-        ucs_list_del_init(&seg->list);
+        uct_mm_seg_unlist(seg);
     }
     pthread_mutex_unlock(&uct_mm_segs.lock);
 
     if (last) {
+        atomic_fetch_sub(&uct_mm_segs.attached_parts, !seg->is_own && (seg->offset != 0));
         seg->mapper->unmap(seg);
         free(seg);
     }

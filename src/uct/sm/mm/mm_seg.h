@@ -11,7 +11,6 @@
 #include "mm_agent.h"
 
 #include <ucs/config/parser.h>
-#include <ucs/datastruct/list.h>
 
 /** All that a peer needs in order to attach. */
 typedef struct uct_mm_seg_id {
@@ -28,23 +27,28 @@ typedef struct uct_mm_seg {
     bool is_sparse; /**< Neither a core file nor mlockall() is to take it in. */
     bool is_own;
     bool was_asked_for;  /**< It came from the owner's agent, as /proc did not lead to it. */
-    uct_mm_offer_t file; /**< The owner's, if the mapper has one; otherwise its fd is -1. */
+    uct_mm_offer_t file; /**< The owner's, if it has a file to itself. */
     const struct uct_mm_mapper *mapper;
     bool fixed; /**< The user chose the address, and may want it back after freeing. */
     unsigned refs;
-    ucs_list_link_t list;
+    size_t offset;              /**< Of a part in its store; 0 for a segment that stands alone. */
+    struct uct_mm_store *store; /**< The owner's, for a part. */
 } uct_mm_seg_t;
 
 typedef struct uct_mm_mapper {
+    bool has_descriptors;     /**< A handle is one. */
     bool needs_ipc_namespace; /**< Peers must share it. */
     /**
      * Given id.process, size, and base if fixed: makes and maps the segment, and fills in the rest
-     * of the id, base and file.fd. On failure it returns the call that failed, with errno set.
+     * of the id and the base. On failure it returns the call that failed, with errno set.
      */
     const char *(*create)(uct_mm_seg_t *seg, bool huge);
-    /** Given the id, fills in base and size. Returns UCS_ERR_UNREACHABLE without a word. */
+    /** Given the id, and a part's place, fills in base and size. It is silent about
+     * UCS_ERR_UNREACHABLE. */
     ucs_status_t (*attach)(uct_mm_seg_t *seg);
     void (*unmap)(uct_mm_seg_t *seg);
+    /** Ends what peers attach by. NULL if unmapping does that. */
+    void (*withdraw)(uct_mm_seg_t *seg);
     /** The most bytes that a segment may have now, or NULL for no such limit. */
     size_t (*max_size)(void);
 } uct_mm_mapper_t;
@@ -61,12 +65,16 @@ typedef struct uct_mm_seg_params {
 ucs_status_t uct_mm_seg_create(const uct_mm_mapper_t *mapper, const uct_mm_seg_params_t *params,
                                uct_mm_seg_t **seg_p);
 
-/** From now on attaching fails. Existing mappings stay valid. */
+/** From now on attaching fails. Existing mappings stay valid, but may lose their contents. */
 void uct_mm_seg_destroy(uct_mm_seg_t *seg);
 
 /** UCS_ERR_UNREACHABLE, logged at the diag level, if the segment is gone or out of reach. */
 ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
                                uct_mm_seg_t **seg_p);
+
+/** The same for @a size bytes at @a offset in a store, or for a whole segment if that is 0. */
+ucs_status_t uct_mm_seg_attach_part(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
+                                    size_t offset, size_t size, uct_mm_seg_t **seg_p);
 
 /** Unmaps all but the first @a size bytes of a peer's segment, if the rest can be had by views. */
 void uct_mm_seg_narrow(uct_mm_seg_t *seg, size_t size);
@@ -78,7 +86,7 @@ void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_ne
 /** Unmaps a view that was new. */
 void uct_mm_seg_unview(void *address, size_t size);
 
-/** For mappers: maps a file of @a seg->size bytes, at the base if that is fixed. */
+/** For mappers: maps @a seg->size bytes of a file, at the base if that is fixed. */
 bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd);
 
 void uct_mm_seg_detach(uct_mm_seg_t *seg);
