@@ -148,82 +148,91 @@ TEST_P(mm_containers, share_memory_exactly_when_the_manual_says)
             try_with(pod | CLONE_NEWNET | CLONE_NEWIPC, dir);
         }
         EXPECT_EQ(0u, files());
-    })
+    });
 }
 
-TEST_P(mm_containers, signals_nudges_and_deaths_cross_network_namespaces){ON_A_FRESH_HOST([&] {
-    container child(pod | CLONE_NEWNET, [&](channel &parent) {
+TEST_P(mm_containers, signals_nudges_and_deaths_cross_network_namespaces)
+{
+    ON_A_FRESH_HOST([&] {
+        container child(pod | CLONE_NEWNET, [&](channel &parent) {
+            mm_node node(GetParam());
+            uct_ep_h ep = node.connect(parent.recv_value<mm_address>());
+            size_t sent = mm_node::fill(ep, 0);
+            mm_pending_sends last(ep, sent, sent + 1, 0);
+
+            ASSERT_EQ(UCS_OK, uct_ep_pending_add(ep, &last, 0));
+            ASSERT_EQ(UCS_OK, node.arm());
+            parent.send();
+            ASSERT_TRUE(node.is_signalled(default_deadline));
+            node.drain();
+            uct_ep_nudge(ep);
+            parent.recv();
+        });
         mm_node node(GetParam());
-        uct_ep_h ep = node.connect(parent.recv_value<mm_address>());
-        size_t sent = mm_node::fill(ep, 0);
-        mm_pending_sends last(ep, sent, sent + 1, 0);
 
-        ASSERT_EQ(UCS_OK, uct_ep_pending_add(ep, &last, 0));
+        /* This side never connects, so it has no lifeline but what /proc gives. */
         ASSERT_EQ(UCS_OK, node.arm());
-        parent.send();
-        ASSERT_TRUE(node.is_signalled(default_deadline));
+        EXPECT_EQ(0u, files());
+        child.send_value(node.address());
+        child.recv();
+        EXPECT_TRUE(node.is_signalled(default_deadline));
         node.drain();
-        uct_ep_nudge(ep);
-        parent.recv();
+        EXPECT_TRUE(is_nudged(node));
+
+        EXPECT_FALSE(wait_until([&] { return node.drain(), node.sources_closed > 0; }, 0.6));
+        child.kill();
+        EXPECT_TRUE(node.sleep_until([&] { return node.sources_closed == 1; }));
     });
-    mm_node node(GetParam());
+}
 
-    /* This side never connects, so it has no lifeline but what /proc gives. */
-    ASSERT_EQ(UCS_OK, node.arm());
-    EXPECT_EQ(0u, files());
-    child.send_value(node.address());
-    child.recv();
-    EXPECT_TRUE(node.is_signalled(default_deadline));
-    node.drain();
-    EXPECT_TRUE(is_nudged(node));
+TEST_P(mm_containers, a_full_door_loses_no_signal)
+{
+    ON_A_FRESH_HOST([&] {
+        child_process child([&](channel &parent) {
+            ASSERT_TRUE(enter(CLONE_NEWNET));
+            mm_node busy(GetParam()), other(GetParam());
 
-    EXPECT_FALSE(wait_until([&] { return node.drain(), node.sources_closed > 0; }, 0.6));
-    child.kill();
-    EXPECT_TRUE(node.sleep_until([&] { return node.sources_closed == 1; }));
-})}
+            ASSERT_EQ(UCS_OK, other.arm());
+            parent.send_value(busy.address());
+            parent.send_value(other.address());
+            parent.recv();
+            EXPECT_TRUE(is_nudged(other));
+        });
+        mm_node node(GetParam());
+        uct_ep_h busy  = node.connect(child.recv_value<mm_address>());
+        uct_ep_h other = node.connect(child.recv_value<mm_address>());
 
-TEST_P(mm_containers, a_full_door_loses_no_signal){ON_A_FRESH_HOST([&] {
-    child_process child([&](channel &parent) {
-        ASSERT_TRUE(enter(CLONE_NEWNET));
-        mm_node busy(GetParam()), other(GetParam());
-
-        ASSERT_EQ(UCS_OK, other.arm());
-        parent.send_value(busy.address());
-        parent.send_value(other.address());
-        parent.recv();
-        EXPECT_TRUE(is_nudged(other));
+        child.kill(SIGSTOP);
+        for (int i = 0; i < 1000; ++i) { /* More than a socket queues. */
+            uct_ep_nudge(busy);
+        }
+        uct_ep_nudge(other);
+        child.kill(SIGCONT);
+        child.send();
+        child.wait();
     });
-    mm_node node(GetParam());
-    uct_ep_h busy  = node.connect(child.recv_value<mm_address>());
-    uct_ep_h other = node.connect(child.recv_value<mm_address>());
+}
 
-    child.kill(SIGSTOP);
-    for (int i = 0; i < 1000; ++i) { /* More than a socket queues. */
-        uct_ep_nudge(busy);
-    }
-    uct_ep_nudge(other);
-    child.kill(SIGCONT);
-    child.send();
-    child.wait();
-})}
+TEST_P(mm_containers, the_next_start_clears_the_doors_of_the_dead_and_no_other_file)
+{
+    ON_A_FRESH_HOST([&] {
+        scoped_env setting("UCX_MM_DIR", "/dev/shm");
+        child_process dead([&](channel &parent) { idle_until_killed(GetParam(), parent); });
+        dead.recv();
+        child_process stopped([&](channel &parent) { idle_until_killed(GetParam(), parent); });
+        stopped.recv();
 
-TEST_P(mm_containers,
-       the_next_start_clears_the_doors_of_the_dead_and_no_other_file){ON_A_FRESH_HOST([&] {
-    scoped_env setting("UCX_MM_DIR", "/dev/shm");
-    child_process dead([&](channel &parent) { idle_until_killed(GetParam(), parent); });
-    dead.recv();
-    child_process stopped([&](channel &parent) { idle_until_killed(GetParam(), parent); });
-    stopped.recv();
+        std::ofstream("/dev/shm/weft-door-0000000000000001") << "no socket";
+        dead.kill();
+        stopped.kill(SIGSTOP);
+        EXPECT_EQ(3u, files());
+        mm_node(GetParam()).close();
+        EXPECT_EQ(2u, files());
+    });
+}
 
-    std::ofstream("/dev/shm/weft-door-0000000000000001") << "no socket";
-    dead.kill();
-    stopped.kill(SIGSTOP);
-    EXPECT_EQ(3u, files());
-    mm_node(GetParam()).close();
-    EXPECT_EQ(2u, files());
-})}
-
-TEST_P(mm_containers, the_next_start_clears_a_porch_that_was_never_attached_and_no_other_segment){
+TEST_P(mm_containers, the_next_start_clears_a_porch_that_was_never_attached_and_no_other_segment)
+{
     ON_A_FRESH_HOST([&] {
         shmid_ds porch, info;
         {
@@ -243,7 +252,8 @@ TEST_P(mm_containers, the_next_start_clears_a_porch_that_was_never_attached_and_
         for (int id : others) {
             EXPECT_EQ(0, shmctl(id, IPC_STAT, &info));
         }
-    })}
+    });
+}
 
 TEST_P(mm_containers, a_directory_too_long_for_a_socket_stops_nothing)
 {
@@ -257,5 +267,5 @@ TEST_P(mm_containers, a_directory_too_long_for_a_socket_stops_nothing)
             EXPECT_EQ(length > 80, std::filesystem::is_empty(dir)) << length;
             EXPECT_EQ(UCS_OK, mm_node::send(node.connect(node.address()), 0));
         }
-    })
+    });
 }

@@ -132,7 +132,8 @@ TEST_P(mm_limits, a_sender_maps_its_own_ring_however_late_and_dumps_nothing)
         }
     }
     peers.expect(2 * senders);
-    EXPECT_LE(footprint().mapped - alone.mapped, 12 * mib + 2 * senders * getpagesize());
+    EXPECT_LE(footprint().mapped - alone.mapped,
+              11 * mib + senders * std::max(12288, 2 * getpagesize()));
     EXPECT_EQ(at_start.dumped, footprint().dumped);
 
     for (size_t i = 0; i < senders; ++i) {
@@ -167,6 +168,93 @@ TEST_P(mm_limits, a_sender_to_many_keeps_to_one_block_of_each_and_a_stream_does_
     send_rounds(10, 1);
     EXPECT_LE(send_rounds(50, 1), 3u * getpagesize());
     EXPECT_GE(send_rounds(3, 12), 20 * length);
+    peers.expect(0);
+}
+
+TEST_P(mm_limits, a_sender_to_many_maps_little_of_each_and_keeps_to_one_page_of_its_rings)
+{
+    if (!can_map_again() || (getpagesize() != 4096)) {
+        GTEST_SKIP() << "pages are not of 4 KiB, or mremap() cannot map them a second time";
+    }
+    const size_t count = 40;
+    neighbours peers(GetParam(), count);
+    mm_node node(GetParam());
+    footprint alone;
+    for (const mm_address &address : peers.addresses) {
+        node.connect(address);
+    }
+
+    auto send_rounds = [&](size_t rounds, size_t length) {
+        for (size_t round = 0; round < rounds; ++round) {
+            for (uct_ep_h ep : node.eps) {
+                MM_REQUIRE_OK(mm_node::send(ep, round, length));
+            }
+            peers.expect(1);
+        }
+        return footprint();
+    };
+    send_rounds(2, 5000);
+    size_t resident = send_rounds(1, 0).resident;
+    EXPECT_EQ(resident, send_rounds(200, 40).resident);
+    EXPECT_LE(footprint().mapped - alone.mapped, count * (mib + mib / 4));
+
+    /* Wherever a ring has come to, it has room for a burst. */
+    for (size_t burst = 24, round = 0; round < 20; ++round) {
+        send_rounds(7, 100 * round);
+        for (size_t i = 0; i < burst * count; ++i) {
+            ASSERT_EQ(UCS_OK, mm_node::send(node.eps[i % count], i));
+        }
+        peers.expect(burst);
+    }
+    peers.expect(0);
+}
+
+TEST_P(mm_limits, messages_are_withdrawn_across_a_lap_that_ended_early)
+{
+    mm_node sender(GetParam()), receiver(GetParam());
+    auto count_one = [](void *arg, uint8_t, const void *, size_t) { return ++*(size_t *)arg > 0; };
+
+    while (sender.eps.size() < 40) {
+        sender.connect(receiver.address());
+    }
+    for (size_t round = 0; round < 50; ++round) {
+        size_t withdrawn = 0;
+
+        for (size_t i = 0; i < 3 * sender.eps.size(); ++i) {
+            uct_ep_h ep = sender.eps[i % sender.eps.size()];
+            ASSERT_EQ(UCS_OK, mm_node::send(ep, i, 0, mm_node::revocable_id));
+        }
+        for (uct_ep_h ep : sender.eps) {
+            ASSERT_EQ(UCS_OK, uct_ep_am_revoke(ep, count_one, &withdrawn));
+        }
+        receiver.drain();
+        ASSERT_EQ(3 * sender.eps.size(), withdrawn);
+        ASSERT_TRUE(receiver.received.empty());
+    }
+}
+
+TEST_P(mm_limits, a_stream_makes_do_with_the_address_space_that_is_left)
+{
+    neighbours peers(GetParam(), 1);
+    in_a_child([&] {
+        mm_node node(GetParam());
+        uct_ep_h ep = node.connect(peers.addresses[0]);
+        size_t pages;
+
+        ASSERT_EQ(UCS_OK, mm_node::send(ep, 0, 30000));
+        std::ifstream("/proc/self/statm") >> pages;
+        const rlimit limit = {pages * getpagesize() + 6 * mib, RLIM_INFINITY};
+        size_t mapped      = footprint().mapped;
+
+        ASSERT_EQ(0, setrlimit(RLIMIT_AS, &limit));
+        for (size_t i = 1; i < 12; ++i) {
+            ASSERT_EQ(UCS_OK, mm_node::send(ep, i, 30000));
+        }
+        const rlimit none = {RLIM_INFINITY, RLIM_INFINITY};
+        ASSERT_EQ(0, setrlimit(RLIMIT_AS, &none));
+        EXPECT_EQ(mapped, footprint().mapped);
+    });
+    peers.expect(12);
     peers.expect(0);
 }
 

@@ -11,7 +11,8 @@
  *
  * That pays only for a stream, and a sender that walked round the windows of many peers would have
  * them all resident. So an endpoint that has a small share of its interface's traffic keeps to one
- * block, and starts at its front whenever it has drained.
+ * block, and starts at its front whenever it has drained. It looks beyond the first few blocks, and
+ * maps the others, only when those are all in use.
  */
 #include "mm_ep.h"
 
@@ -152,9 +153,10 @@ static bool uct_mm_ep_take_in_turn(uct_mm_ep_t *ep, uint64_t consumed)
     _Atomic uint32_t *cursor          = &ep->inbox.header->next_block;
 
     /* The cursor only says where to start looking, so senders may overwrite each other's. */
-    unsigned first = atomic_load_explicit(cursor, memory_order_relaxed);
-    for (unsigned i = 0; i < geometry->num_blocks; ++i) {
-        unsigned index = (i < geometry->window_blocks) ? (first + i) % geometry->window_blocks : i;
+    unsigned first  = atomic_load_explicit(cursor, memory_order_relaxed);
+    unsigned window = ucs_min(geometry->window_blocks, ep->inbox.mapped_blocks);
+    for (unsigned i = 0; i < ep->inbox.mapped_blocks; ++i) {
+        unsigned index = (i < window) ? (first + i) % window : i;
 
         if (uct_mm_ep_take_block(ep, index, consumed)) {
             atomic_store_explicit(cursor, index + 1, memory_order_relaxed);
@@ -167,7 +169,7 @@ static bool uct_mm_ep_take_in_turn(uct_mm_ep_t *ep, uint64_t consumed)
 /* Each ring has a home of its own for as long as there are blocks. */
 static bool uct_mm_ep_take_near_home(uct_mm_ep_t *ep, uint64_t consumed)
 {
-    unsigned count = ep->inbox.geometry.num_blocks;
+    unsigned count = ep->inbox.mapped_blocks;
 
     for (unsigned i = 0; i < count; ++i) {
         if (uct_mm_ep_take_block(ep, (ep->ring_index + i) % count, consumed)) {
@@ -175,6 +177,32 @@ static bool uct_mm_ep_take_near_home(uct_mm_ep_t *ep, uint64_t consumed)
         }
     }
     return false;
+}
+
+/* True if that gave it more blocks. Under ulimit -v it makes do with those that it has. */
+static bool uct_mm_ep_widen(uct_mm_ep_t *ep)
+{
+    if ((ep->inbox.mapped_blocks == ep->inbox.geometry.num_blocks) || ep->is_cramped) {
+        return false;
+    }
+
+    ep->is_cramped = !uct_mm_inbox_widen(&ep->inbox);
+    if (ep->is_cramped) {
+        ucs_diag("%s: cannot map all blocks of process %d, so %u will have to do: %m",
+                 uct_mm_ep_iface(ep)->base.name, uct_mm_process_pid(uct_mm_ep_process(ep)),
+                 ep->inbox.mapped_blocks);
+    }
+    return !ep->is_cramped;
+}
+
+static bool uct_mm_ep_take_any(uct_mm_ep_t *ep, uint64_t consumed)
+{
+    if (!ep->is_occasional) {
+        uct_mm_ep_widen(ep);
+        return uct_mm_ep_take_in_turn(ep, consumed);
+    }
+    return uct_mm_ep_take_near_home(ep, consumed) ||
+           (uct_mm_ep_widen(ep) && uct_mm_ep_take_near_home(ep, consumed));
 }
 
 static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
@@ -188,10 +216,9 @@ static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
     }
 
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
-    ep->is_occasional =
-        iface->block_bytes - ep->last_take > UCT_MM_STREAM_SHARE * (uint64_t)ep->block_used;
-    if (!(ep->is_occasional ? uct_mm_ep_take_near_home(ep, consumed)
-                            : uct_mm_ep_take_in_turn(ep, consumed))) {
+    ep->is_occasional     = (ep->blocks_taken == 0) || (iface->block_bytes - ep->last_take >
+                                                    UCT_MM_STREAM_SHARE * (uint64_t)ep->block_used);
+    if (!uct_mm_ep_take_any(ep, consumed)) {
         return false;
     }
     ep->last_take   = iface->block_bytes;

@@ -16,6 +16,7 @@ static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface
         ucs_diag("%s: process %d runs another version of Weft", iface->base.name, pid);
         return UCS_ERR_UNREACHABLE;
     }
+    uct_mm_inbox_narrow(&ep->inbox);
     if (atomic_load(&ep->inbox.header->closed) || uct_mm_iface_finds_gone(iface, seg->id.process)) {
         ucs_diag("%s: process %d is gone, or in another network namespace", iface->base.name, pid);
         return UCS_ERR_UNREACHABLE;
@@ -36,7 +37,6 @@ static ucs_status_t uct_mm_ep_check_inbox(uct_mm_ep_t *ep, uct_mm_iface_t *iface
         iface->has_said_full = true;
         return UCS_ERR_UNREACHABLE;
     }
-    uct_mm_seg_narrow(seg, uct_mm_inbox_front_size(&ep->inbox));
     return UCS_OK;
 }
 
@@ -154,7 +154,9 @@ static ucs_status_t uct_mm_ep_withdraw(uct_mm_ep_t *ep, uint64_t position, uct_a
                                   record ^ (UCT_MM_RECORD_REVOCABLE | UCT_MM_RECORD_WITHDRAWN),
                                   memory_order_release);
         }
-        position += uct_mm_lines(uct_mm_record_length(record));
+        position = (record & UCT_MM_RECORD_REWIND)
+                       ? uct_mm_next_lap(&ep->inbox, position)
+                       : position + uct_mm_lines(uct_mm_record_length(record));
     }
     return UCS_OK;
 }

@@ -27,8 +27,9 @@ typedef struct uct_mm_ep {
     unsigned ring_index;
     unsigned block_index;
     unsigned blocks_taken;
-    uint64_t last_take;  /**< The interface's block_bytes when it took its latest. */
-    uint32_t block_used; /**< Bytes of the block being filled. */
+    uint64_t last_take;     /**< The interface's block_bytes when it took its latest. */
+    uint32_t block_used;    /**< Bytes of the block being filled. */
+    uint64_t last_clearing; /**< The interface's clearings at its own latest. */
 
     uint32_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     uint32_t wanted_bytes;
@@ -36,6 +37,7 @@ typedef struct uct_mm_ep {
     bool lacks_block;   /**< The pool had no block for it when it last looked. */
     bool streams;       /**< Copies into blocks go past the caches. */
     bool streams_doubted; /**< The last trial of the two ways to copy disagreed with streams. */
+    bool is_cramped;      /**< There was no address space for the whole pool. */
     bool has_view;        /**< Its ring has a mapping of its own. */
     bool has_reservation; /**< Of the ring at ring_index, which it has not yet used. */
     bool may_sleep;       /**< It has announced sleep in the peer's inbox. */

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define UCT_MM_MIN_BLOCKS     4
+#define UCT_MM_MIN_RINGS      32
 #define UCT_MM_MAX_IOV        16
 #define UCT_MM_MAX_RING_LINES (1u << 16)
 #define UCT_MM_MIN_SEG_SIZE   UCT_MM_LINE
@@ -241,7 +242,7 @@ static void uct_mm_iface_shrink(const uct_mm_iface_t *iface, uct_mm_geometry_t *
         bool pool_is_larger = 2 * (size_t)geometry->num_blocks * geometry->block_size > size;
         bool pool_is_least  = geometry->num_blocks < 2 * UCT_MM_MIN_BLOCKS;
 
-        if ((geometry->num_rings > UCT_MM_FRONT_RINGS) && (pool_is_least || !pool_is_larger)) {
+        if ((geometry->num_rings > UCT_MM_MIN_RINGS) && (pool_is_least || !pool_is_larger)) {
             geometry->num_rings /= 2;
         } else if (!pool_is_least) {
             geometry->num_blocks /= 2;

@@ -73,6 +73,7 @@ typedef struct uct_mm_iface {
     ucs_list_link_t cold_eps; /**< They have sent in blocks, and have not been warmed since. */
     unsigned pinned_blocks;
     uint64_t block_bytes; /**< That all its endpoints have sent in blocks. */
+    uint64_t clearings;   /**< Of lines ahead, by all its endpoints: a measure of their records. */
     uct_recv_desc_t release_desc;
 
     int signal_fd; /**< The event descriptor; signals to others leave from it too. */

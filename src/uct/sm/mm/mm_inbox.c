@@ -28,7 +28,7 @@ static size_t uct_mm_ring_stride(const uct_mm_geometry_t *geometry)
 {
     size_t lines = geometry->ring_lines + uct_mm_lines(geometry->max_inline) - 1;
 
-    return ucs_align_up(sizeof(uct_mm_ring_t) + lines * UCT_MM_LINE, _Alignof(uct_mm_ring_t));
+    return ucs_align_up(sizeof(uct_mm_ring_t) + lines * UCT_MM_LINE, UCT_MM_RING_PAGE);
 }
 
 static size_t uct_mm_blocks_offset(const uct_mm_geometry_t *geometry)
@@ -49,15 +49,22 @@ size_t uct_mm_inbox_size(const uct_mm_geometry_t *geometry)
                                               : 0;
 }
 
-size_t uct_mm_inbox_front_size(const uct_mm_inbox_t *inbox)
+static void uct_mm_inbox_locate(uct_mm_inbox_t *inbox)
 {
-    return uct_mm_ring_offset(&inbox->geometry,
-                              ucs_min(inbox->geometry.num_rings, UCT_MM_FRONT_RINGS));
+    const uct_mm_geometry_t *geometry = &inbox->geometry;
+    size_t blocks_offset              = uct_mm_blocks_offset(geometry);
+
+    inbox->header = inbox->seg->base;
+    inbox->leases = (uct_mm_lease_t *)(inbox->header + 1);
+    inbox->blocks = (char *)inbox->header + blocks_offset;
+    inbox->mapped_blocks =
+        ucs_min((ucs_max(inbox->seg->mapped, blocks_offset) - blocks_offset) / geometry->block_size,
+                geometry->num_blocks);
 }
 
 bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg)
 {
-    if (seg->size < sizeof(uct_mm_header_t)) {
+    if (seg->mapped < sizeof(uct_mm_header_t)) {
         return false;
     }
 
@@ -71,13 +78,32 @@ bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg)
         return false;
     }
 
-    inbox->seg         = seg;
-    inbox->signal      = inbox->header->signal;
-    inbox->leases      = (uct_mm_lease_t *)(inbox->header + 1);
-    inbox->rings       = (char *)seg->base + uct_mm_ring_offset(&inbox->geometry, 0);
-    inbox->ring_stride = uct_mm_ring_stride(&inbox->geometry);
-    inbox->blocks      = (char *)seg->base + uct_mm_blocks_offset(&inbox->geometry);
-    return true;
+    inbox->seg          = seg;
+    inbox->signal       = inbox->header->signal;
+    inbox->rings_offset = uct_mm_ring_offset(&inbox->geometry, 0);
+    inbox->ring_stride  = uct_mm_ring_stride(&inbox->geometry);
+    uct_mm_inbox_locate(inbox);
+    return inbox->mapped_blocks > 0;
+}
+
+void uct_mm_inbox_narrow(uct_mm_inbox_t *inbox)
+{
+    const uct_mm_geometry_t *geometry = &inbox->geometry;
+    size_t blocks                     = ucs_min(geometry->num_blocks, UCT_MM_FRONT_BLOCKS);
+
+    uct_mm_seg_narrow(inbox->seg, uct_mm_blocks_offset(geometry) + blocks * geometry->block_size);
+    uct_mm_inbox_locate(inbox);
+}
+
+bool uct_mm_inbox_widen(uct_mm_inbox_t *inbox)
+{
+    char *base = uct_mm_seg_widen(inbox->seg, inbox->rings_offset);
+
+    if (base != NULL) {
+        inbox->blocks        = base + uct_mm_blocks_offset(&inbox->geometry);
+        inbox->mapped_blocks = inbox->geometry.num_blocks;
+    }
+    return base != NULL;
 }
 
 unsigned uct_mm_inbox_rings_used(const uct_mm_inbox_t *inbox)

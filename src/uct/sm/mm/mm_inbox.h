@@ -3,8 +3,8 @@
  *
  *     | header: geometry, doorbell, a few words for each ring | leases | blocks | rings |
  *
- * All zeros is a valid empty inbox, so only what is used ever costs memory. The rings are most of
- * its size, so a sender maps only the first few and its own, and reads no other.
+ * All zeros is a valid empty inbox, so only what is used ever costs memory. A sender maps its own
+ * ring, and the front of the inbox as far as the first few blocks; the others when it needs them.
  *
  * Rings. Each sending endpoint owns one. A position counts 64-byte lines and never goes back, even
  * when the ring changes hands. A record starts on a line with a header word that holds its own
@@ -12,6 +12,7 @@
  * half delivered. Only the sender writes lines. Before it publishes a record, it makes sure that
  * the word where the next will start is not old payload. A record that crosses the end of the ring
  * runs on into spare lines, and the lines that it stands for at the start go unused in that lap.
+ * A sender may end a lap early, so that a ring with little traffic stays within its first page.
  *
  * Blocks. A large message lies in a block, and its record says where. A block's lease names a ring
  * and a position; once the ring is consumed that far, anyone may take the block. Nobody frees one,
@@ -32,12 +33,15 @@
 
 #include <stdatomic.h>
 
-#define UCT_MM_VERSION   4
+#define UCT_MM_VERSION   5
 #define UCT_MM_LINE      64
 #define UCT_MM_MAX_RINGS 4096
 
-/** The rings that come with a sender's mapping of the inbox. Each later one needs its own. */
-#define UCT_MM_FRONT_RINGS 32
+/** The blocks that come with a sender's first mapping of the inbox. */
+#define UCT_MM_FRONT_BLOCKS 16
+
+/** Rings start on this boundary. */
+#define UCT_MM_RING_PAGE 4096
 
 /** Blocks start on this boundary in every process, which bounds the alignment of a message. */
 #define UCT_MM_BLOCK_ALIGN 4096
@@ -137,6 +141,7 @@ typedef struct uct_mm_lease {
 #define UCT_MM_RECORD_BLOCK     (UINT64_C(1) << 40)
 #define UCT_MM_RECORD_REVOCABLE (UINT64_C(1) << 41)
 #define UCT_MM_RECORD_WITHDRAWN (UINT64_C(1) << 42)
+#define UCT_MM_RECORD_REWIND    (UINT64_C(1) << 43) /* No message; the next record starts a lap. */
 #define UCT_MM_RECORD_FLAGS     (UINT64_C(0xff) << 40)
 
 /** One process's view of an inbox. The geometry is a checked copy that no peer can change. */
@@ -144,9 +149,10 @@ typedef struct uct_mm_inbox {
     uct_mm_geometry_t geometry;
     uct_mm_header_t *header;
     uct_mm_lease_t *leases;
-    char *rings;
+    size_t rings_offset;
     size_t ring_stride;
     char *blocks;
+    unsigned mapped_blocks;
     uct_mm_signal_t signal;
     uct_mm_seg_t *seg;
 } uct_mm_inbox_t;
@@ -175,6 +181,11 @@ static inline size_t uct_mm_record_length(uint64_t record)
 static inline size_t uct_mm_lines(size_t inline_length)
 {
     return ucs_div_round_up(sizeof(uint64_t) + inline_length, UCT_MM_LINE);
+}
+
+static inline uint64_t uct_mm_next_lap(const uct_mm_inbox_t *inbox, uint64_t position)
+{
+    return (position | (inbox->geometry.ring_lines - 1)) + 1;
 }
 
 /* | block: 12 | offset: 26 | length: 26 | */
@@ -215,7 +226,7 @@ static inline bool uct_mm_record_open(const uct_mm_inbox_t *inbox, uct_mm_line_t
     message->block  = extent >> 52;
     message->length = extent & UCT_MM_MAX_BLOCK_SIZE;
     message->data   = uct_mm_block(inbox, message->block) + offset;
-    return (uct_mm_record_length(record) == 0) && (message->block < geometry->num_blocks) &&
+    return (uct_mm_record_length(record) == 0) && (message->block < inbox->mapped_blocks) &&
            (offset >= geometry->gap) && (offset + message->length <= geometry->block_size);
 }
 
@@ -253,12 +264,13 @@ static inline bool uct_mm_owner_has_sent(uint64_t owner)
 
 static inline size_t uct_mm_inbox_ring_offset(const uct_mm_inbox_t *inbox, unsigned index)
 {
-    return (inbox->rings - (char *)inbox->header) + index * inbox->ring_stride;
+    return inbox->rings_offset + index * inbox->ring_stride;
 }
 
+/** Only for the receiver, which has all of them mapped. */
 static inline uct_mm_ring_t *uct_mm_ring(const uct_mm_inbox_t *inbox, unsigned index)
 {
-    return (uct_mm_ring_t *)(inbox->rings + index * inbox->ring_stride);
+    return (uct_mm_ring_t *)((char *)inbox->header + uct_mm_inbox_ring_offset(inbox, index));
 }
 
 static inline uct_mm_line_t *uct_mm_ring_line(const uct_mm_inbox_t *inbox, uct_mm_ring_t *ring,
@@ -276,11 +288,14 @@ static inline void uct_mm_fence(void)
 /** The bytes that an inbox needs, or 0 if @a geometry makes no sense. */
 size_t uct_mm_inbox_size(const uct_mm_geometry_t *geometry);
 
-/** The bytes from its start that a sender maps in any case. */
-size_t uct_mm_inbox_front_size(const uct_mm_inbox_t *inbox);
-
 /** Reads the geometry in @a seg. False if it does not describe an inbox that fits there. */
 bool uct_mm_inbox_open(uct_mm_inbox_t *inbox, uct_mm_seg_t *seg);
+
+/** Keeps only the front of a peer's inbox mapped, if the rest can be had later. It may move. */
+void uct_mm_inbox_narrow(uct_mm_inbox_t *inbox);
+
+/** Maps the whole pool, which moves the blocks. False if there is no address space for it. */
+bool uct_mm_inbox_widen(uct_mm_inbox_t *inbox);
 
 unsigned uct_mm_inbox_rings_used(const uct_mm_inbox_t *inbox);
 

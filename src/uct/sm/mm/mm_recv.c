@@ -163,6 +163,12 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
             locked = !locked;
             continue; /* It may have been withdrawn meanwhile. */
         }
+        if (ucs_unlikely(record & UCT_MM_RECORD_REWIND)) {
+            ++count;
+            uct_mm_source_seek(iface, source, uct_mm_next_lap(&iface->inbox, source->position));
+            uct_mm_source_give_credit(iface, source);
+            continue;
+        }
         if (ucs_unlikely(!uct_mm_record_open(&iface->inbox, source->line, record, &message))) {
             uct_mm_source_drop(iface, source);
             break;

@@ -322,6 +322,9 @@ void uct_mm_seg_detach(uct_mm_seg_t *seg)
 
     if (last) {
         atomic_fetch_sub(&uct_mm_segs.attached_parts, !seg->is_own && (seg->offset != 0));
+        if (seg->wide != NULL) {
+            munmap(seg->wide, seg->wide_size);
+        }
         seg->mapper->unmap(seg);
         free(seg);
     }
@@ -335,22 +338,34 @@ static char *uct_mm_seg_map_again(const uct_mm_seg_t *seg, size_t start, size_t 
     return (address != MAP_FAILED) ? address : NULL;
 }
 
+/* Cutting the tail off would leave a gap after each peer, and so a page table for each. */
 void uct_mm_seg_narrow(uct_mm_seg_t *seg, size_t size)
 {
-    size_t page = ucs_get_page_size();
-    char *trial;
+    char *front;
 
-    size = ucs_align_up(size, page);
+    size = ucs_align_up(size, ucs_get_page_size());
     pthread_mutex_lock(&uct_mm_segs.lock);
     /* Huge pages, valgrind and emulators allow no second mapping. */
-    if (!seg->is_own && (seg->refs == 1) && (size < seg->mapped) &&
-        ((trial = uct_mm_seg_map_again(seg, size - page, size)) != NULL)) {
-        munmap(trial, page);
-        if (munmap((char *)seg->base + size, seg->mapped - size) == 0) {
-            seg->mapped = size;
-        }
+    if (!seg->is_own && (seg->refs == 1) && (seg->mapped == seg->size) && (size < seg->size) &&
+        ((front = uct_mm_seg_map_again(seg, 0, size)) != NULL)) {
+        seg->mapper->unmap(seg);
+        seg->base   = front;
+        seg->mapped = size;
     }
     pthread_mutex_unlock(&uct_mm_segs.lock);
+}
+
+void *uct_mm_seg_widen(uct_mm_seg_t *seg, size_t size)
+{
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    if (seg->wide == NULL) {
+        seg->wide      = uct_mm_seg_map_again(seg, 0, size);
+        seg->wide_size = size;
+    }
+
+    void *wide = (size <= seg->wide_size) ? seg->wide : NULL;
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+    return wide;
 }
 
 void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_new_p)

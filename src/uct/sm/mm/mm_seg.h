@@ -23,7 +23,9 @@ typedef struct uct_mm_seg {
     uct_mm_seg_id_t id;
     void *base;
     size_t size;
-    size_t mapped;  /**< From the base on. Less than the size only after uct_mm_seg_narrow(). */
+    size_t mapped; /**< From the base on. Less than the size only after uct_mm_seg_narrow(). */
+    void *wide;    /**< See uct_mm_seg_widen(); or NULL. */
+    size_t wide_size;
     bool is_sparse; /**< Neither a core file nor mlockall() is to take it in. */
     bool is_own;
     bool was_asked_for;  /**< It came from the owner's agent, as /proc did not lead to it. */
@@ -76,8 +78,11 @@ ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_i
 ucs_status_t uct_mm_seg_attach_part(const uct_mm_mapper_t *mapper, const uct_mm_seg_id_t *id,
                                     size_t offset, size_t size, uct_mm_seg_t **seg_p);
 
-/** Unmaps all but the first @a size bytes of a peer's segment, if the rest can be had by views. */
+/** Keeps the first @a size bytes of a peer's segment, at a new base, if views can give the rest. */
 void uct_mm_seg_narrow(uct_mm_seg_t *seg, size_t size);
+
+/** A second mapping of the first @a size bytes, which lasts as long as the segment; or NULL. */
+void *uct_mm_seg_widen(uct_mm_seg_t *seg, size_t size);
 
 /** The address of @a size bytes at @a offset, mapped now if need be; NULL and errno if that fails.
  */

@@ -15,6 +15,10 @@
 #define UCT_MM_CLEAR_AHEAD_MIN 8
 #define UCT_MM_CLEAR_AHEAD_MAX 24
 
+/* An endpoint that writes under one in so many of its interface's lines keeps to one page. */
+#define UCT_MM_RING_SHARE 16
+#define UCT_MM_PAGE_LINES ((UCT_MM_RING_PAGE - sizeof(uct_mm_ring_t)) / UCT_MM_LINE)
+
 /* A record of up to so many lines always goes into the ring. */
 #define UCT_MM_SHORT_LINES 8
 
@@ -104,12 +108,53 @@ static UCS_F_ALWAYS_INLINE bool uct_mm_ep_must_notify(uct_mm_ep_t *ep)
     return atomic_load_explicit(&ep->ring->notify, memory_order_relaxed) != UCT_MM_NOTIFY_NONE;
 }
 
+/* Ends the lap, unless that would leave under half a page until the receiver next polls. */
+static void uct_mm_ep_rewind(uct_mm_ep_t *ep)
+{
+    uint64_t next = uct_mm_next_lap(&ep->inbox, ep->head);
+
+    uct_mm_ep_take_credit(ep);
+    if (ep->limit < next + UCT_MM_PAGE_LINES / 2) {
+        return;
+    }
+
+    /* The clearing first, then the record. Pairs with the acquire in uct_mm_source_peek(). */
+    atomic_store_explicit(&uct_mm_ep_line(ep, next)->header, 0, memory_order_relaxed);
+    atomic_store_explicit(&uct_mm_ep_line(ep, ep->head)->header,
+                          uct_mm_record(ep->head, 0, 0) | UCT_MM_RECORD_REWIND,
+                          memory_order_release);
+    ep->head    = next;
+    ep->cleared = next + 1;
+    if (uct_mm_ep_must_notify(ep)) {
+        uct_mm_ep_notify(ep);
+    }
+}
+
+/* With many peers, whole rings would be most of a host's memory. Returns how many lines to clear.
+ */
+static size_t uct_mm_ep_keep_to_page(uct_mm_ep_t *ep, size_t count, size_t last_lines)
+{
+    uint64_t clearings = ++uct_mm_ep_iface(ep)->clearings;
+    size_t offset      = ep->head & (ep->inbox.geometry.ring_lines - 1);
+
+    if ((clearings - ep->last_clearing > UCT_MM_RING_SHARE) && (offset < UCT_MM_PAGE_LINES) &&
+        (offset + count > UCT_MM_PAGE_LINES)) {
+        if (offset + last_lines + UCT_MM_CLEAR_AHEAD_MIN <= UCT_MM_PAGE_LINES) {
+            return UCT_MM_PAGE_LINES - offset;
+        }
+        uct_mm_ep_rewind(ep);
+    }
+    ep->last_clearing = clearings;
+    return count;
+}
+
 /* Stores that follow each other this closely fetch their lines from the receiver's cache in
  * parallel, and while nobody is waiting. Each record's own stores would fetch them one by one. */
 static void uct_mm_ep_clear_ahead(uct_mm_ep_t *ep, size_t last_lines)
 {
     /* A ring that has hardly been used should not touch more pages. */
-    size_t count = ucs_min(last_lines + UCT_MM_CLEAR_AHEAD_MAX, 2 * ep->head);
+    size_t count = uct_mm_ep_keep_to_page(
+        ep, ucs_min(last_lines + UCT_MM_CLEAR_AHEAD_MAX, 2 * ep->head), last_lines);
 
     if (!uct_mm_ep_has_room_to_spare(ep, count)) {
         uct_mm_ep_take_credit(ep);
