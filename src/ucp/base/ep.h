@@ -125,6 +125,8 @@ typedef struct {
     const ucp_iface_t *copy_iface;
     bool offers_memory; /* the peer is on this host, and may be able to read our buffers */
     bool peer_cannot_write;
+    bool peer_cannot_read;
+    bool is_outside;      /* the peer's circle, when its latest offer was made */
     bool is_write_stuck;  /* a request to write is behind a message that cannot be taken back */
     bool peer_is_prompt;  /* it asked for the last offered payload at once */
     uint8_t advice_given; /* see choice.c */
@@ -136,6 +138,7 @@ typedef struct {
     ucs_list_link_t owed;      /* held offers, oldest first; see offer.c */
     uint64_t num_owed;         /* ever */
     uint64_t num_claimed;      /* of those, that the peer has been asked to fetch */
+    uint64_t admission;        /* to the worker's circle, or 0 */
     struct ucp_tuners *tuners; /* NULL until the first large transfer */
 } ucp_ep_xfer_t;
 
@@ -144,6 +147,7 @@ typedef struct {
     unsigned num_recalls;       /* sends whose cancel the peer has not answered */
     unsigned num_fetches;       /* sends that a close has asked the peer to fetch */
     bool is_pausing;            /* the peer was asked to hold its payloads */
+    uint8_t waits_left;         /* for what the peer holds unasked; see budget.c */
     ucs_time_t held_since;      /* when the peer last got nearer to being let go */
     ucs_list_link_t held;       /* its unexpected messages whose payload it holds, oldest first */
     ucs_list_link_t recallable; /* its other unexpected messages that it may still cancel */

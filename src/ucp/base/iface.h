@@ -54,7 +54,8 @@ struct ucp_iface {
     size_t piece;        /* the smallest piece worth cutting a long message into */
     size_t zcopy_thresh; /* for the pieces of messages; SIZE_MAX if they are always copied */
     size_t short_limit;  /* shorter payloads are sent whole, and need no request */
-    size_t put_limit;    /* the same for puts */
+    size_t tag_limit;    /* shorter tagged ones do not concern the circle either */
+    size_t put_limit;    /* like short_limit, for puts */
     size_t advice_end;   /* a receiver may advise that shorter payloads be offered; else 0 */
     bool has_rdma;       /* puts and gets with registered memory */
     bool is_shm;         /* messages can be revoked, and the peer's helper can be nudged */

@@ -83,6 +83,7 @@ typedef struct {
     uint64_t address;     /* where the peer may read it, or 0 */
     uint64_t recv_id;     /* the peer's request that it is pushed to */
     bool is_remote;       /* and counted by its worker */
+    bool is_outside;      /* the sender's circle */
     uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
     ucs_list_link_t owed_link;
 } ucp_offer_t;

@@ -146,8 +146,9 @@ typedef struct UCS_S_PACKED {
  * domain in one byte, and then as UCT packs it. */
 typedef struct UCS_S_PACKED {
     uint64_t send_id;
-    uint64_t length;
-    uint64_t address; /* if not 0, the payload may be read here until UCP_MSG_DONE is sent */
+    uint64_t length : 63;
+    uint64_t is_outside : 1; /* the receiver is outside the sender's circle; see xfer/circle.h */
+    uint64_t address;        /* if not 0, the payload may be read here until UCP_MSG_DONE is sent */
 } ucp_offer_hdr_t;
 
 enum {

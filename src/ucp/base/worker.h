@@ -93,6 +93,7 @@ typedef struct {
 
 typedef struct {
     unsigned num_remote_offers; /* that a peer on the network may ask to have pushed */
+    uint64_t admissions;        /* see xfer/circle.h */
     void *bounce;               /* for reading a peer's memory into a scattered buffer */
 } ucp_worker_xfer_t;
 
@@ -110,6 +111,7 @@ typedef struct {
     size_t num_held;
     bool is_pausing;
     bool has_warned;
+    bool has_stalled; /* a sender has waited in vain for a receive, though it was not paused */
 } ucp_worker_tag_t;
 
 typedef struct {

@@ -123,9 +123,9 @@ void ucp_link_update(ucp_ep_t *ep)
     link->eager_limit = is_clear ? link->iface->short_limit : 0;
 
     /* A short tagged send notes nothing, and on the network the next flush must know of it. */
-    link->tag_limit = ((ep->worker->features & UCP_FEATURE_TAG) && !link->is_throttled &&
-                       (link->has_unflushed || !ucp_link_is_remote(ep)))
-                          ? link->eager_limit
+    link->tag_limit = (is_clear && (ep->worker->features & UCP_FEATURE_TAG) &&
+                       !link->is_throttled && (link->has_unflushed || !ucp_link_is_remote(ep)))
+                          ? ucs_min(link->eager_limit, link->iface->tag_limit)
                           : 0;
 }
 

@@ -199,7 +199,7 @@ static void ucp_tag_take_offer(ucp_ep_t *ep, const void *data, size_t length, bo
     desc->offer_size = size;
     memcpy(desc->storage, offer, size);
     if ((ucp_ep_status(ep) != UCS_OK) ||
-        (is_held && !ep->tag.is_pausing && ucp_tag_fetch(ep, desc))) {
+        (is_held && !ucp_tag_budget_defers(ep, offer->is_outside) && ucp_tag_fetch(ep, desc))) {
         return;
     }
 

@@ -6,6 +6,9 @@
  * A program that sends everything before it receives would now wait for ever. So once a sender has
  * waited in vain, the limit doubles and its payloads are fetched. Only a match that brings its
  * oldest held message nearer restarts that wait, and there are only so many of those.
+ *
+ * A sender with many peers holds payloads unasked (xfer/circle.h). Past a small allowance they wait
+ * for their receives too, until one has done so in vain; from then on they are fetched at once.
  */
 #include <ucp/tag/tag.h>
 
@@ -16,6 +19,14 @@
 /* A limit that the user has not chosen must not slow a program down. */
 #define UCP_TAG_AUTO_WAIT_NS  20000000UL
 #define UCP_TAG_GIVEN_WAIT_NS 1000000000UL
+
+/*
+ * For payloads that are held unasked. There are several waits, so that a receiver which computes or
+ * has lost its CPU uses up only one, however long it is away.
+ */
+#define UCP_TAG_UNASKED_BYTES   (128 * UCS_KBYTE)
+#define UCP_TAG_UNASKED_WAIT_NS 50000000UL
+#define UCP_TAG_UNASKED_WAITS   10
 
 static bool ucp_tag_budget_is_auto(const ucp_worker_t *worker)
 {
@@ -88,22 +99,40 @@ void ucp_tag_budget_refund(ucp_worker_t *worker, const ucp_recv_desc_t *desc)
     const ucp_recv_desc_t *oldest = (ep != NULL) ? ucp_tag_oldest_held(ep) : NULL;
     if ((oldest != NULL) && (desc->arrival <= oldest->arrival)) {
         ep->tag.held_since = ucs_get_time();
+        ep->tag.waits_left = (ep->tag.waits_left > 0) ? UCP_TAG_UNASKED_WAITS : 0;
     }
     if (tags->is_pausing && (tags->bytes <= ucp_tag_budget_configured(worker) / 2)) {
         ucp_tag_resume_all(worker);
     }
 }
 
+bool ucp_tag_budget_defers(const ucp_ep_t *ep, bool is_outside)
+{
+    const ucp_worker_tag_t *tags = &ep->worker->tag;
+
+    return ep->tag.is_pausing ||
+           (is_outside && (tags->bytes >= UCP_TAG_UNASKED_BYTES) && !tags->has_stalled);
+}
+
 static ucs_time_t ucp_tag_budget_deadline(const ucp_ep_t *ep)
 {
+    if (ep->tag.waits_left > 0) {
+        return ep->tag.held_since + UCP_TAG_UNASKED_WAIT_NS;
+    }
     return ep->tag.held_since +
            (ucp_tag_budget_is_auto(ep->worker) ? UCP_TAG_AUTO_WAIT_NS : UCP_TAG_GIVEN_WAIT_NS);
 }
 
-void ucp_tag_budget_start_wait(ucp_ep_t *ep)
+static void ucp_tag_budget_wait_again(ucp_ep_t *ep)
 {
     ep->tag.held_since = ucs_get_time();
     ucp_schedule_at(ep, UCP_WORK_BUDGET, ucp_tag_budget_deadline(ep));
+}
+
+void ucp_tag_budget_start_wait(ucp_ep_t *ep)
+{
+    ep->tag.waits_left = ep->tag.is_pausing ? 0 : UCP_TAG_UNASKED_WAITS;
+    ucp_tag_budget_wait_again(ep);
 }
 
 static void ucp_tag_budget_yield(ucp_worker_t *worker)
@@ -133,12 +162,21 @@ void ucp_tag_budget_service(ucp_ep_t *ep)
         return;
     }
 
+    if (ep->tag.waits_left > 0) {
+        if ((--ep->tag.waits_left > 0) && !tags->has_stalled) {
+            ucp_tag_budget_wait_again(ep);
+            return;
+        }
+        ep->tag.waits_left = 0;
+        tags->has_stalled  = true;
+    }
+
     if (tags->bytes >= tags->limit) {
         ucp_tag_budget_yield(ep->worker);
     }
     while ((desc = ucp_tag_oldest_held(ep)) != NULL) {
         if ((tags->bytes >= tags->limit) || !ucp_tag_fetch(ep, desc)) {
-            ucp_tag_budget_start_wait(ep);
+            ucp_tag_budget_wait_again(ep);
             return;
         }
     }

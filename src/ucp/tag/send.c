@@ -3,6 +3,7 @@
  */
 #include <ucp/tag/tag.h>
 
+#include <ucp/xfer/circle.h>
 #include <ucp/xfer/xfer.h>
 
 static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
@@ -48,14 +49,19 @@ static ucs_status_t ucp_tag_send_first(ucp_request_t *req)
 
 static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
 {
-    const ucp_ep_t *ep         = req->ep;
+    ucp_ep_t *ep               = req->ep;
     const ucp_proto_row_t *row = ucp_protocol_for(
         ep->link.iface, req->tag.is_fast ? UCP_OP_SEND_FAST : UCP_OP_SEND, req->cursor.length);
     ucs_status_t status;
 
+    /* A user who wants the buffer back soon is not made to wait for the receiver. */
+    req->offer.is_outside =
+        ucp_circle_counts(ep, req->cursor.length) && (req->cursor.kind == UCP_DT_CONTIG) &&
+        (ucp_protocol_is_rndv(row) || !req->tag.is_fast) && ucp_circle_admit(ep);
     if (ucp_protocol_is_rndv(row)) {
         req->step = ucp_tag_send_rndv;
-    } else if (ep->link.is_throttled || (row->is_timed && ucp_choice_is_offer(req))) {
+    } else if (ep->link.is_throttled || req->offer.is_outside ||
+               (row->is_timed && ucp_choice_is_offer(req))) {
         req->step = req->tag.is_sync ? ucp_tag_send_rndv : ucp_tag_send_held;
     } else if (req->tag.is_sync) {
         req->step = ucp_tag_send_first;
@@ -169,6 +175,18 @@ static UCS_F_ALWAYS_INLINE bool ucp_tag_send_short(ucp_worker_t *worker, ucp_ep_
     return false;
 }
 
+/* Whether the send could go whole, and is kept from the fast path only for the circle's sake. */
+static bool ucp_tag_send_passes_circle(ucp_ep_t *ep, size_t count, const ucp_request_param_t *param)
+{
+    const uint32_t hurried = UCP_OP_ATTR_FLAG_FAST_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+    size_t length;
+
+    return (ep->link.tag_limit != 0) && ucp_param_is_plain(param, count, &length) &&
+           (length >= ep->link.tag_limit) &&
+           ((param->op_attr_mask & hurried) || !ucp_circle_counts(ep, length) ||
+            ucp_circle_welcomes(ep));
+}
+
 /* The rest of a call that holds the worker. */
 static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const void *buffer,
                                                            size_t count, ucp_tag_t tag,
@@ -184,7 +202,8 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const v
         has_tried = false;
     }
     /* A send that may have no request cannot be held, so the budget would never yield to it. */
-    if (ep->link.is_throttled && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+    if ((ep->link.is_throttled && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) ||
+        ucp_tag_send_passes_circle(ep, count, param)) {
         limit     = &ep->link.eager_limit;
         has_tried = false;
     }

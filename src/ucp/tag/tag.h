@@ -71,6 +71,9 @@ size_t ucp_tag_budget_configured(const ucp_worker_t *worker);
 void ucp_tag_budget_charge(ucp_worker_t *worker, ucp_ep_t *ep, const ucp_recv_desc_t *desc);
 void ucp_tag_budget_refund(ucp_worker_t *worker, const ucp_recv_desc_t *desc);
 
+/* Whether a new held message of the peer's is to wait, and not be fetched now. */
+bool ucp_tag_budget_defers(const ucp_ep_t *ep, bool is_outside);
+
 /* The peer has begun to wait for its oldest held message to be taken. */
 void ucp_tag_budget_start_wait(ucp_ep_t *ep);
 void ucp_tag_budget_service(ucp_ep_t *ep);

@@ -61,7 +61,8 @@ ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p)
     const ucp_md_t *md   = req->ep->link.iface->md;
     ucs_status_t status  = (req->id == 0) ? ucp_offer_open(req) : UCS_OK;
 
-    *hdr    = (ucp_offer_hdr_t){req->id, req->cursor.length, req->offer.address};
+    *hdr =
+        (ucp_offer_hdr_t){req->id, req->cursor.length, req->offer.is_outside, req->offer.address};
     *size_p = sizeof(*hdr);
     if ((status == UCS_OK) && (req->memh != UCT_MEM_HANDLE_NULL)) {
         uint8_t *key = (uint8_t *)(hdr + 1);
@@ -110,7 +111,7 @@ void ucp_offer_send_head_start(ucp_request_t *req)
 {
     ucp_ep_t *ep = req->ep;
 
-    if (ep->xfer.peer_is_prompt && ep->link.iface->is_shm &&
+    if (ep->xfer.peer_is_prompt && ep->link.iface->is_shm && !req->offer.is_outside &&
         !ucp_link_is_queued(ep, UCP_QUEUE_PUSHES) && (req->cursor.kind == UCP_DT_CONTIG) &&
         (req->cursor.length > ep->link.iface->piece)) {
         req->offer.recv_id = 0;
@@ -137,6 +138,7 @@ void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned f
         return;
     }
 
+    ep->xfer.peer_cannot_read |= req->offer.is_outside;
     ep->xfer.peer_is_prompt = hdr.is_prompt;
     req->offer.recv_id      = hdr.recv_id;
     req->cursor.offset      = offset;

@@ -147,7 +147,7 @@ static ucp_way_t ucp_transfer_choose_way(ucp_request_t *req)
     }
 
     ucp_way_t way = ucp_transfer_usual_way(ep);
-    if (ep->link.silence.is_absent ||
+    if (ep->link.silence.is_absent || ep->xfer.is_outside ||
         ((way == UCP_WAY_SPLIT) && (req->cursor.kind != UCP_DT_CONTIG))) {
         return UCP_WAY_PULL;
     }
@@ -177,6 +177,8 @@ static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_
         ucp_send_done(ep, offer->send_id, UCS_OK, req);
         return UCS_OK;
     }
+
+    ep->xfer.is_outside = offer->is_outside;
 
     ucs_status_t status =
         ucp_transfer_open(req, UCP_ORIGIN_OFFER, offer->send_id, offer->address, 0);

@@ -37,6 +37,7 @@ static inline bool ucp_xfer_has(const ucp_ep_t *ep, ucp_transfer_state_t state)
 static inline void ucp_offer_init(ucp_request_t *req)
 {
     req->offer.is_remote   = false;
+    req->offer.is_outside  = false;
     req->offer.owed_serial = 0;
 }
 
