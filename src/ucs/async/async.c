@@ -324,14 +324,23 @@ static void *ucs_async_thread_main(void *arg)
     return NULL;
 }
 
+#define UCS_ASYNC_SMALL_STACK (2 * UCS_MBYTE)
+
 /* Signals are the application's: the thread inherits a mask that blocks them all. */
 static int ucs_async_thread_spawn(ucs_async_thread_t *thread)
 {
+    pthread_attr_t attr;
     sigset_t all, old;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
     int err = pthread_create(&thread->id, NULL, ucs_async_thread_main, thread);
+    if (err == EAGAIN) { /* The default stack follows ulimit -s, which may be past ulimit -v. */
+        pthread_attr_init(&attr);
+        pthread_attr_setstacksize(&attr, UCS_ASYNC_SMALL_STACK);
+        err = (pthread_create(&thread->id, &attr, ucs_async_thread_main, thread) == 0) ? 0 : err;
+        pthread_attr_destroy(&attr);
+    }
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     return err;
 }

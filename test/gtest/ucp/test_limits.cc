@@ -166,39 +166,84 @@ TEST_P(limits, one_fence_orders_each_of_many_endpoints)
 
 UCP_SUITE(site_limits, ON_POSIX);
 
-TEST_P(site_limits, allocations_leave_the_program_a_quarter_of_its_descriptors)
+TEST_P(site_limits, allocations_are_shared_and_take_no_descriptor_each)
 {
     in_child([&] {
         const rlimit limit = {128, 128};
         REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
         connect();
         std::deque<region> regions;
+        size_t before = open_descriptor_count();
         for (int i = 0; i < 500; ++i) {
             regions.emplace_back(*receiver, 100, region::ALLOCATED);
         }
-        EXPECT_TRUE(logged_once("ulimit -n"));
-        EXPECT_NEAR(96, open_descriptor_count(), 2);
+        EXPECT_EQ(before + 1, open_descriptor_count());
 
         for (region *memory : {&regions.front(), &regions.back()}) {
             window far(ep, memory->describe());
             void *pointer;
-            EXPECT_EQ(memory == &regions.front(),
-                      ucp_rkey_ptr(far.rkey, far.base, &pointer) == UCS_OK);
+            EXPECT_OK(ucp_rkey_ptr(far.rkey, far.base, &pointer));
             memory->write(0, "here");
             EXPECT_EQ("here", op().get(ep, 4, far.base, far.rkey).received());
         }
     });
 }
 
-TEST_P(site_limits, sysv_stands_in_where_memfd_is_refused)
+TEST_P(site_limits, sysv_stands_in_where_memfd_is_refused_or_files_must_be_tiny)
 {
     SKIP_WITHOUT_SECCOMP();
     configure("TLS", "sm");
+    for (std::string cause : {"memfd_create", "ulimit -f"}) {
+        in_child([&] {
+            const rlimit limit = {MiB - 1, MiB - 1};
+            REQUIRE((cause == "memfd_create") ? refuse_syscall(SYS_memfd_create, ENOSYS)
+                                              : (setrlimit(RLIMIT_FSIZE, &limit) == 0));
+            connect();
+            transfer(ep, *receiver, MiB);
+            EXPECT_TRUE(contains(printed([&](FILE *out) { ucp_ep_print_info(ep, out); }), "sysv"));
+            EXPECT_TRUE(logged_once(cause));
+        });
+    }
+}
+
+TEST_P(site_limits, a_sandbox_without_sockets_leaves_a_worker_its_other_transports)
+{
+    SKIP_WITHOUT_SECCOMP();
+    configure("TLS", "sm,self");
     in_child([&] {
-        REQUIRE(refuse_syscall(SYS_memfd_create, ENOSYS));
+        REQUIRE(refuse_syscall(SYS_socket, EAFNOSUPPORT));
+        node alone;
+        transfer(alone.connect(alone.address()), alone, MiB);
+        EXPECT_TRUE(contains(take_log().at(0), "local sockets"));
+    });
+}
+
+TEST_P(site_limits, a_default_stack_that_cannot_be_had_stops_nothing)
+{
+    if (sanitized()) {
+        GTEST_SKIP() << "sanitizers choose the sizes of stacks";
+    }
+    in_child([&] {
+        pthread_attr_t attr;
+        pthread_attr_init(&attr);
+        REQUIRE(pthread_attr_setstacksize(&attr, size_t(1) << 60) == 0);
+        REQUIRE(pthread_setattr_default_np(&attr) == 0);
         connect();
         transfer(ep, *receiver, MiB);
-        EXPECT_TRUE(contains(printed([&](FILE *out) { ucp_ep_print_info(ep, out); }), "sysv"));
+    });
+}
+
+TEST_P(site_limits, ten_thousand_endpoints_reach_one_worker)
+{
+    configure("TLS", "posix,tcp");
+    in_child([&] {
+        connect();
+        for (int i = 0; i < 10000; ++i) {
+            transfer(sender->connect(receiver->address()), *receiver, 8);
+        }
+        for (const std::string &line : take_log()) {
+            EXPECT_TRUE(contains(line, "4096 endpoints")) << line;
+        }
     });
 }
 
@@ -210,12 +255,12 @@ TEST_P(site_limits, endpoints_beyond_the_last_ring_use_tcp)
         REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
         connect();
         for (int i = 0; i < 40; ++i) {
-            ep = sender->connect(receiver->address());
+            ep = (i == 0) ? ep : sender->connect(receiver->address());
             transfer(ep, *receiver, 8);
             EXPECT_EQ(i >= 32,
                       contains(printed([&](FILE *out) { ucp_ep_print_info(ep, out); }), "tcp"));
         }
-        EXPECT_EQ(2u, take_log().size()) << "one for the limit, and one for the fallback";
+        EXPECT_EQ(3u, take_log().size()) << "one for the limit, and one for each worker's fallback";
     });
 }
 

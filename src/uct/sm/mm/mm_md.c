@@ -5,6 +5,8 @@
 
 #include <uct/sm/base/sm_host.h>
 
+#include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -117,6 +119,23 @@ ucs_status_t uct_mm_md_open(uct_component_h component, const char *md_name,
                         .hugetlb = mm_config->hugetlb};
     memcpy(md->dir, mm_config->dir, dir_size);
     *md_p = &md->super;
+    return UCS_OK;
+}
+
+/* A shortage of descriptors is left to whoever opens the device, who will name it. */
+ucs_status_t uct_mm_query_devices(uct_md_h md, uct_device_list_t *list)
+{
+    static atomic_bool has_warned;
+    int fd = uct_mm_socket();
+
+    if ((fd >= 0) || ((errno != EAFNOSUPPORT) && (errno != EPERM) && (errno != EACCES))) {
+        uct_mm_socket_close(&fd);
+        return uct_sm_query_devices(md, list);
+    }
+    if (!atomic_exchange(&has_warned, true)) {
+        ucs_warn(
+            "shared memory is not used, since it needs local sockets and they are refused: %m");
+    }
     return UCS_OK;
 }
 

@@ -31,6 +31,11 @@ extern ucs_config_field_t uct_mm_md_config_table[];
 ucs_status_t uct_mm_md_open(uct_component_h component, const char *md_name,
                             const uct_md_config_t *config, uct_md_h *md_p);
 
+ucs_status_t uct_mm_query_devices(uct_md_h md, uct_device_list_t *list);
+
+/** Why this process cannot use the posix mapper, or NULL. */
+const char *uct_posix_obstacle(void);
+
 ucs_status_t uct_mm_rkey_unpack(uct_component_h component, const void *buffer,
                                 uct_rkey_bundle_t *bundle);
 

@@ -24,6 +24,7 @@
 #define UCT_POSIX_NAME_FMT      "weft-%016" PRIx64 "-%08" PRIx32
 #define UCT_POSIX_NAME_ARG(_id) (_id)->process, (_id)->stamp
 #define UCT_POSIX_PATH_MAX      64
+#define UCT_POSIX_MIN_FILE_SIZE UCS_MBYTE /* The smallest inbox fits. */
 
 /* Under strict accounting, the first touch of a sparse page can be refused, with SIGBUS. */
 static bool uct_posix_may_be_sparse(void)
@@ -200,14 +201,24 @@ static const uct_mm_mapper_t uct_posix_mapper = {
     .max_size        = uct_posix_max_size,
 };
 
-/* A sandbox may refuse the call. Where it does not, these flags are merely invalid. */
+const char *uct_posix_obstacle(void)
+{
+    /* Where a sandbox does not refuse the call, these flags are merely invalid. */
+    if ((memfd_create("", UINT_MAX) < 0) && ((errno == ENOSYS) || (errno == EPERM))) {
+        return "memfd_create() is refused";
+    }
+    return (uct_posix_max_size() < UCT_POSIX_MIN_FILE_SIZE) ? "ulimit -f is below 1 MiB" : NULL;
+}
+
 static ucs_status_t uct_posix_query_devices(uct_md_h md, uct_device_list_t *list)
 {
-    if ((memfd_create("", UINT_MAX) < 0) && ((errno == ENOSYS) || (errno == EPERM))) {
-        ucs_diag("posix has no device, since memfd_create() is refused: %m");
+    const char *obstacle = uct_posix_obstacle();
+
+    if (obstacle != NULL) {
+        ucs_diag("posix has no device, since %s", obstacle);
         return UCS_OK;
     }
-    return uct_sm_query_devices(md, list);
+    return uct_mm_query_devices(md, list);
 }
 
 static uct_tl_t uct_posix_tl = UCT_MM_TL("posix", "POSIX_", uct_posix_query_devices);

@@ -23,9 +23,21 @@ static uint32_t uct_sysv_stamp(const struct shmid_ds *info)
     return digest >> 32;
 }
 
+static void uct_sysv_note_standing_in(void)
+{
+    static atomic_bool has_warned;
+    const char *obstacle = uct_posix_obstacle();
+
+    if ((obstacle != NULL) && !atomic_exchange(&has_warned, true)) {
+        ucs_warn("shared memory uses sysv in place of posix, since %s", obstacle);
+    }
+}
+
 static const char *uct_sysv_create(uct_mm_seg_t *seg, bool huge)
 {
     struct shmid_ds info;
+
+    uct_sysv_note_standing_in();
 
     /* Huge pages are reserved now, since touching one that the pool lacks raises SIGBUS. */
     int id = shmget(IPC_PRIVATE, seg->size, 0600 | (huge ? SHM_HUGETLB : SHM_NORESERVE));
@@ -98,7 +110,7 @@ static const uct_mm_mapper_t uct_sysv_mapper = {
     .unmap               = uct_sysv_unmap,
 };
 
-static uct_tl_t uct_sysv_tl = UCT_MM_TL("sysv", "SYSV_", uct_sm_query_devices);
+static uct_tl_t uct_sysv_tl = UCT_MM_TL("sysv", "SYSV_", uct_mm_query_devices);
 
 uct_mm_component_t uct_sysv_component =
     UCT_MM_COMPONENT("sysv", "SYSV_", &uct_sysv_tl, &uct_sysv_mapper);
