@@ -10,6 +10,8 @@
 #include <tools/common/tool.h>
 #include <ucp/api/ucp.h>
 
+#include <sys/types.h>
+
 /** Whether the output is JSON. The caller opens and closes the document. */
 extern bool info_json;
 
@@ -51,6 +53,16 @@ typedef struct {
 } info_ucp_options_t;
 
 void info_print_ucp(const info_ucp_options_t *options);
+
+/** Which running processes to look into. */
+typedef struct {
+    pid_t *pids;
+    size_t num_pids; /**< 0 for all of the user's. */
+    unsigned watch;  /**< Seconds between reports, or 0 for one report. */
+} info_status_options_t;
+
+/** Writes a whole document. Returns false if something looks wrong. */
+bool info_print_status(const info_status_options_t *options);
 
 /** Returns false if it found a problem. */
 bool info_doctor(void);

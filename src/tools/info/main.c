@@ -10,20 +10,28 @@
 
 enum {
     OPTION_DOCTOR = 256,
-    OPTION_JSON
+    OPTION_JSON,
+    OPTION_STATUS,
+    OPTION_WATCH
 };
 
 typedef struct {
-    bool version, build, system, topology, devices, doctor;
+    bool version, build, system, topology, devices, doctor, status;
     const char *transport;
     ucs_config_print_flags_t settings;
     const char *filter;
     info_ucp_options_t ucp;
+    info_status_options_t jobs;
 } options_t;
 
 static const char help_text[] =
     "Usage: ucx_info OPTION...\n"
+    "       ucx_info --status [--watch[=SECONDS]] [--json] [PID...]\n"
     "Show what Weft is, what it finds on this host, and how it is set.\n"
+    "\n"
+    "  --status     what your running processes wait for, and what looks wrong;\n"
+    "               with PIDs, every peer, request and message of those\n"
+    "  --watch      repeat that every second, or as given, with rates\n"
     "\n"
     "  --doctor     try every transport, and say what is wrong and what to change\n"
     "  -v           versions, and which library is loaded\n"
@@ -158,6 +166,12 @@ static void parse_option(int option, char *value, options_t *options)
     case OPTION_DOCTOR:
         options->doctor = true;
         break;
+    case OPTION_STATUS:
+        options->status = true;
+        break;
+    case OPTION_WATCH:
+        options->jobs.watch = value ? tool_parse_number("--watch", value, 1, UINT32_MAX) : 1;
+        break;
     case OPTION_JSON:
         info_json = true;
         break;
@@ -175,12 +189,29 @@ static bool wants_ucp(const info_ucp_options_t *ucp)
     return ucp->context || ucp->worker || ucp->endpoint || (ucp->memory != NULL);
 }
 
+static bool wants_facts(const options_t *options)
+{
+    return options->version || options->build || options->system || options->topology ||
+           options->devices || options->settings || options->doctor || wants_ucp(&options->ucp);
+}
+
+static void parse_pids(char **words, size_t count, info_status_options_t *jobs)
+{
+    jobs->pids = tool_alloc(count + 1, sizeof(*jobs->pids));
+    for (; jobs->num_pids < count; jobs->num_pids++) {
+        jobs->pids[jobs->num_pids] =
+            tool_parse_number("--status", words[jobs->num_pids], 1, INT32_MAX);
+    }
+}
+
 static void parse_command_line(int argc, char **argv, options_t *options)
 {
     static const struct option long_options[] = {
         {"doctor", no_argument, NULL, OPTION_DOCTOR},
         {"help", no_argument, NULL, 'h'},
         {"json", no_argument, NULL, OPTION_JSON},
+        {"status", no_argument, NULL, OPTION_STATUS},
+        {"watch", optional_argument, NULL, OPTION_WATCH},
         {0},
     };
     int option;
@@ -193,14 +224,23 @@ static void parse_command_line(int argc, char **argv, options_t *options)
         parse_option(option, optarg, options);
     }
 
+    if (options->status) {
+        if (wants_facts(options)) {
+            tool_usage_error("--status goes only with --watch and --json");
+        }
+        parse_pids(argv + optind, argc - optind, &options->jobs);
+        return;
+    }
+    if (options->jobs.watch > 0) {
+        tool_usage_error("--watch needs --status");
+    }
     if (optind < argc) {
         tool_usage_error("unexpected argument '%s'", argv[optind]);
     }
     if (wants_ucp(&options->ucp) && !(options->ucp.params.features & ~UCP_FEATURE_WAKEUP)) {
         tool_usage_error("-p, -w, -e and -m need features, such as -u t for tags");
     }
-    if (!options->version && !options->build && !options->system && !options->topology &&
-        !options->devices && !options->settings && !options->doctor && !wants_ucp(&options->ucp)) {
+    if (!wants_facts(options)) {
         tool_usage_error("say what to show, such as -d or --doctor; --help lists the options");
     }
 }
@@ -212,6 +252,11 @@ int main(int argc, char **argv)
 
     parse_command_line(argc, argv, &options);
     tool_log_to_stderr();
+    if (options.status) {
+        ok = info_print_status(&options.jobs);
+        free(options.jobs.pids);
+        return ok ? EXIT_SUCCESS : TOOL_EXIT_FAILURE;
+    }
     if (info_json) {
         json_open_object(NULL);
     }

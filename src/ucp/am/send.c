@@ -165,6 +165,7 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
                           (header_length + length < ep->link.eager_limit) &&
                           (ucp_am_send_short(ep, hdr, header, buffer, length) == UCS_OK))) {
         ucp_link_note_send(ep);
+        ucp_link_count_message(ep, length);
         worker->protocols[UCP_PROTO_EAGER_SHORT]++;
     } else {
         result = ucp_am_send_start(ep, &hdr, header, buffer, count, param);

@@ -39,7 +39,11 @@ typedef struct {
     size_t fast_limit;    /* other messages of the user's, with their headers */
     size_t control_limit; /* the protocols' own, likewise */
 
+    /* The user's tagged, active and stream sends. Side by side, gcc would add them as a vector. */
+    uint64_t messages_sent;
     ucp_iface_t *iface; /* the lane's; NULL until the peer's address is known */
+    uint64_t bytes_sent;
+
     ucp_life_t life;
     uint8_t work;       /* UCP_WORK_*; not 0 while it is in the worker's schedule */
     uint8_t timed_work; /* what becomes due at the deadline */
@@ -76,6 +80,7 @@ typedef struct {
     ucs_list_link_t deadline_link;
     ucs_list_link_t service_link;
     ucs_list_link_t active_link;
+    ucp_process_name_t peer_name; /* zeros until its hello */
 } ucp_ep_link_t;
 
 /* Kinds of RMA that may be in flight. Each of them keeps its own order, except reads. */

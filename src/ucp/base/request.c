@@ -5,6 +5,15 @@
 
 #include <ucs/debug/log.h>
 
+const char *const ucp_request_kind_names[] = {[UCP_REQUEST_OTHER]       = "send",
+                                              [UCP_REQUEST_FLUSH]       = "flush",
+                                              [UCP_REQUEST_TAG_SEND]    = "tag send",
+                                              [UCP_REQUEST_AM_SEND]     = "active message send",
+                                              [UCP_REQUEST_STREAM_SEND] = "stream send",
+                                              [UCP_REQUEST_TAG_RECV]    = "tag receive",
+                                              [UCP_REQUEST_AM_RECV]     = "active message receive",
+                                              [UCP_REQUEST_STREAM_RECV] = "stream receive"};
+
 const char *const ucp_stage_names[UCP_STAGE_LAST] = {[UCP_STAGE_ACTIVE]  = "under way",
                                                      [UCP_STAGE_POSTED]  = "unmatched",
                                                      [UCP_STAGE_DELAYED] = "behind a fence",
@@ -363,17 +372,9 @@ void *ucp_request_alloc(ucp_worker_h worker)
 static __attribute__((no_sanitize("thread"))) void
 ucp_request_describe(const volatile ucp_request_t *req, ucs_status_t status, char *text, size_t max)
 {
-    static const char *const kinds[] = {[UCP_REQUEST_OTHER]       = "send",
-                                        [UCP_REQUEST_FLUSH]       = "flush",
-                                        [UCP_REQUEST_TAG_SEND]    = "tag send",
-                                        [UCP_REQUEST_AM_SEND]     = "active message send",
-                                        [UCP_REQUEST_STREAM_SEND] = "stream send",
-                                        [UCP_REQUEST_TAG_RECV]    = "tag receive",
-                                        [UCP_REQUEST_AM_RECV]     = "active message receive",
-                                        [UCP_REQUEST_STREAM_RECV] = "stream receive"};
-
     /* UCXX looks for "length N" and for the kind of memory. */
-    snprintf(text, max, "%s (%s), length %zu in host memory, %zu done: %s", kinds[req->kind],
+    snprintf(text, max, "%s (%s), length %zu in host memory, %zu done: %s",
+             ucp_request_kind_names[req->kind],
              (status == UCS_INPROGRESS) ? ucp_stage_names[req->stage] : "finished",
              req->cursor.length, req->cursor.offset, ucs_status_string(status));
 }

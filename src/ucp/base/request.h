@@ -15,7 +15,8 @@
 enum {
     UCP_REQUEST_IN_CALL  = UCS_BIT(0), /* the call that made it has not returned */
     UCP_REQUEST_RELEASED = UCS_BIT(1), /* the user has let go; recycle it when it finishes */
-    UCP_REQUEST_EXTERNAL = UCS_BIT(2)  /* the memory is the user's */
+    UCP_REQUEST_EXTERNAL = UCS_BIT(2), /* the memory is the user's */
+    UCP_REQUEST_SURVEYED = UCS_BIT(3)  /* first_seen and last_report are set; see worker/survey.c */
 };
 
 /* Decides the callback's type, and what a cancel does. Receives come last. */
@@ -129,6 +130,7 @@ struct ucp_request {
     uint8_t flags;
     uint8_t kind;  /* ucp_request_kind_t */
     uint8_t stage; /* ucp_stage_t */
+    uint8_t last_report;
     ucp_worker_t *worker;
     union {
         ucp_send_nbx_callback_t send;
@@ -159,6 +161,7 @@ struct ucp_request {
     ucp_request_t *parent; /* waits for this one */
     ucp_recv_desc_t *desc; /* holds the bytes of a request of the library's */
     uct_mem_h memh;        /* the buffer's registration, if this request made it */
+    ucs_time_t first_seen;
 
     /* What its protocol keeps. */
     union {
@@ -204,6 +207,7 @@ _Static_assert(sizeof(ucp_request_t) % 8 == 0, "the user's area must be aligned"
 ucs_status_t ucp_request_pools_init(ucp_worker_t *worker);
 void ucp_request_pools_cleanup(ucp_worker_t *worker);
 
+extern const char *const ucp_request_kind_names[];
 extern const char *const ucp_stage_names[UCP_STAGE_LAST];
 
 bool ucp_stage_may_follow(ucp_stage_t from, ucp_stage_t to);

@@ -12,7 +12,7 @@
 
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 2
+#define UCP_WIRE_VERSION 3
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
@@ -107,11 +107,18 @@ typedef struct UCS_S_PACKED {
     int8_t status;
 } ucp_p2p_hdr_t;
 
+/* Who a worker is, for a person. */
+typedef struct UCS_S_PACKED {
+    uint32_t pid;
+    char host[32]; /* it need not be terminated */
+} ucp_process_name_t;
+
 /* The first message on every lane. */
 typedef struct UCS_S_PACKED {
     uint64_t ep_id;      /* the sender's endpoint */
     uint64_t peer_ep_id; /* its partner if that is known, else 0 */
     uint32_t conn_number;
+    ucp_process_name_t name;
 } ucp_hello_hdr_t;
 
 /* A client's private data for a connection manager. */
@@ -226,7 +233,7 @@ typedef struct UCS_S_PACKED {
 /* A change to any of these is a new UCP_WIRE_VERSION. */
 _Static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
 _Static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
-_Static_assert(sizeof(ucp_hello_hdr_t) == 20 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
+_Static_assert(sizeof(ucp_hello_hdr_t) == 56 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
 _Static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
 _Static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
 _Static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&

@@ -195,9 +195,10 @@ struct ucp_worker {
     ucs_list_link_t postponed; /* requests that the helper has left for the user's progress */
     size_t bytes_set_aside;    /* by the helper, since the user's last progress call */
     ucp_watchdog_t watchdog;
-    struct ucp_helper *helper; /* NULL if there is none */
-    int signal_fd;             /* -1 without UCP_FEATURE_WAKEUP */
-    atomic_bool is_armed;      /* the user may be asleep; only a hint outside the lock */
+    struct ucp_helper *helper;    /* NULL if there is none */
+    struct ucp_status_desk *desk; /* answers ucx_info --status; NULL if it cannot */
+    int signal_fd;                /* -1 without UCP_FEATURE_WAKEUP */
+    atomic_bool is_armed;         /* the user may be asleep; only a hint outside the lock */
 
     const ucp_message_t *messages; /* by ucp_msg_id_t */
     ucp_context_t *context;
@@ -205,6 +206,7 @@ struct ucp_worker {
     unsigned num_ifaces;
     uint64_t uuid;
     uint64_t client_id;
+    ucp_process_name_t process;
     bool report_leaks;
     ucs_thread_mode_t thread_mode;
     char name[UCP_ENTITY_NAME_MAX];

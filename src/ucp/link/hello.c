@@ -8,7 +8,7 @@
 static ucs_status_t ucp_hello_step(ucp_request_t *req)
 {
     ucp_ep_t *ep        = req->ep;
-    ucp_hello_hdr_t hdr = {ep->id, ep->link.peer_id, ep->wireup.pair.number};
+    ucp_hello_hdr_t hdr = {ep->id, ep->link.peer_id, ep->wireup.pair.number, ep->worker->process};
     char address[UCP_ADDRESS_MAX];
     size_t length;
 

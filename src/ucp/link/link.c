@@ -159,12 +159,13 @@ void ucp_link_on_closed(ucp_ep_t *ep)
     ucp_schedule(ep, UCP_WORK_LIFE);
 }
 
-void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, uint64_t partner_id)
+void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello)
 {
     ep->link.source        = uct_ext_iface(iface->uct)->source;
     ep->link.source->owner = ep->id;
     ep->link.source_iface  = iface->uct;
-    ep->link.peer_id       = partner_id;
+    ep->link.peer_id       = hello->ep_id;
+    ep->link.peer_name     = hello->name;
     ucp_life_on_hello(&ep->link.life);
 }
 

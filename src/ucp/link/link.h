@@ -36,7 +36,7 @@ void ucp_link_greet(ucp_ep_t *ep);
 /* The events of life.h. */
 void ucp_link_on_adopted(ucp_ep_t *ep, uct_patience_t patience);
 void ucp_link_on_closed(ucp_ep_t *ep);
-void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, uint64_t partner_id);
+void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello);
 void ucp_link_on_bye(ucp_ep_t *ep);
 void ucp_link_on_source_closed(ucp_ep_t *ep, uct_source_t *source);
 ucp_life_action_t ucp_link_next_action(ucp_ep_t *ep, const ucp_life_facts_t *facts);
@@ -84,6 +84,19 @@ static inline void ucp_link_note_send(ucp_ep_t *ep)
         ucp_link_activate(ep);
         ucp_link_update(ep);
     }
+}
+
+static UCS_F_ALWAYS_INLINE void ucp_link_count_message(ucp_ep_t *ep, size_t length)
+{
+    ep->link.messages_sent++;
+    ep->link.bytes_sent += length;
+}
+
+/* For a fast path that has counted ahead, and then could not send. */
+static UCS_F_ALWAYS_INLINE void ucp_link_uncount_message(ucp_ep_t *ep, size_t length)
+{
+    ep->link.messages_sent--;
+    ep->link.bytes_sent -= length;
 }
 
 /* A flush has nothing more to do for the endpoint. */

@@ -350,6 +350,9 @@ ucp_request_t *ucp_send_prepare(ucp_ep_t *ep, const void *buffer, size_t count,
     if (status != UCS_OK) {
         return ucp_request_refuse(req, status);
     }
+    if (ucp_request_is_send(req)) {
+        ucp_link_count_message(ep, req->cursor.length);
+    }
     req->ep        = ep;
     req->comp.func = ucp_send_finish;
     req->id        = 0;

@@ -154,4 +154,13 @@ static UCS_F_ALWAYS_INLINE bool ucp_send_take_credit(ucp_worker_t *worker, size_
     return has_credit;
 }
 
+/* The same in fewer instructions, for a short payload: it may not overdraw. */
+static UCS_F_ALWAYS_INLINE bool ucp_send_take_short_credit(ucp_worker_t *worker, size_t length)
+{
+    ssize_t charge = length + UCP_MESSAGE_OVERHEAD;
+
+    __asm__("" : "+r"(charge)); /* or gcc takes the sum apart, and cannot subtract it in place */
+    return (worker->link.send_credit -= charge) >= 0;
+}
+
 #endif

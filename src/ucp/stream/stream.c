@@ -58,6 +58,8 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
         if (!UCS_PTR_IS_ERR(result)) {
             result = ucp_send_start(ep, result, ucp_stream_send_step, param);
         }
+    } else {
+        ucp_link_count_message(ep, length);
     }
     ucp_worker_unlock(worker);
     return result;

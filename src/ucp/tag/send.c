@@ -166,12 +166,19 @@ static UCS_F_ALWAYS_INLINE bool ucp_tag_send_short(ucp_worker_t *worker, ucp_ep_
 {
     size_t length;
 
-    if (ucs_likely(ucp_param_is_plain(param, count, &length) && (length < *limit) &&
-                   ucp_send_take_credit(worker, length) &&
-                   (uct_ep_am_short(ep->link.lane, UCP_MSG_TAG, tag, buffer, length) == UCS_OK))) {
+    if (ucs_unlikely(!ucp_param_is_plain(param, count, &length) || (length >= *limit) ||
+                     !ucp_send_take_short_credit(worker, length))) {
+        return false;
+    }
+
+    ucp_link_count_message(ep, length);
+    if (ucs_likely(uct_ep_am_short(ep->link.lane, UCP_MSG_TAG, tag, buffer, length) == UCS_OK)) {
         worker->protocols[UCP_PROTO_EAGER_SHORT]++;
         return true;
     }
+    /* Finding the length again spares the fast path from keeping it. */
+    ucp_param_is_plain(param, count, &length);
+    ucp_link_uncount_message(ep, length);
     return false;
 }
 

@@ -70,7 +70,7 @@ void ucp_ep_on_hello(ucp_iface_t *iface, const void *data, size_t length)
         ep = ucp_ep_for_hello(iface, &hello, address.uuid);
     }
     if (ep != NULL) {
-        ucp_link_on_hello(ep, iface, hello.ep_id);
+        ucp_link_on_hello(ep, iface, &hello);
         ucp_wireup_on_hello(ep, &address);
     }
     if ((ep == NULL) || ucp_ep_is_dead(ep)) {

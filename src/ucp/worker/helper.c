@@ -146,6 +146,9 @@ static bool ucp_helper_visit(ucp_helper_t *helper)
     ucp_helper_set_driver(worker, UCP_DRIVER_HELPER);
     ucp_watchdog_stop(worker);
     ucp_helper_serve(helper);
+    if (ucp_helper_is_full(worker)) {
+        ucp_status_answer_now(worker);
+    }
 
     if (worker->progress.has_news || (worker->bytes_set_aside > 0)) {
         ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);

@@ -46,6 +46,7 @@ static UCS_F_NOINLINE void ucp_progress_yield(ucp_worker_t *worker)
     ucs_time_t start = ucs_get_time();
     bool is_patient  = worker->progress.yield_polls == UCP_YIELD_MAX_POLLS;
 
+    ucp_status_on_idle(worker, start);
     if (worker->progress.idle_polls == worker->progress.yield_polls) {
         worker->progress.idle_since = start;
     }

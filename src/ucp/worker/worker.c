@@ -72,6 +72,8 @@ static void ucp_worker_init(ucp_worker_t *worker, ucp_context_t *context)
     worker->wakeup.epoll_fd = -1;
     worker->signal_fd       = -1;
     worker->watchdog.fd     = -1;
+    worker->process.pid     = getpid();
+    ucs_strncpy_safe(worker->process.host, ucs_get_host_name(), sizeof(worker->process.host));
     ucs_list_head_init(&worker->kept);
     ucs_list_head_init(&worker->listeners);
     ucs_list_head_init(&worker->postponed);
@@ -126,8 +128,12 @@ static ucs_status_t ucp_worker_open(ucp_worker_t *worker, const ucp_worker_param
     if (status == UCS_OK) {
         status = ucp_helper_start(worker);
     }
+    if (status == UCS_OK) {
+        status = ucp_status_start(worker);
+    }
     ucp_region_guard_attach(&context->regions, &worker->guard);
     if (status != UCS_OK) {
+        ucp_helper_stop(worker);
         ucp_worker_close(worker);
     }
     return status;
@@ -181,6 +187,7 @@ err_free:
 void ucp_worker_destroy(ucp_worker_h worker)
 {
     ucp_helper_stop(worker);
+    ucp_status_stop(worker);
     worker->driver           = UCP_DRIVER_DESTRUCTOR;
     worker->progress.is_busy = true;
     ucp_link_update_shortcut(worker);

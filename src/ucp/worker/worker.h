@@ -56,6 +56,16 @@ void ucp_wakeup_cleanup(ucp_worker_t *worker);
 ucs_status_t ucp_helper_start(ucp_worker_t *worker);
 void ucp_helper_stop(ucp_worker_t *worker);
 
+/* status.c. Lets ucx_info --status ask the worker, if the system allows. Logs a failure. */
+ucs_status_t ucp_status_start(ucp_worker_t *worker);
+void ucp_status_stop(ucp_worker_t *worker);
+
+/* Answers an inquiry that is waiting, for a holder of the worker that will not make progress. */
+void ucp_status_answer_now(ucp_worker_t *worker);
+
+/* The user has been polling in vain. */
+void ucp_status_on_idle(ucp_worker_t *worker, ucs_time_t now);
+
 /* listener.c */
 void ucp_listeners_destroy(ucp_worker_t *worker);
 

@@ -71,6 +71,18 @@ typedef enum {
     UCT_PATIENCE_LAST
 } uct_patience_t;
 
+/** The way to a peer over a network. Endpoints that share a connection share its counts. */
+typedef struct {
+    uint64_t bytes_out; /**< With all headers. */
+    uint64_t bytes_in;
+    uint64_t downtime; /**< Nanoseconds for which the path has been known to be down, or 0. */
+    uint32_t reconnections;
+    uint32_t pid; /**< The peer's, or 0 if it and the host are not known. */
+    char host[32];
+    char local[64]; /**< Addresses, for a person. Each may be empty. */
+    char remote[64];
+} uct_path_info_t;
+
 /** Sees a message that the peer has not begun. Returns true to withdraw it, false to stop. */
 typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size_t length);
 
@@ -109,6 +121,7 @@ typedef struct uct_ext_hooks {
 /** Each may be NULL. See the calls of the same names below. */
 typedef struct uct_ext_ops {
     ucs_status_t (*ep_am_revoke)(uct_ep_h ep, uct_am_revoke_cb_t cb, void *arg);
+    void (*ep_describe_path)(uct_ep_h ep, const uct_source_t *source, uct_path_info_t *info);
     void (*ep_nudge)(uct_ep_h ep);
     bool (*ep_peer_has_left)(uct_ep_h ep);
     void (*ep_set_patience)(uct_ep_h ep, uct_patience_t patience);
@@ -164,6 +177,20 @@ static inline void uct_ep_nudge(uct_ep_h ep)
 
     if (ops->ep_nudge != NULL) {
         ops->ep_nudge(ep);
+    }
+}
+
+/**
+ * Fill @a info if the transport knows the path of @a ep, or else that of @a source, which is from
+ * the same peer and interface, or NULL.
+ */
+static inline void uct_ep_describe_path(uct_ep_h ep, const uct_source_t *source,
+                                        uct_path_info_t *info)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
+
+    if (ops->ep_describe_path != NULL) {
+        ops->ep_describe_path(ep, source, info);
     }
 }
 

@@ -334,6 +334,10 @@ unsigned uct_tcp_flush_progress(uct_tcp_iface_t *iface);
 void uct_tcp_flush_arm(uct_tcp_iface_t *iface);
 void uct_tcp_flush_on_timer(uct_tcp_watch_t *timer, uint32_t events);
 
+/* tcp_describe.c. It takes the lock. */
+
+void uct_tcp_ep_describe_path(uct_ep_h ep, const uct_source_t *source, uct_path_info_t *info);
+
 /* tcp_linger.c. Both take the lock. */
 
 /** From now on, the process waits at its exit for the peers to have what was sent. */

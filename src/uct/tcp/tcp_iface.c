@@ -313,6 +313,7 @@ static const uct_base_iface_ops_t uct_tcp_iface_ops = {
     .uct.iface_get_device_address = uct_tcp_iface_get_device_address,
     .uct.iface_get_address        = uct_tcp_iface_get_address,
     .uct.iface_is_reachable       = uct_tcp_iface_is_reachable,
+    .ext.ep_describe_path         = uct_tcp_ep_describe_path,
     .ext.ep_set_patience          = uct_tcp_ep_set_patience,
     .ext.source_refuse            = uct_tcp_source_refuse,
     .ext.iface_why_unreachable    = uct_tcp_iface_why_unreachable,
