@@ -3,7 +3,7 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/src -Isrc -I$(srcdir)/test/gtest \
-              -DSYSCONFDIR='"$(sysconfdir)"'
+              -DSYSCONFDIR='"$(sysconfdir)"' $(NUMA_CPPFLAGS) $(VERBS_CPPFLAGS) $(RDMACM_CPPFLAGS)
 AM_CFLAGS   = -std=gnu11 -pthread -fno-semantic-interposition -fno-plt $(LTO) $(WARNINGS) $(SANITIZER)
 AM_CXXFLAGS = -std=gnu++17 -pthread $(GTEST_CFLAGS) $(WARNINGS) -Wno-missing-field-initializers \
               $(SANITIZER)
@@ -34,7 +34,7 @@ endif
 # as a run path and link again during make install, where it can pick up the system's UCX.
 libucs_la_SOURCES      =
 libucs_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/ucs/libucs.map
-libucs_la_LIBADD       = $(NUMA_LIBS) -lm
+libucs_la_LIBADD       = $(NUMA_LDFLAGS) $(NUMA_LIBS) -lm
 libucs_la_DEPENDENCIES = src/ucs/libucs.map
 
 libucm_la_SOURCES      =
@@ -44,7 +44,7 @@ libucm_la_DEPENDENCIES = src/ucm/libucm.map
 libuct_la_SOURCES      =
 libuct_la_LDFLAGS      = $(library_flags) -Wl,--version-script=$(srcdir)/src/uct/libuct.map \
                          -Wl,.libs/libucs.so,.libs/libucm.so
-libuct_la_LIBADD       = -lm
+libuct_la_LIBADD       = $(VERBS_LDFLAGS) $(RDMACM_LDFLAGS) -lm
 libuct_la_DEPENDENCIES = src/uct/libuct.map libucs.la libucm.la
 
 libucp_la_SOURCES      =
@@ -64,9 +64,11 @@ ucp_libs = libucp.la $(uct_libs)
 relative   = $$(realpath -ms --relative-to="$(1)" "$(2)")
 tool_flags = -Wl,-rpath,\$$ORIGIN/$(call relative,$(bindir),$(libdir))
 substitute = sed -e 's|@VERSION[@]|$(VERSION)|; s|@UCX_VERSION[@]|1.22.0|' \
-                 -e 's|@STATIC_LIBS[@]|$(NUMA_LIBS) -lm $(LIBS) -pthread|' \
+                 -e 's|@STATIC_LIBS[@]|$(NUMA_LDFLAGS) $(NUMA_LIBS) -lm $(LIBS) -pthread|' \
                  -e 's|@prefix[@]|$(prefix)|; s|@libdir[@]|$(libdir)|' \
                  -e "s|@libdir_from_bindir[@]|$(call relative,$(bindir),$(libdir))|" \
+                 -e "s|@bindir_from_prefix[@]|$(call relative,$(prefix),$(bindir))|" \
+                 -e "s|@prefix_from_moduledir[@]|$(call relative,$(moduledir),$(prefix))|" \
                  -e "s|@libdir_from_prefix[@]|$(call relative,$(prefix),$(libdir))|" \
                  -e "s|@includedir_from_prefix[@]|$(call relative,$(prefix),$(includedir))|" \
                  -e "s|@includedir_from_libdir[@]|$(call relative,$(libdir),$(includedir))|"
@@ -83,7 +85,8 @@ include contrib/packaging/module.am
 
 LOG_COMPILER = timeout --foreground 1200 $(srcdir)/contrib/isolate
 
-test_common = test/gtest/common/main.cc test/gtest/common/test.cc test/gtest/common/test.h
+test_common = test/gtest/common/main.cc test/gtest/common/old_linux.cc \
+              test/gtest/common/old_linux.h test/gtest/common/test.cc test/gtest/common/test.h
 
 test_ucs_SOURCES = $(test_common)
 test_ucs_LDADD   = $(ucs_libs) $(GTEST_LIBS)

@@ -19,6 +19,27 @@ AC_SEARCH_LIBS([dlopen], [dl])
 PKG_PROG_PKG_CONFIG
 AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([Weft runs on Linux only])])
 
+dnl The options of UCX's configure, which existing recipes pass. These change nothing by themselves.
+m4_foreach_w([name], [assertions backtrace-detail cma compiler-opt debug-data devel-headers doxygen-doc
+                      examples frame-pointer gtest logging mt numa openmp optimizations params-check],
+             [AC_ARG_ENABLE(name, [])])
+m4_foreach_w([name], [avx march mcpu openmp rc sse41 sse42 ud valgrind], [AC_ARG_WITH(name, [])])
+
+dnl Weft has none of these, so asking for one is an error.
+m4_foreach_w([name], [bfd cm cuda dc devx dm efa fuse3 gdrcopy go ib-hw-tm iodemo-cuda java knem mad
+                      mlx5 mlx5-dv rocm ugni xpmem ze],
+             [AC_ARG_WITH(name, [], [AS_CASE([$withval], [no|guess], [],
+                 [AC_MSG_ERROR([Weft has no ]name[; pass --without-]name[, and see docs/differences.md])])])])
+m4_foreach_w([name], [experimental-api fault-injection tuning ucg],
+             [AC_ARG_ENABLE(name, [], [AS_IF([test "$enableval" != no],
+                 [AC_MSG_ERROR([Weft has no ]name[; pass --disable-]name)])])])
+
+AS_IF([test "$enable_cma" = no || { test "$with_verbs" != no && test "$with_rc" = no -o "$with_ud" = no; }],
+      [AC_MSG_WARN([cma, rc and ud are not left out one by one; UCX_TLS does that at run time])])
+
+dnl One switch has both.
+AS_IF([test "$enable_assertions" = yes || test "${enable_logging:-no}" != no], [enable_debug=yes])
+
 dnl WEFT_FEATURE(name, MACRO, help): --enable-name sets a define and a conditional.
 AC_DEFUN([WEFT_FEATURE], [
     AC_ARG_ENABLE([$1], [AS_HELP_STRING([--enable-$1], [$3])], [], [enable_$1=no])
@@ -32,6 +53,11 @@ WEFT_FEATURE([stats], [ENABLE_STATS], [count operations for UCX_STATS_DEST])
 WARNINGS="-Wall -Wextra -Wno-unused-parameter"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings fatal])])
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+
+dnl Older gcc gives this warning for a designated initializer that holds a statement expression.
+AC_PREPROC_IFELSE([AC_LANG_SOURCE([[#if __GNUC__ < 12 && !defined __clang__
+                                    #error
+                                    #endif]])], [], [WARNINGS="$WARNINGS -Wno-missing-field-initializers"])
 AC_SUBST([WARNINGS])
 
 AC_ARG_ENABLE([sanitizer],
@@ -62,27 +88,52 @@ AS_IF([test "$enable_lto" != no && test "$enable_debug$enable_sanitizer" = nono]
 ])
 AC_SUBST([LTO])
 
-dnl WEFT_LIBRARY(wanted, NAME, header, library, function, Debian package): sets HAVE_NAME, NAME_LIBS
-dnl and have_NAME. A library that was asked for by name must be there.
+dnl WEFT_LIBRARY(wanted, NAME, header, library, function, what to install): sets HAVE_NAME, have_NAME,
+dnl NAME_LIBS, NAME_CPPFLAGS and NAME_LDFLAGS. "wanted" is no, yes, a prefix, or empty for "if found".
 AC_DEFUN([WEFT_LIBRARY], [
     have_$2=no
-    AS_IF([test "$1" != no], [AC_CHECK_HEADER([$3], [AC_CHECK_LIB([$4], [$5], [have_$2=yes])])])
-    AS_IF([test "$have_$2" = yes],
-          [AC_DEFINE([HAVE_$2], [1], [Define to use lib$4.])
-           AC_SUBST([$2_LIBS], [-l$4])],
-          [test "$1" = yes], [AC_MSG_ERROR([lib$4 was not found; on Debian, install $6])])
+    AS_CASE([$1], [''|no|yes|guess], [],
+            [weft_prefix=`cd "$1" 2>/dev/null && pwd`
+             AS_IF([test -z "$weft_prefix" || test ! -e "$weft_prefix/include/$3"],
+                   [AC_MSG_ERROR([there is no $1/include/$3])])
+             dnl The system's own folders are searched anyway, and naming them would reorder them.
+             AS_IF([test "$weft_prefix" != /usr], [
+                 weft_libdir=$weft_prefix/lib64
+                 test -e "$weft_libdir/lib$4.so" || weft_libdir=$weft_prefix/lib
+                 test -e "$weft_libdir/lib$4.so" || AC_MSG_ERROR([there is no lib$4.so in $1/lib or $1/lib64])
+                 $2_CPPFLAGS="-isystem $weft_prefix/include"
+                 $2_LDFLAGS="-L$weft_libdir -Wl,-rpath,$weft_libdir"])])
+    AS_IF([test "$1" != no], [
+        weft_cppflags=$CPPFLAGS CPPFLAGS="$$2_CPPFLAGS $VERBS_CPPFLAGS $CPPFLAGS"
+        weft_ldflags=$LDFLAGS LDFLAGS="$$2_LDFLAGS $VERBS_LDFLAGS $LDFLAGS"
+        AC_CHECK_HEADER([$3], [AC_CHECK_LIB([$4], [$5], [have_$2=yes])])
+        CPPFLAGS=$weft_cppflags LDFLAGS=$weft_ldflags])
+    AS_CASE([$have_$2:$1],
+            [yes:*], [AC_DEFINE([HAVE_$2], [1], [Define to use lib$4.])
+                      AC_SUBST([$2_LIBS], [-l$4])],
+            [no:|no:no|no:guess], [],
+            [AC_MSG_ERROR([lib$4 is missing or too old; install $6])])
+    AC_SUBST([$2_CPPFLAGS])
+    AC_SUBST([$2_LDFLAGS])
     AM_CONDITIONAL([HAVE_$2], [test "$have_$2" = yes])
 ])
-AC_ARG_WITH([verbs], [AS_HELP_STRING([--without-verbs], [leave out InfiniBand and RoCE])])
-AC_ARG_WITH([numa], [AS_HELP_STRING([--without-numa], [do not use libnuma])])
-WEFT_LIBRARY([$with_numa], [NUMA], [numa.h], [numa], [numa_available], [libnuma-dev])
-WEFT_LIBRARY([$with_verbs], [VERBS], [infiniband/verbs.h], [ibverbs], [ibv_open_device],
-             [libibverbs-dev])
-AS_IF([test "$have_VERBS" = yes], [with_rdmacm=$with_verbs], [with_rdmacm=no])
+AC_ARG_WITH([verbs], [AS_HELP_STRING([--with-verbs@<:@=DIR@:>@], [InfiniBand and RoCE; the default is if found])])
+AC_ARG_WITH([rdmacm], [AS_HELP_STRING([--with-rdmacm@<:@=DIR@:>@], [their connection manager; the default is as for verbs])])
+AC_ARG_WITH([numa], [AS_HELP_STRING([--with-numa@<:@=DIR@:>@], [libnuma; the default is if found])],
+            [], [with_numa=$enable_numa])
+WEFT_LIBRARY([$with_numa], [NUMA], [numa.h], [numa], [numa_available], [libnuma-dev or numactl-devel])
+WEFT_LIBRARY([$with_verbs], [VERBS], [infiniband/verbs.h], [ibverbs], [ibv_is_fork_initialized],
+             [libibverbs-dev or rdma-core-devel, version 35 or later])
+AS_IF([test "$have_VERBS" = yes], [: ${with_rdmacm=$with_verbs}], [
+    m4_foreach_w([name], [rc ud rdmacm], [
+        AS_CASE([$with_]name, [''|no|guess], [], [AC_MSG_ERROR([--with-]name[ needs verbs, which this build lacks])])])
+    with_rdmacm=no])
 WEFT_LIBRARY([$with_rdmacm], [RDMACM], [rdma/rdma_cma.h], [rdmacm], [rdma_establish],
-             [librdmacm-dev])
+             [librdmacm-dev or rdma-core-devel])
 
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
+AS_IF([test "$enable_gtest$have_gtest" = yesno],
+      [AC_MSG_ERROR([googletest is missing; install libgtest-dev or gtest-devel])])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_CONFIG_FILES([Makefile])

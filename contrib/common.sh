@@ -25,7 +25,10 @@ need() {
 
     echo "Installing ${missing[*]}"
     ((EUID == 0)) || apt=(sudo "${apt[@]}")
-    "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+    "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null &&
+        return 0
+    echo "That failed. Have an administrator run: apt-get install ${missing[*]}" >&2
+    return 1
 }
 
 # configure NAME [OPTION...]: prepares build/NAME, with build/NAME/prefix as its prefix.

@@ -58,11 +58,17 @@ void info_print_build(void)
     SWITCH(HAVE_VERBS);
 
     /* Package managers such as Spack learn what an installation can do from UCX's names. */
+    print_switch("ENABLE_ASSERT", IS_SET(ENABLE_DEBUG));
+    print_switch("ENABLE_DEBUG_DATA", IS_SET(ENABLE_DEBUG));
     print_switch("ENABLE_MT", true);
+    print_switch("ENABLE_PARAMS_CHECK", true);
     print_switch("HAVE_IB", IS_SET(HAVE_VERBS));
     print_switch("HAVE_TL_RC", IS_SET(HAVE_VERBS));
     print_switch("HAVE_TL_UD", IS_SET(HAVE_VERBS));
     if (!info_json) {
+        printf("#define %-25s UCS_LOG_LEVEL_%s\n", "UCS_MAX_LOG_LEVEL",
+               IS_SET(ENABLE_DEBUG) ? "TRACE_POLL" : "DEBUG");
+        printf("#define %-25s \"%s\"\n", "UCX_CONFIGURE_FLAGS", CONFIGURE_FLAGS);
         printf("#define %-25s \"%s%s:cma\"\n", "uct_MODULES", IS_SET(HAVE_VERBS) ? ":ib" : "",
                IS_SET(HAVE_RDMACM) ? ":rdmacm" : "");
     }

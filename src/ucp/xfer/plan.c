@@ -46,16 +46,16 @@ static ucp_mover_t ucp_plan_main_mover(const ucp_plan_t *plan)
 
 ucp_move_t ucp_plan_next(const ucp_plan_t *plan, size_t piece)
 {
-    ucp_range_t free = plan->missing[UCP_MOVER_NONE];
-    ucp_mover_t main = ucp_plan_main_mover(plan);
-    size_t floor     = ucs_max(plan->split, free.start);
+    ucp_range_t free  = plan->missing[UCP_MOVER_NONE];
+    ucp_mover_t chief = ucp_plan_main_mover(plan);
+    size_t floor      = ucs_max(plan->split, free.start);
 
     /* A write may yet be given back, and one request for a push is to cover all. */
     if (!ucp_plan_has(plan, UCP_MOVER_NONE) || ucp_plan_has(plan, UCP_MOVER_WRITE)) {
         return (ucp_move_t){.mover = UCP_MOVER_NONE};
     }
-    if (main != UCP_MOVER_READ) {
-        return (ucp_move_t){main, free};
+    if (chief != UCP_MOVER_READ) {
+        return (ucp_move_t){chief, free};
     }
     if ((plan->way == UCP_WAY_SPLIT) && ucp_plan_may_use(plan, UCP_MOVER_WRITE) &&
         (free.end > floor)) {

@@ -49,7 +49,7 @@ static void ucs_crash_handler(int signum, siginfo_t *info, void *context)
 
     ucs_config_sprintf_signo(name, sizeof(name), &signum, NULL);
     ucs_backtrace_say(STDERR_FILENO, "[%s:%d:%d] caught signal %s", ucs_get_host_name(), getpid(),
-                      gettid(), name);
+                      ucs_get_tid(), name);
     ucs_backtrace_say(STDERR_FILENO, is_fault ? " at address %p\n" : "\n", info->si_addr);
     ucs_crash_report(__builtin_return_address(0));
 

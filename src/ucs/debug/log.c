@@ -164,7 +164,7 @@ static void ucs_log_write(const char *file, unsigned line, ucs_log_level_t level
         int length = strcspn(text, "\n");
 
         fprintf(stream, "[%lu.%06lu] [%s:%d:%d] %17s:%-4u %-4.16s %-5s %.*s\n", usec / 1000000,
-                usec % 1000000, ucs_get_host_name(), getpid(), gettid(), basename(file), line,
+                usec % 1000000, ucs_get_host_name(), getpid(), ucs_get_tid(), basename(file), line,
                 component->name, tag, length, text);
         text += length + (text[length] == '\n');
     } while (*text != '\0');

@@ -56,7 +56,7 @@ void ucs_profile_add_event(ucs_profile_context_t *ctx, char phase, const char *n
     static __thread pid_t thread;
 
     if (thread == 0) {
-        thread = gettid();
+        thread = ucs_get_tid();
     }
 
     pthread_mutex_lock(&ctx->lock);

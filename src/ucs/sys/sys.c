@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -19,6 +20,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static char ucs_host_name[HOST_NAME_MAX + 1];
@@ -97,6 +99,11 @@ const char *ucs_get_host_name(void)
 
     pthread_once(&once, ucs_sys_read_host_name);
     return ucs_host_name;
+}
+
+pid_t ucs_get_tid(void)
+{
+    return syscall(SYS_gettid);
 }
 
 size_t ucs_get_page_size(void)
@@ -291,6 +298,19 @@ const char *ucs_errno_hint(int err)
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* The kernel reads the word, or ORs it with 0. So a bad address is an error, and not a signal. */
+static bool ucs_touch(void *word, bool for_writing)
+{
+    static uint32_t unused;
+
+    if (for_writing) {
+        return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+                       FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+    }
+    return (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, &unused, 0) >= 0) ||
+           (errno == EAGAIN);
+}
+
 void ucs_prefault(void *address, size_t length, bool for_writing)
 {
     size_t page   = ucs_get_page_size();
@@ -302,6 +322,12 @@ void ucs_prefault(void *address, size_t length, bool for_writing)
         return;
     }
 
-    /* An old kernel knows neither. A lock would fault them in too, but could not be undone. */
-    madvise(start, before + length, MADV_WILLNEED);
+    /* Both came with Linux 5.14. A lock would fault them in too, but could not be undone. */
+    for (size_t offset = 0; offset < before + length; offset += page) {
+        void *word = UCS_PTR_BYTE_OFFSET(start, offset);
+
+        if (!(for_writing && ucs_touch(word, true)) && !ucs_touch(word, false)) {
+            return;
+        }
+    }
 }

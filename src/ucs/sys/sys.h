@@ -26,12 +26,15 @@ uint64_t ucs_sys_get_ns(ucs_sys_namespace_type_t type);
 
 const char *ucs_get_host_name(void);
 
+/** This thread's id. glibc has gettid() only from 2.30. */
+pid_t ucs_get_tid(void);
+
 size_t ucs_get_page_size(void);
 
 /** The default huge page size, or 0 if the kernel has none. */
 size_t ucs_get_huge_page_size(void);
 
-/** Fault the pages of a range in, changing no byte. Before Linux 5.14 it is only a hint. */
+/** Fault the pages of a range in, changing no byte. It stops at a page that it may not touch. */
 void ucs_prefault(void *address, size_t length, bool for_writing);
 
 /** Fit for a secret token. Keeps no state, so a forked child draws other numbers. */

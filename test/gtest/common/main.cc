@@ -2,8 +2,9 @@
  * main.cc - starts every test program: off the real network, and with a limit on each test.
  *
  * WEFT_TEST_NETNS=0 keeps the machine's network, which RDMA devices need. WEFT_TEST_TIMEOUT gives
- * the limit in seconds; 0 is none.
+ * the limit in seconds; 0 is none. WEFT_TEST_OLD_LINUX=1 refuses what Linux 4.18 lacks.
  */
+#include "old_linux.h"
 #include "test.h"
 
 #include <cstring>
@@ -45,10 +46,16 @@ static void raise_loopback()
     close(fd);
 }
 
+static bool is_set_to(const char *name, const char *value)
+{
+    const char *found = getenv(name);
+
+    return found != nullptr && strcmp(found, value) == 0;
+}
+
 static void isolate_network()
 {
-    const char *wanted = getenv("WEFT_TEST_NETNS");
-    if (wanted != nullptr && strcmp(wanted, "0") == 0) {
+    if (is_set_to("WEFT_TEST_NETNS", "0")) {
         return;
     }
 
@@ -92,6 +99,10 @@ int main(int argc, char **argv)
 {
     /* Before googletest starts, since parameter lists look at the network's devices. */
     isolate_network();
+    if (is_set_to("WEFT_TEST_OLD_LINUX", "1") && !act_as_old_linux()) {
+        perror("WEFT_TEST_OLD_LINUX needs seccomp");
+        return EXIT_FAILURE;
+    }
     testing::InitGoogleTest(&argc, argv);
     testing::UnitTest::GetInstance()->listeners().Append(new watchdog);
     log_capture::install();

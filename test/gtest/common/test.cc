@@ -2,6 +2,7 @@
  * test.cc - the helpers that test.h declares.
  */
 #include "test.h"
+#include "old_linux.h"
 
 #include <ucs/debug/log.h>
 
@@ -11,7 +12,6 @@
 #include <dirent.h>
 #include <future>
 #include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <mutex>
 #include <poll.h>
 #include <pthread.h>

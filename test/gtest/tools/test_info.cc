@@ -142,7 +142,11 @@ TEST(ucx_info, gives_build_facts_under_the_names_that_packagers_read)
     outcome result = run("ucx_info -b");
 
     EXPECT_TRUE(has(result.out, "#define ENABLE_MT                 1\n")) << result;
-    EXPECT_TRUE(has(result.out, "#define HAVE_TL_RC ")) << result;
+    for (std::string name :
+         {"ENABLE_ASSERT", "ENABLE_DEBUG_DATA", "ENABLE_PARAMS_CHECK", "HAVE_IB", "HAVE_TL_RC",
+          "HAVE_TL_UD", "UCS_MAX_LOG_LEVEL", "UCX_CONFIGURE_FLAGS"}) {
+        EXPECT_TRUE(has(result.out, "#define " + name + " ")) << result;
+    }
     EXPECT_TRUE(has(result.out, ":cma\"\n")) << result;
 }
 

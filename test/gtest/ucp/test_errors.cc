@@ -443,19 +443,19 @@ UCP_INSTANTIATE(stopped_writer, ON_CMA);
 
 TEST_P(stopped_writer, keeps_the_receive_open_until_it_resumes)
 {
-    SKIP_WITHOUT_SECCOMP();
+    SKIP_WITHOUT_INTERCEPTION();
     check(false, SIGCONT);
 }
 
 TEST_P(stopped_writer, keeps_the_receive_open_past_a_forced_close_until_it_resumes)
 {
-    SKIP_WITHOUT_SECCOMP();
+    SKIP_WITHOUT_INTERCEPTION();
     check(true, SIGCONT);
 }
 
 TEST_P(stopped_writer, keeps_the_receive_open_past_a_forced_close_until_it_dies)
 {
-    SKIP_WITHOUT_SECCOMP();
+    SKIP_WITHOUT_INTERCEPTION();
     check(true, SIGKILL);
 }
 

@@ -217,7 +217,7 @@ UCP_SUITE(yielding, ON_PEERS);
 
 TEST_P(yielding, a_worker_that_polls_in_vain_offers_its_cpu_unless_told_not_to)
 {
-    SKIP_WITHOUT_SECCOMP();
+    SKIP_WITHOUT_INTERCEPTION();
     in_child([] {
         static std::atomic<unsigned> yields;
         node polite;

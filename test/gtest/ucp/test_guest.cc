@@ -5,6 +5,7 @@
  */
 #include "ucp_test.h"
 
+#include <common/old_linux.h>
 #include <common/socket.h>
 
 #include <atomic>
@@ -227,6 +228,19 @@ TEST_P(container, data_moves_when_cma_is_refused_from_the_start)
             if (refusing & (1 << side)) {
                 refuse_cma(refusing == 1 ? EPERM : ENOSYS);
             }
+            converse(other);
+        });
+    }
+}
+
+TEST_P(container, data_moves_when_all_that_linux_4_18_lacks_is_refused)
+{
+    NEED_SECCOMP();
+    for (const char *transports : {"posix,cma,self", "tcp,self"}) {
+        configure("TLS", transports);
+        two_sides([](side_channel &other, int) {
+            REQUIRE(act_as_old_linux());
+            REQUIRE(syscall(SYS_pidfd_open, getpid(), 0) < 0 && errno == ENOSYS);
             converse(other);
         });
     }
@@ -494,8 +508,8 @@ TEST_P(shortage, that_fails_each_kind_of_system_call_is_explained_and_leaks_noth
 
 TEST_P(shortage, that_fails_each_system_call_in_turn_is_explained_and_leaks_nothing)
 {
-    if (sanitized() || !possible([] { syscall_saboteur(); })) {
-        GTEST_SKIP() << "seccomp is refused here, or a sanitizer needs its own calls to work";
+    if (sanitized() || !can_intercept_syscalls()) {
+        GTEST_SKIP() << "it takes seccomp and Linux 5.5, and a sanitizer needs its calls to work";
     }
     with_server([](const bytes &address) {
         syscall_saboteur saboteur;

@@ -7,7 +7,6 @@
 
 #include <future>
 #include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -325,7 +324,7 @@ void exposure::unmap()
 
 bool seccomp_is_allowed()
 {
-    uint32_t action = SECCOMP_RET_USER_NOTIF;
+    uint32_t action = SECCOMP_RET_ERRNO;
     return syscall(SYS_seccomp, SECCOMP_GET_ACTION_AVAIL, 0, &action) == 0;
 }
 

@@ -6,6 +6,8 @@
 
 #include "ucp_test.h"
 
+#include <common/old_linux.h>
+
 #include <atomic>
 #include <memory>
 #include <netinet/in.h>
@@ -143,6 +145,11 @@ void intercept_syscall(long number, const std::function<void()> &before);
 #define SKIP_WITHOUT_SECCOMP()                    \
     if (!seccomp_is_allowed()) {                  \
         GTEST_SKIP() << "seccomp is denied here"; \
+    }
+
+#define SKIP_WITHOUT_INTERCEPTION()                        \
+    if (!can_intercept_syscalls()) {                       \
+        GTEST_SKIP() << "it takes seccomp, and Linux 5.5"; \
     }
 
 #endif

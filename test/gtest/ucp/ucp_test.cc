@@ -119,11 +119,20 @@ size_t resident_bytes()
 
 extern "C" __attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes();
 
+static size_t malloc_bytes()
+{
+#if __GLIBC_PREREQ(2, 33)
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
+#else
+    return unsigned(mallinfo().uordblks) + size_t(unsigned(mallinfo().hblkhd));
+#endif
+}
+
 size_t heap_bytes()
 {
     return (__sanitizer_get_current_allocated_bytes != nullptr)
                ? __sanitizer_get_current_allocated_bytes()
-               : mallinfo2().uordblks + mallinfo2().hblkhd;
+               : malloc_bytes();
 }
 
 bool sanitized()

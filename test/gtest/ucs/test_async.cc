@@ -13,6 +13,7 @@
 #include <random>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <thread>
 #include <unistd.h>
 
@@ -139,17 +140,17 @@ TEST(async_thread, is_one_for_all_handlers_blocks_signals_and_goes_with_the_last
     pid_t threads[2];
     sigset_t mask;
     {
-        bell first(nullptr, [&] { threads[0] = gettid(); });
+        bell first(nullptr, [&] { threads[0] = syscall(SYS_gettid); });
         bell second(nullptr, [&] {
-            threads[1] = gettid();
+            threads[1] = syscall(SYS_gettid);
             pthread_sigmask(SIG_BLOCK, nullptr, &mask);
         });
         ASSERT_TRUE(first.ring_and_wait() && second.ring_and_wait());
     }
     EXPECT_EQ(threads[0], threads[1]);
-    EXPECT_NE(gettid(), threads[0]);
+    EXPECT_NE(syscall(SYS_gettid), threads[0]);
     EXPECT_TRUE(sigismember(&mask, SIGTERM));
-    EXPECT_TRUE(wait_until([&] { return tgkill(getpid(), threads[0], 0) != 0; }));
+    EXPECT_TRUE(wait_until([&] { return syscall(SYS_tgkill, getpid(), threads[0], 0) != 0; }));
     EXPECT_GE(descriptors, open_descriptor_count());
 }
 

@@ -1,6 +1,7 @@
 /*
  * test_sys.cc - the host's facts, small helpers, logging, profiles and statistics.
  */
+#include <common/old_linux.h>
 #include <common/test.h>
 
 #include <ucs/datastruct/mpool.h>
@@ -134,6 +135,30 @@ TEST(sys, random_numbers_survive_a_sandbox)
         EXPECT_NE(ucs_random_u64(), ucs_random_u64());
     });
     EXPECT_TRUE(child.wait());
+}
+
+TEST(sys, prefault_changes_no_byte_and_stops_at_a_forbidden_page_on_any_kernel)
+{
+    for (int variant = 0; variant < 4; variant++) {
+        child_process child([&](channel &) {
+            const size_t page = ucs_get_page_size();
+            unsigned char resident[4];
+            auto *memory = static_cast<char *>(mmap(nullptr, 4 * page, PROT_READ | PROT_WRITE,
+                                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+
+            if (variant & 2) {
+                act_as_old_linux();
+            }
+            memory[0] = 'x';
+            ASSERT_EQ(0, mprotect(memory + (2 * page), page, PROT_READ));
+            ASSERT_EQ(0, mprotect(memory + (3 * page), page, PROT_NONE));
+            ucs_prefault(memory + 1, (4 * page) - 1, variant & 1);
+            ASSERT_EQ(0, mincore(memory, 4 * page, resident));
+            EXPECT_EQ(std::string("\1\1\1\0", 4), std::string(resident, resident + 4));
+            EXPECT_EQ('x' + std::string((3 * page) - 1, 0), std::string(memory, 3 * page));
+        });
+        EXPECT_TRUE(child.wait()) << variant;
+    }
 }
 
 TEST(sys, start_time_is_found_whatever_the_name_and_not_for_a_zombie)

@@ -22,8 +22,10 @@ static int move_to(int cpu)
 
     CPU_ZERO(&set);
     CPU_SET(cpu, &set);
-    return (sched_setaffinity(0, sizeof(set), &set) == 0 && getcpu(nullptr, &node) == 0) ? node
-                                                                                         : -1;
+    return (sched_setaffinity(0, sizeof(set), &set) == 0 &&
+            syscall(SYS_getcpu, nullptr, &node, nullptr) == 0)
+               ? node
+               : -1;
 }
 
 static int node_of(void *address)

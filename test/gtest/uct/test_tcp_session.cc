@@ -90,16 +90,17 @@ public:
 
 private:
     struct wire {
-        wire(int fd, uint16_t port) : ends{raw_socket(fd), raw_socket()}
+        wire(int fd, uint16_t port)
         {
             int on = 1;
-            ends[1].connect(loopback(port));
+            ends.emplace_back(fd);
+            ends.emplace_back().connect(loopback(port));
             for (raw_socket &end : ends) {
                 setsockopt(end.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
             }
         }
 
-        raw_socket ends[2];
+        std::deque<raw_socket> ends; /* Two; gcc 8 cannot make an array of them. */
     };
 
     const uint16_t port;

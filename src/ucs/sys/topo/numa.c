@@ -8,7 +8,8 @@
 #ifdef HAVE_NUMA
 
 #include <numaif.h>
-#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define UCS_NUMA_MAX_NODES 1024
 
@@ -16,7 +17,8 @@ int ucs_numa_current_node(void)
 {
     unsigned cpu, node;
 
-    return (getcpu(&cpu, &node) == 0) ? (int)node : 0;
+    /* glibc has getcpu() only from 2.29. */
+    return (syscall(SYS_getcpu, &cpu, &node, NULL) == 0) ? (int)node : 0;
 }
 
 ucs_status_t ucs_numa_prefer_node(void *address, size_t length, int node)

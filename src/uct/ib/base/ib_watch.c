@@ -22,6 +22,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* From Linux 5.11. An older kernel refuses it, and then nothing is cached. */
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+
 #define UCT_IB_WATCH_RING 256
 
 /* Each range may split a mapping in three, and a process gets 65530 (vm.max_map_count). */

@@ -1,0 +1,46 @@
+# For rattler-build. The package has UCX's name and version, since that is what conda-forge's MPIs
+# depend on. Its build string tells it apart: install "ucx=*=weft*".
+context:
+  weft_version: "0.1.0"
+
+package:
+  name: ucx
+  version: "1.22.0"
+
+source:
+  path: ../../..
+
+build:
+  string: weft_${{ weft_version }}_h${{ hash }}
+  script:
+    - test -e configure || ./autogen.sh
+    - ./configure --prefix="$PREFIX" --with-verbs="$PREFIX" --with-numa="$PREFIX"
+    - make -j"$CPU_COUNT" install
+    - rm "$PREFIX"/lib/libuc?.la
+    # Activating the environment has the MPIs choose UCX, so that a job needs no weft-run.
+    - install -D -m 644 "$RECIPE_DIR/variables.json" "$PREFIX/etc/conda/env_vars.d/weft.json"
+
+requirements:
+  build:
+    - ${{ compiler('c') }}
+    - ${{ stdlib('c') }}
+    - autoconf
+    - automake
+    - libtool
+    - make
+    - pkg-config
+  host:
+    - libnuma
+    - rdma-core
+  run_exports:
+    - ucx >=1.22.0,<1.23.0a0
+
+tests:
+  - script:
+      - ucx_info -v | grep "Weft version"
+      - UCX_TLS=posix,self ucx_perftest --local -t tag_bw -n 1000 --check
+
+about:
+  summary: Weft, a communication library that stands in for UCX 1.22
+  license: BSD-3-Clause
+  license_file: LICENSE
