@@ -109,7 +109,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     uct_tcp_lock(tcp);
-    uct_tcp_conn_t *conn       = uct_tcp_conn_create(tcp, 1, true);
+    uct_tcp_conn_t *conn       = uct_tcp_conn_create(tcp, 1, 1, true);
     conn->awaits_dialer        = true;
     conn->session.is_resumable = data[1] & 16;
     uct_tcp_conn_open(conn, fds[0]);

@@ -46,7 +46,7 @@ typedef void (*uct_source_closed_cb_t)(void *arg, uct_source_t *source);
  * If the first answer is NULL, the message is delivered whole as usual. Otherwise the handler gets
  * the header alone, with UCT_CB_PARAM_FLAG_PLACED and a length that counts the payload too. After
  * a later NULL the rest is discarded, and the handler runs likewise, so it must see by itself that
- * the place is gone.
+ * the place is gone. A transport that has no keys refuses puts to an interface with this hook.
  */
 typedef void *(*uct_am_locate_cb_t)(void *arg, uct_source_t *source, uint8_t id, const void *header,
                                     size_t header_length, size_t length);
@@ -83,6 +83,15 @@ typedef struct {
     char remote[64];
 } uct_path_info_t;
 
+#define UCT_MAX_LINKS 8
+
+/** A network device of this host that leads to an endpoint's peer. */
+typedef struct uct_link {
+    char device[UCT_DEVICE_NAME_MAX];
+    bool is_taken;  /**< The endpoint itself has connected over it. */
+    unsigned route; /**< The transport's own. */
+} uct_link_t;
+
 /** Sees a message that the peer has not begun. Returns true to withdraw it, false to stop. */
 typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size_t length);
 
@@ -92,7 +101,9 @@ enum {
     /** For am_bcopy: another send or a progress call follows, and this message may wait for it. */
     UCT_SEND_FLAG_MORE = UCS_BIT(8),
     /** For am_zcopy that needs no registration: copy what cannot leave at once, and finish. */
-    UCT_SEND_FLAG_RELEASE = UCS_BIT(9)
+    UCT_SEND_FLAG_RELEASE = UCS_BIT(9),
+    /** For am_bcopy where there are rails: take it with no room, and past pending requests. */
+    UCT_SEND_FLAG_FORCE = UCS_BIT(10)
 };
 
 enum {
@@ -130,6 +141,12 @@ typedef struct uct_ext_ops {
     void (*source_refuse)(uct_iface_h iface, uct_source_t *source);
     const char *(*iface_why_unreachable)(uct_iface_h iface, const uct_device_addr_t *dev_addr,
                                          const uct_iface_addr_t *iface_addr);
+
+    /* A transport with rails has all four. */
+    unsigned (*ep_list_links)(uct_ep_h ep, uct_link_t links[UCT_MAX_LINKS]);
+    ucs_status_t (*ep_open_rail)(uct_ep_h ep, const uct_link_t *link, uct_ep_h *rail_p);
+    double (*ep_estimate)(uct_ep_h ep, size_t length);
+    void (*source_pause)(uct_source_t *source, bool is_paused);
 } uct_ext_ops_t;
 
 /** Every interface starts with this. */
@@ -247,6 +264,43 @@ static inline void uct_source_refuse(uct_iface_h iface, uct_source_t *source)
     if (ops->source_refuse != NULL) {
         ops->source_refuse(iface, source);
     }
+}
+
+/** Lists the links to the peer, best first, and returns how many. 0 if there can be no rails. */
+static inline unsigned uct_ep_list_links(uct_ep_h ep, uct_link_t links[UCT_MAX_LINKS])
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(ep->iface)->ext_ops;
+
+    return (ops->ep_list_links != NULL) ? ops->ep_list_links(ep, links) : 0;
+}
+
+/**
+ * Make a rail: another endpoint to the same peer, which connects over one of those links or not at
+ * all. It then keeps the rules of any endpoint, and so borrows another link while its own is down.
+ */
+static inline ucs_status_t uct_ep_open_rail(uct_ep_h ep, const uct_link_t *link, uct_ep_h *rail_p)
+{
+    return uct_ext_iface(ep->iface)->ext_ops->ep_open_rail(ep, link, rail_p);
+}
+
+/**
+ * Seconds until the peer's host would have @a length more bytes, behind what is on its way and at
+ * the speed measured so far. Infinite while there is no path, or it has all that it is trusted
+ * with.
+ */
+static inline double uct_ep_estimate(uct_ep_h ep, size_t length)
+{
+    return uct_ext_iface(ep->iface)->ext_ops->ep_estimate(ep, length);
+}
+
+/**
+ * Hold back the later messages of a source, from a handler of its own, or let them go from
+ * anywhere. Its end and the loss of its peer wait too, unless it is a rail's. So may all that the
+ * same interface sent afterwards: a pause must wait only for what was sent before those.
+ */
+static inline void uct_source_pause(uct_iface_h iface, uct_source_t *source, bool is_paused)
+{
+    uct_ext_iface(iface)->ext_ops->source_pause(source, is_paused);
 }
 
 /** After uct_iface_is_reachable() said no: the reason, as a constant phrase for a person. */

@@ -3,7 +3,8 @@
  *
  * A connection is a stream of frames each way. Between hosts it is a session, which outlives its
  * socket: tcp_patrol.c finds that a socket has gone silent, tcp_dial.c gets another, and
- * tcp_session.c carries the streams over.
+ * tcp_session.c carries the streams over. It returns to its first link once that works again. A
+ * rail (tcp_rail.c) is one more connection, over another link, that carries channels one way.
  *
  * Two threads meet here. The async thread dials, answers, and writes what the user left behind. The
  * user's thread, which is whichever one is inside a call of the interface, alone reads, runs
@@ -20,6 +21,7 @@
 #include <uct/tcp/tcp_door.h>
 #include <uct/tcp/tcp_history.h>
 #include <uct/tcp/tcp_peer.h>
+#include <uct/tcp/tcp_speed.h>
 
 #include <stdatomic.h>
 
@@ -43,7 +45,9 @@ typedef struct uct_tcp_ep {
     unsigned num_waiters;
     uct_patience_t patience;
     uint64_t end; /* Where its last message ends in the connection's output. */
+    uint64_t ask; /* The number of the connection's question that covers its last put, or 0. */
     uct_tcp_iface_addr_t peer;
+    unsigned rail_ips; /* Bit n is set if this is a rail that may connect to IP n. */
     unsigned num_ips;
     struct in6_addr ips[]; /* Where the peer may be, best first. */
 } uct_tcp_ep_t;
@@ -52,6 +56,8 @@ typedef struct uct_tcp_source {
     uct_source_t super;
     uct_tcp_conn_t *conn;
     uint32_t serial; /* The same as its endpoint's. */
+    bool is_paused;
+    bool has_strayed; /* One of its puts has been refused, and so are all later ones. */
 } uct_tcp_source_t;
 
 /** The channels of one direction, by number. */
@@ -70,11 +76,14 @@ typedef struct uct_tcp_output {
     struct iovec payload[UCT_TCP_MAX_IOV]; /* The user's own buffers, of one zcopy message. */
     unsigned num_payload;
     uct_tcp_ep_t *payload_owner;
-    uint64_t queued, written;         /* Bytes since the connection began. */
-    uint64_t delivered;               /* Those that the peer's host is known to have. */
-    uint64_t end, end_before_payload; /* Of the last message, and of the one before a payload. */
+    uint64_t queued, written; /* Bytes since the connection began. */
+    uint64_t delivered;       /* Those that the peer's host is known to have. */
+    uint64_t end;             /* Of the last message. */
+    uint64_t end_of_payload,
+        end_before_payload; /* Of the message with a payload, and its forerunner. */
     size_t rewound; /* The last so many that were written are still to go into this socket. */
     bool blocked;   /* The socket is full. */
+    uct_tcp_speed_t speed;
 
     /* The rest is the user's thread's alone. */
     ucs_list_link_t waiters; /* Completions, in the order in which they become due. */
@@ -96,6 +105,7 @@ typedef struct uct_tcp_flush {
     uint64_t goal;
     uint64_t hurried; /* Where the last such frame is. */
     ucs_time_t next_look;
+    uint64_t needed, asked, answered; /* Counts of the questions that follow puts. */
 } uct_tcp_flush_t;
 
 /** A socket of a session that reading has not got to yet. */
@@ -120,8 +130,8 @@ typedef struct uct_tcp_session {
 typedef struct uct_tcp_outage {
     ucs_time_t began; /* When it was noticed. */
     ucs_time_t last_heard;
-    bool was_announced;
-    bool is_overdue; /* For the endpoints with short patience. */
+    bool was_announced; /* By this connection, or by another one to the same peer. */
+    bool is_overdue;    /* For the endpoints with short patience. */
     ucs_time_t last_look;
     unsigned num_timeouts; /* The socket's, at the last look. */
     ucs_time_t asked;      /* When a retransmission was first seen to have no answer. */
@@ -142,19 +152,25 @@ typedef struct uct_tcp_input {
         UCT_TCP_INPUT_FRAMES, /* A small one, or none. Its bytes so far are in the buffer. */
         UCT_TCP_INPUT_PLACE,  /* A large one, going where the user said. */
         UCT_TCP_INPUT_BUFFER, /* A large one, going to the buffer. */
-        UCT_TCP_INPUT_DISCARD
+        UCT_TCP_INPUT_DISCARD,
+        UCT_TCP_INPUT_STALLED /* None. The buffer has bytes, the first for a paused source. */
     } state;
+    bool is_muted;       /* Reading has to wait, so the socket raises no event for it. */
+    unsigned num_paused; /* Of the sources. */
+    ucs_list_link_t resumed_link;
     int fd;            /* -1 until the first socket has said where it starts. */
     uint64_t position; /* Bytes since the connection began. */
     uint64_t repeated; /* So many bytes of this socket have been read from an earlier one. */
     char *buffer;
     size_t received;
     uct_tcp_frame_t frame;
+    char *put_place; /* If that is a put. */
     uint64_t header[UCT_TCP_MAX_HEADER / sizeof(uint64_t)];
 } uct_tcp_input_t;
 
 struct uct_tcp_conn {
     uint64_t token; /* The peer's. */
+    uint64_t key;   /* What it is listed by: the token, unless it is a rail. */
     uct_tcp_iface_t *iface;
     uct_tcp_state_t state;
     uct_tcp_watch_t watch; /* The newest socket. It belongs to the last inlet, or to the input. */
@@ -167,9 +183,11 @@ struct uct_tcp_conn {
      * without it, and news follows each change.
      */
     atomic_bool is_unsettled;
-    bool remote;        /* Over a link that can be cut. */
-    bool awaits_dialer; /* Accepted, and the peer has not yet shown that it knows. */
-    bool has_sources;   /* For the async thread, which may not count them. */
+    bool is_rail;
+    struct in6_addr first_ip; /* This side's, of the first socket. */
+    bool remote;              /* Over a link that can be cut. */
+    bool awaits_dialer;       /* Accepted, and the peer has not yet shown that it knows. */
+    bool has_sources;         /* For the async thread, which may not count them. */
     bool said_patient, heard_patient;
     unsigned num_eps[UCT_PATIENCE_LAST];
     bool bye_sent, bye_received;
@@ -194,6 +212,7 @@ struct uct_tcp_iface {
     bool in_progress;         /* Then sends are gathered. */
     ucs_list_link_t held;     /* Connections with output that no write has been tried for. */
     ucs_list_link_t flushing; /* Connections whose flush has a goal. */
+    ucs_list_link_t resumed;  /* Connections with a source whose pause has just ended. */
     uct_tcp_conn_t *last;     /* The one that was read from last. */
     bool last_is_hot;         /* It was the one before that, too. */
     ucs_time_t last_activity, last_poll;
@@ -205,7 +224,8 @@ struct uct_tcp_iface {
 
     ucs_list_link_t conns;
     ucs_mailbox_t news; /* Posted to under the lock. */
-    ucs_hash_t listed;  /* By the peer's token: the connection that new channels go to. */
+    ucs_hash_t listed;  /* By key: the connection that new channels go to. */
+    ucs_hash_t missed;  /* By the peer's token: the connection that has warned of an outage. */
     uint64_t num_dials;
     int epoll_fd; /* For the user's thread: the open connections, and news_fd. */
     int news_fd;  /* Readable while has_news is set. */
@@ -266,8 +286,9 @@ static inline void uct_tcp_list_join(ucs_list_link_t *list, ucs_list_link_t *lin
 int32_t uct_tcp_channels_add(uct_tcp_channels_t *channels, void *item, uint32_t *serial_p);
 void uct_tcp_channels_remove(uct_tcp_channels_t *channels, uint32_t number);
 
-/** If @a listed, it takes the place of the one that is listed for @a token so far. */
-uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool listed);
+/** If @a listed, it takes the place of the one that is listed for @a key so far. */
+uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, uint64_t key,
+                                    bool listed);
 /** Runs no callback. Endpoints remain only if the user closes the interface under them. */
 void uct_tcp_conn_destroy(uct_tcp_conn_t *conn);
 /** Takes over a socket whose handshake is done, in place of any that the connection had. */
@@ -276,6 +297,8 @@ void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd);
 void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error);
 /** The same, for a @a cause (a constant phrase) that the user should hear of. */
 void uct_tcp_conn_give_up(uct_tcp_conn_t *conn, ucs_status_t error, const char *cause);
+/** Has the user's epoll set report what the connection now waits for. Returns 0, or -1. */
+int uct_tcp_conn_set_events(uct_tcp_conn_t *conn, int epoll_op);
 /** Whether it is to wait out a long outage. */
 bool uct_tcp_conn_is_patient(const uct_tcp_conn_t *conn);
 void uct_tcp_conn_post_news(uct_tcp_conn_t *conn);
@@ -287,9 +310,12 @@ unsigned uct_tcp_conns_read_news(uct_tcp_iface_t *iface);
 
 /* tcp_dial.c. All need the lock. */
 
-/** A session waits @a delay seconds first. On failure the connection breaks. */
-ucs_status_t uct_tcp_dial_start(uct_tcp_conn_t *conn, double delay);
+/** Dials the peer's home IPs alone, beside any socket. On failure the connection breaks. */
+ucs_status_t uct_tcp_dial_home(uct_tcp_conn_t *conn);
+/** Has a session dial all of the peer's IPs, after @a delay seconds, unless it does already. */
+void uct_tcp_dial_anywhere(uct_tcp_conn_t *conn, double delay);
 void uct_tcp_dial_destroy(uct_tcp_dial_t *dial);
+bool uct_tcp_dial_is_for_home(const uct_tcp_dial_t *dial);
 /** Whether a host has taken a hello that the peer may have welcomed, or may yet. */
 bool uct_tcp_dial_is_committed(const uct_tcp_dial_t *dial);
 /** When a host that owes an answer to a hello was last heard from. 0 if none does. */
@@ -322,13 +348,17 @@ void uct_tcp_patrol_run(uct_tcp_watch_t *patrol, uint32_t events);
 void uct_tcp_patrol_alert(uct_tcp_iface_t *iface);
 void uct_tcp_outage_begin(uct_tcp_conn_t *conn, ucs_time_t last_heard);
 void uct_tcp_outage_end(uct_tcp_conn_t *conn);
+/** The same in silence. Returns whether this connection had warned of it. */
+bool uct_tcp_outage_forget(uct_tcp_conn_t *conn);
 
-/* tcp_flush.c. The first two need the lock, and the others take it. */
+/* tcp_flush.c. The first three need the lock, and the others take it. */
 
 /** Asks the kernel how much has been delivered, and returns that. */
 uint64_t uct_tcp_flush_measure(uct_tcp_conn_t *conn);
 /** Whether the output up to @a goal is delivered. If not, progress watches for that. */
 bool uct_tcp_flush_reach(uct_tcp_conn_t *conn, uint64_t goal);
+/** Whether the peer has answered question number @a ask. If not, it is asked. */
+bool uct_tcp_flush_puts(uct_tcp_conn_t *conn, uint64_t ask);
 unsigned uct_tcp_flush_progress(uct_tcp_iface_t *iface);
 /** Sees to it that a delivery wakes the user. */
 void uct_tcp_flush_arm(uct_tcp_iface_t *iface);
@@ -369,6 +399,23 @@ void uct_tcp_send_held(uct_tcp_iface_t *iface);
 unsigned uct_tcp_recv(uct_tcp_conn_t *conn);
 void uct_tcp_recv_close_source(uct_tcp_conn_t *conn, uint32_t channel);
 void uct_tcp_source_refuse(uct_iface_h iface, uct_source_t *source);
+void uct_tcp_source_pause(uct_source_t *source, bool is_paused);
+/** Reads the connections whose pause has ended. */
+unsigned uct_tcp_recv_resumed(uct_tcp_iface_t *iface);
+
+/* tcp_put.c. For progress, without the lock. */
+
+/**
+ * Takes the first @a length bytes of a put's frame, which include its header.
+ *
+ * @return Where its payload begins, or NULL if it is refused, which fails its sender.
+ */
+char *uct_tcp_put_begin(uct_tcp_source_t *source, const void *data, size_t length);
+
+/* tcp_rail.c. Both take the lock. */
+
+unsigned uct_tcp_ep_list_links(uct_ep_h ep, uct_link_t links[UCT_MAX_LINKS]);
+double uct_tcp_ep_estimate(uct_ep_h ep, size_t length);
 
 /* tcp_ep.c. All take the lock. */
 
@@ -384,6 +431,7 @@ void uct_tcp_ep_set_patience(uct_ep_h ep, uct_patience_t patience);
 /** Ends the channel of @a ep, whose completions must all have run. */
 void uct_tcp_ep_detach(uct_tcp_ep_t *ep);
 ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
+ucs_status_t uct_tcp_ep_open_rail(uct_ep_h ep, const uct_link_t *link, uct_ep_h *rail_p);
 void uct_tcp_ep_destroy(uct_ep_h ep);
 bool uct_tcp_ep_can_send(uct_base_ep_t *ep);
 ucs_status_t uct_tcp_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void *payload,
@@ -394,6 +442,8 @@ ssize_t uct_tcp_ep_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, v
 ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h ep, uint8_t id, const void *header,
                                  unsigned header_length, const uct_iov_t *iov, size_t iovcnt,
                                  unsigned flags, uct_completion_t *comp);
+ucs_status_t uct_tcp_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
+                                  uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp);
 ucs_status_t uct_tcp_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
 ucs_status_t uct_tcp_ep_check(uct_ep_h ep, unsigned flags, uct_completion_t *comp);
 

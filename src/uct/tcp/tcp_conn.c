@@ -59,27 +59,30 @@ void uct_tcp_channels_remove(uct_tcp_channels_t *channels, uint32_t number)
 
 static void uct_tcp_conn_unlist(uct_tcp_conn_t *conn)
 {
-    if (ucs_hash_get(&conn->iface->listed, conn->token) == conn) {
-        ucs_hash_del(&conn->iface->listed, conn->token);
+    if (ucs_hash_get(&conn->iface->listed, conn->key) == conn) {
+        ucs_hash_del(&conn->iface->listed, conn->key);
     }
 }
 
-uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, bool listed)
+uct_tcp_conn_t *uct_tcp_conn_create(uct_tcp_iface_t *iface, uint64_t token, uint64_t key,
+                                    bool listed)
 {
     uct_tcp_conn_t *conn = calloc(1, sizeof(*conn));
-    if ((conn == NULL) || (listed && (ucs_hash_put(&iface->listed, token, conn) != UCS_OK))) {
+    if ((conn == NULL) || (listed && (ucs_hash_put(&iface->listed, key, conn) != UCS_OK))) {
         uct_tcp_fail("allocate a connection");
         free(conn);
         return NULL;
     }
 
     conn->token = token;
+    conn->key   = key;
     conn->iface = iface;
     conn->in.fd = -1;
     uct_tcp_watch_init(&conn->watch, &iface->reactor, -1, uct_tcp_send_on_event);
     uct_tcp_watch_init(&conn->flush.timer, &iface->reactor, -1, uct_tcp_flush_on_timer);
     ucs_mail_init(&conn->news, uct_tcp_conn_on_news);
     ucs_list_head_init(&conn->flush.link);
+    ucs_list_head_init(&conn->in.resumed_link);
     ucs_list_head_init(&conn->out.held_link);
     ucs_list_head_init(&conn->out.waiters);
     ucs_list_add_tail(&iface->conns, &conn->link);
@@ -99,10 +102,12 @@ void uct_tcp_conn_destroy(uct_tcp_conn_t *conn)
     }
     uct_tcp_session_cleanup(conn);
     uct_tcp_watch_stop(&conn->flush.timer);
+    uct_tcp_outage_forget(conn);
 
     uct_tcp_conn_unlist(conn);
     ucs_list_del(&conn->link);
     ucs_mailbox_cancel(&iface->news, &conn->news);
+    ucs_list_del(&conn->in.resumed_link);
     ucs_list_del(&conn->out.held_link);
     ucs_list_del(&conn->flush.link);
     if (iface->last == conn) {
@@ -160,18 +165,33 @@ static void uct_tcp_conn_tune(uct_tcp_conn_t *conn, int fd)
     }
 }
 
+/* A hang-up is reported whether it is asked for or not, so a muted socket reports only changes. */
+int uct_tcp_conn_set_events(uct_tcp_conn_t *conn, int epoll_op)
+{
+    struct epoll_event event = {.events = (conn->in.is_muted ? EPOLLET : EPOLLIN) |
+                                          (conn->out.blocked ? EPOLLOUT : 0),
+                                .data.ptr = conn};
+
+    return epoll_ctl(conn->iface->epoll_fd, epoll_op, conn->watch.fd, &event);
+}
+
 void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd)
 {
     uct_tcp_iface_t *iface = conn->iface;
+    bool is_first          = conn->state == UCT_TCP_CONNECTING;
 
-    if (conn->state != UCT_TCP_CONNECTING) {
+    if (is_first) {
+        uct_tcp_sockaddr_t local = uct_tcp_socket_local(fd);
+
+        conn->first_ip = uct_tcp_sockaddr_ip(&local.any);
+    } else {
         uct_tcp_flush_measure(conn);
         uct_tcp_send_pause(conn);
         epoll_ctl(iface->epoll_fd, EPOLL_CTL_DEL, conn->watch.fd, NULL);
     }
     conn->watch.fd = fd;
     conn->state    = UCT_TCP_OPEN;
-    uct_tcp_peer_on_socket(&conn->peer, fd);
+    uct_tcp_peer_on_socket(&conn->peer, fd, is_first);
     uct_tcp_conn_tune(conn, fd);
     uct_tcp_outage_end(conn);
 
@@ -181,9 +201,7 @@ void uct_tcp_conn_open(uct_tcp_conn_t *conn, int fd)
     } else {
         conn->in.fd = fd;
     }
-    if ((conn->state == UCT_TCP_OPEN) &&
-        (epoll_ctl(iface->epoll_fd, EPOLL_CTL_ADD, fd,
-                   &(struct epoll_event){.events = EPOLLIN, .data.ptr = conn}) != 0)) {
+    if ((conn->state == UCT_TCP_OPEN) && (uct_tcp_conn_set_events(conn, EPOLL_CTL_ADD) != 0)) {
         uct_tcp_conn_break(conn, uct_tcp_fail("watch a connection"));
     }
 
@@ -222,9 +240,16 @@ void uct_tcp_conn_break(uct_tcp_conn_t *conn, ucs_status_t error)
     uct_tcp_conn_give_up(conn, error, NULL);
 }
 
-/* A side with no wish of its own, such as one that only receives, goes by the peer's. */
+/*
+ * A side with no wish of its own, such as one that only receives, goes by the peer's. A rail that
+ * has been open goes by the pair's connection.
+ */
 bool uct_tcp_conn_is_patient(const uct_tcp_conn_t *conn)
 {
+    if (conn->is_rail && ((conn->state == UCT_TCP_CONNECTING) ||
+                          ((conn = ucs_hash_get(&conn->iface->listed, conn->token)) == NULL))) {
+        return false;
+    }
     return (conn->num_eps[UCT_PATIENCE_LONG] != 0) ||
            (conn->heard_patient && (conn->num_eps[UCT_PATIENCE_SHORT] == 0));
 }

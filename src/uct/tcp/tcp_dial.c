@@ -12,7 +12,7 @@
  *
  * A session that needs another socket dials in the same way, from either side, and goes round the
  * candidates until the patrol stops it. Its peer is dead if an IP that has led there keeps
- * refusing.
+ * refusing. One that is away from its first link dials that alone, while its socket goes on.
  */
 #include <uct/tcp/tcp.h>
 
@@ -55,6 +55,7 @@ struct uct_tcp_dial {
     uct_tcp_conn_t *conn;
     uint64_t id;
     ucs_time_t started;
+    unsigned wanted; /* Bit n is set if attempt n is made. */
     int parked_fd;
     uct_tcp_greeting_t parked;
     unsigned round;
@@ -102,6 +103,11 @@ static bool uct_tcp_dial_awaits_welcome(const uct_tcp_dial_t *dial)
     return false;
 }
 
+bool uct_tcp_dial_is_for_home(const uct_tcp_dial_t *dial)
+{
+    return dial->wanted == dial->conn->peer.home;
+}
+
 bool uct_tcp_dial_is_committed(const uct_tcp_dial_t *dial)
 {
     return dial->hung_up || dial->was_hung_up_on || (dial->parked_fd >= 0) ||
@@ -144,7 +150,8 @@ static int uct_tcp_greet(const uct_tcp_conn_t *conn, int fd, uint32_t magic, uin
                      .dial_id = dial_id,
                      .session = conn->session.id,
                      .flags   = (uct_tcp_wants_session(conn, fd) ? UCT_TCP_GREETING_RESUMABLE : 0) |
-                              ((conn->state != UCT_TCP_CONNECTING) ? UCT_TCP_GREETING_RESUMES : 0),
+                              ((conn->state != UCT_TCP_CONNECTING) ? UCT_TCP_GREETING_RESUMES : 0) |
+                              (conn->is_rail ? UCT_TCP_GREETING_RAIL : 0),
                      .port = iface->address.port,
                      .pid  = iface->pid}};
     const char *host = ucs_get_host_name();
@@ -242,7 +249,7 @@ static uct_tcp_conn_t *uct_tcp_hello_find_conn(uct_tcp_iface_t *iface,
     if ((conn != NULL) && uct_tcp_conn_is_session_of(conn, hello)) {
         return conn;
     }
-    if (!(hello->flags & UCT_TCP_GREETING_RESUMES)) {
+    if (!(hello->flags & (UCT_TCP_GREETING_RESUMES | UCT_TCP_GREETING_RAIL))) {
         return ((conn != NULL) &&
                 ((conn->state == UCT_TCP_CONNECTING) || (conn->peer_dial_id == hello->dial_id)))
                    ? conn
@@ -260,18 +267,21 @@ static uct_tcp_conn_t *uct_tcp_hello_find_conn(uct_tcp_iface_t *iface,
 static void uct_tcp_hello_begin_conn(uct_tcp_iface_t *iface, int fd,
                                      const uct_tcp_greeting_t *hello)
 {
+    bool is_rail         = hello->flags & UCT_TCP_GREETING_RAIL;
     uct_tcp_conn_t *conn = NULL;
 
     if (hello->flags & UCT_TCP_GREETING_RESUMES) {
         uct_tcp_note_send(fd, UCT_TCP_MAGIC_GONE, NULL, 0);
     } else if (uct_tcp_dialer_is_waiting(fd)) {
-        conn = uct_tcp_conn_create(iface, hello->from, hello->from != hello->to);
+        conn = uct_tcp_conn_create(iface, hello->from, hello->from,
+                                   !is_rail && (hello->from != hello->to));
     }
     if (conn == NULL) {
         uct_tcp_socket_close(fd);
         return;
     }
 
+    conn->is_rail      = is_rail;
     conn->peer.port    = hello->port;
     conn->peer.num_ips = uct_tcp_address_candidates(&iface->host, hello + 1, conn->peer.ips);
     if (!uct_tcp_welcome(conn, fd, hello)) {
@@ -515,9 +525,10 @@ static void uct_tcp_dial_advance(uct_tcp_watch_t *timer, uint32_t events)
 
     /* Only a socket that is taken ends the dial, so one that has room now has it to the end. */
     while ((dial->num_started < dial->num_attempts) && uct_tcp_conn_takes_socket(dial->conn)) {
-        uct_tcp_attempt_t *attempt = &dial->attempts[dial->num_started++];
+        unsigned index             = dial->num_started++;
+        uct_tcp_attempt_t *attempt = &dial->attempts[index];
 
-        if (attempt->watch.fd < 0) {
+        if ((attempt->watch.fd < 0) && (dial->wanted & UCS_BIT(index))) {
             uct_tcp_watch_after(timer, UCT_TCP_DIAL_STAGGER);
             uct_tcp_attempt_start(attempt);
             return;
@@ -531,7 +542,7 @@ static void uct_tcp_dial_advance(uct_tcp_watch_t *timer, uint32_t events)
     }
 }
 
-ucs_status_t uct_tcp_dial_start(uct_tcp_conn_t *conn, double delay)
+static ucs_status_t uct_tcp_dial_create(uct_tcp_conn_t *conn)
 {
     const uct_tcp_peer_t *peer = &conn->peer;
     uct_tcp_iface_t *iface     = conn->iface;
@@ -545,7 +556,6 @@ ucs_status_t uct_tcp_dial_start(uct_tcp_conn_t *conn, double delay)
     conn->dial         = dial;
     dial->conn         = conn;
     dial->id           = ++iface->num_dials;
-    dial->started      = ucs_get_time();
     dial->parked_fd    = -1;
     dial->error        = UCS_ERR_UNREACHABLE;
     dial->num_attempts = peer->num_ips;
@@ -559,11 +569,38 @@ ucs_status_t uct_tcp_dial_start(uct_tcp_conn_t *conn, double delay)
     }
 
     uct_tcp_watch_init(&dial->timer, &iface->reactor, -1, uct_tcp_dial_advance);
-    if (conn->state == UCT_TCP_CONNECTING) {
-        uct_tcp_outage_begin(conn, dial->started);
-        uct_tcp_dial_advance(&dial->timer, 0);
-    } else {
-        uct_tcp_watch_after(&dial->timer, delay);
-    }
     return UCS_OK;
+}
+
+static void uct_tcp_dial_aim(uct_tcp_dial_t *dial, unsigned wanted, double delay)
+{
+    dial->wanted      = wanted;
+    dial->started     = ucs_get_time();
+    dial->num_started = 0;
+    if (uct_tcp_dial_resumes(dial)) {
+        uct_tcp_watch_after(&dial->timer, delay);
+    } else {
+        uct_tcp_outage_begin(dial->conn, dial->started);
+        uct_tcp_dial_advance(&dial->timer, 0);
+    }
+}
+
+ucs_status_t uct_tcp_dial_home(uct_tcp_conn_t *conn)
+{
+    ucs_status_t status = uct_tcp_dial_create(conn);
+
+    if (status == UCS_OK) {
+        uct_tcp_dial_aim(conn->dial, conn->peer.home, 0);
+    }
+    return status;
+}
+
+void uct_tcp_dial_anywhere(uct_tcp_conn_t *conn, double delay)
+{
+    unsigned all = uct_tcp_first_ips(conn->peer.num_ips);
+
+    if ((conn->dial != NULL) ? (conn->dial->wanted != all)
+                             : (uct_tcp_dial_create(conn) == UCS_OK)) {
+        uct_tcp_dial_aim(conn->dial, all, delay);
+    }
 }

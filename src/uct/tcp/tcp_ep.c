@@ -26,7 +26,8 @@ typedef struct uct_tcp_waiter {
     uct_tcp_ep_t *ep;
     uct_completion_t *comp;
     uint64_t end;  /* Due once the output has been written up to here. */
-    bool is_flush; /* Then it must have been delivered. */
+    bool is_flush; /* Then it must have been delivered, and this question answered. */
+    uint64_t ask;
 } uct_tcp_waiter_t;
 
 static uct_tcp_ep_t *uct_tcp_ep(uct_ep_h ep)
@@ -51,9 +52,16 @@ static void uct_tcp_ep_count_patience(uct_tcp_ep_t *ep)
     }
 }
 
+/* A token is random, so no peer's is as near to another's as a rail's key. */
+static uint64_t uct_tcp_ep_key(const uct_tcp_ep_t *ep)
+{
+    return ep->peer.token + ep->rail_ips;
+}
+
 static uct_tcp_conn_t *uct_tcp_ep_connect(const uct_tcp_ep_t *ep)
 {
-    uct_tcp_conn_t *conn = uct_tcp_conn_create(uct_tcp_ep_iface(ep), ep->peer.token, true);
+    uct_tcp_conn_t *conn =
+        uct_tcp_conn_create(uct_tcp_ep_iface(ep), ep->peer.token, uct_tcp_ep_key(ep), true);
 
     if (conn == NULL) {
         return NULL;
@@ -61,15 +69,18 @@ static uct_tcp_conn_t *uct_tcp_ep_connect(const uct_tcp_ep_t *ep)
     conn->session.id   = ucs_random_u64();
     conn->peer.port    = ep->peer.port;
     conn->peer.num_ips = ep->num_ips;
+    conn->peer.home    = ep->rail_ips ?: uct_tcp_first_ips(ep->num_ips);
+    conn->is_rail      = ep->rail_ips != 0;
     memcpy(conn->peer.ips, ep->ips, ep->num_ips * sizeof(ep->ips[0]));
-    return (uct_tcp_dial_start(conn, 0) == UCS_OK) ? conn : NULL;
+    return (uct_tcp_dial_home(conn) == UCS_OK) ? conn : NULL;
 }
 
 /* Gives the endpoint a channel, whose first frame leaves with the next write. */
 static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
 {
     uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
-    uct_tcp_conn_t *conn   = ucs_hash_get(&iface->listed, ep->peer.token) ?: uct_tcp_ep_connect(ep);
+    uct_tcp_conn_t *conn =
+        ucs_hash_get(&iface->listed, uct_tcp_ep_key(ep)) ?: uct_tcp_ep_connect(ep);
 
     if (conn == NULL) {
         return UCS_ERR_NO_MEMORY;
@@ -83,6 +94,7 @@ static ucs_status_t uct_tcp_ep_attach(uct_tcp_ep_t *ep)
     ep->conn    = conn;
     ep->channel = channel;
     ep->end     = 0;
+    ep->ask     = 0;
     uct_tcp_send_control(conn, UCT_TCP_FRAME_OPEN, channel);
     uct_tcp_ep_count_patience(ep);
     return UCS_OK;
@@ -136,7 +148,8 @@ static ucs_status_t uct_tcp_ep_wait(uct_tcp_ep_t *ep, uct_completion_t *comp, bo
         return uct_tcp_fail("allocate a completion");
     }
 
-    *waiter = (uct_tcp_waiter_t){.ep = ep, .comp = comp, .end = ep->end, .is_flush = is_flush};
+    *waiter = (uct_tcp_waiter_t){
+        .ep = ep, .comp = comp, .end = ep->end, .is_flush = is_flush, .ask = ep->ask};
     ucs_list_add_tail(&ep->conn->out.waiters, &waiter->link);
     ++ep->num_waiters;
     return UCS_INPROGRESS;
@@ -150,7 +163,9 @@ unsigned uct_tcp_eps_complete(uct_tcp_conn_t *conn, ucs_status_t error)
         uct_tcp_waiter_t *waiter = ucs_list_head(&conn->out.waiters, uct_tcp_waiter_t, link);
 
         uct_tcp_lock(conn->iface);
-        bool due = waiter->end <= (waiter->is_flush ? conn->out.delivered : conn->out.written);
+        bool due = waiter->is_flush ? ((waiter->end <= conn->out.delivered) &&
+                                       (waiter->ask <= conn->flush.answered))
+                                    : (waiter->end <= conn->out.written);
         uct_tcp_unlock(conn->iface);
         if (!due && (error == UCS_OK)) {
             break;
@@ -228,14 +243,15 @@ static void uct_tcp_ep_cancel(uct_tcp_ep_t *ep)
 }
 
 /* The object has room for @a num_ips addresses at its end. */
-static UCS_CLASS_INIT_FUNC(uct_tcp_ep_t, const uct_ep_params_t *params, const struct in6_addr *ips,
-                           unsigned num_ips)
+static UCS_CLASS_INIT_FUNC(uct_tcp_ep_t, uct_iface_h iface, const void *iface_addr,
+                           const struct in6_addr *ips, unsigned num_ips, unsigned rail_ips)
 {
-    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, uct_base_iface(params->iface));
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, uct_base_iface(iface));
 
-    memcpy(&self->peer, params->iface_addr, sizeof(self->peer));
+    memcpy(&self->peer, iface_addr, sizeof(self->peer));
     memcpy(self->ips, ips, num_ips * sizeof(ips[0]));
-    self->num_ips = num_ips;
+    self->num_ips  = num_ips;
+    self->rail_ips = rail_ips;
     return UCS_OK;
 }
 
@@ -267,8 +283,17 @@ ucs_status_t uct_tcp_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     if (num_ips == 0) {
         return UCS_ERR_UNREACHABLE;
     }
-    return UCS_CLASS_NEW_COMPACT(uct_tcp_ep_t, num_ips * sizeof(ips[0]), ep_p, params, ips,
-                                 num_ips);
+    return UCS_CLASS_NEW_COMPACT(uct_tcp_ep_t, num_ips * sizeof(ips[0]), ep_p, params->iface,
+                                 params->iface_addr, ips, num_ips, 0);
+}
+
+ucs_status_t uct_tcp_ep_open_rail(uct_ep_h tl_ep, const uct_link_t *link, uct_ep_h *rail_p)
+{
+    const uct_tcp_ep_t *ep = uct_tcp_ep(tl_ep);
+
+    ucs_assert(link->route != 0);
+    return UCS_CLASS_NEW_COMPACT(uct_tcp_ep_t, ep->num_ips * sizeof(ep->ips[0]), rail_p,
+                                 tl_ep->iface, &ep->peer, ep->ips, ep->num_ips, link->route);
 }
 
 void uct_tcp_ep_destroy(uct_ep_h ep)
@@ -354,7 +379,7 @@ bool uct_tcp_ep_can_send(uct_base_ep_t *base)
 
 /*
  * Finds room for a frame with up to @a length bytes to copy, and returns a pointer to where they
- * go, with the lock held. Or returns an error pointer, without it.
+ * go, with the lock held. Or returns an error pointer, without it. A forced send has no is_ready.
  */
 static ucs_status_ptr_t uct_tcp_ep_begin(uct_tcp_ep_t *ep, size_t length,
                                          bool (*is_ready)(uct_tcp_conn_t *conn))
@@ -363,7 +388,8 @@ static ucs_status_ptr_t uct_tcp_ep_begin(uct_tcp_ep_t *ep, size_t length,
 
     uct_tcp_lock(iface);
     ucs_status_t status = (ep->conn != NULL) ? UCS_OK : uct_tcp_ep_attach(ep);
-    if ((status == UCS_OK) && !(is_ready(ep->conn) && uct_tcp_ep_may_take_room(ep))) {
+    if ((status == UCS_OK) && (is_ready != NULL) &&
+        !(is_ready(ep->conn) && uct_tcp_ep_may_take_room(ep))) {
         uct_iface_count(&iface->super, UCT_STAT_QUEUE_FULL, 1);
         status = UCS_ERR_NO_RESOURCE;
     }
@@ -391,8 +417,13 @@ static void uct_tcp_ep_add_frame(uct_tcp_ep_t *ep, uct_tcp_frame_t frame, char *
     uct_tcp_send_commit(ep->conn, sizeof(frame) + copied + uct_tcp_padding(frame.length));
     ep->end = ep->conn->out.end = ep->conn->out.queued;
 
-    uct_iface_trace_am(iface, UCT_AM_TRACE_TYPE_SEND, frame.type, data, copied);
-    uct_iface_count_op(iface, UCT_STAT_AM, frame.length);
+    if (frame.type == UCT_TCP_FRAME_PUT) {
+        ep->ask = ep->conn->flush.needed = ep->conn->flush.asked + 1;
+        uct_iface_count_op(iface, UCT_STAT_PUT, frame.length - copied);
+    } else {
+        uct_iface_trace_am(iface, UCT_AM_TRACE_TYPE_SEND, frame.type, data, copied);
+        uct_iface_count_op(iface, UCT_STAT_AM, frame.length);
+    }
 }
 
 /* Sends the message that was copied to where uct_tcp_ep_begin() said, and drops the lock. */
@@ -447,12 +478,14 @@ ucs_status_t uct_tcp_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const
 ssize_t uct_tcp_ep_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, void *arg,
                             unsigned flags)
 {
+    bool is_forced      = flags & UCT_SEND_FLAG_FORCE;
     ucs_status_t status = uct_ep_check_am(ep, id, 0, 0);
-    if (status != UCS_OK) {
+    if ((status != UCS_OK) && !(is_forced && (status == UCS_ERR_NO_RESOURCE))) {
         return status;
     }
 
-    char *data = uct_tcp_ep_begin(uct_tcp_ep(ep), UCT_TCP_MAX_COPY, uct_tcp_conn_takes_copy);
+    char *data = uct_tcp_ep_begin(uct_tcp_ep(ep), UCT_TCP_MAX_COPY,
+                                  is_forced ? NULL : uct_tcp_conn_takes_copy);
     if (UCS_PTR_IS_ERR(data)) {
         return UCS_PTR_STATUS(data);
     }
@@ -480,24 +513,12 @@ static char *uct_tcp_add_filler(uct_tcp_conn_t *conn, char *data, unsigned heade
     return data + size;
 }
 
-ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
-                                 unsigned header_length, const uct_iov_t *iov, size_t iovcnt,
-                                 unsigned flags, uct_completion_t *comp)
+static ucs_status_t uct_tcp_ep_send_zcopy(uct_tcp_ep_t *ep, uint8_t type, const void *header,
+                                          unsigned header_length, const uct_iov_t *iov,
+                                          size_t iovcnt, unsigned flags, uct_completion_t *comp)
 {
-    uct_tcp_ep_t *ep = uct_tcp_ep(tl_ep);
-
-    if (iovcnt > UCT_TCP_MAX_IOV) {
-        return uct_ep_over_limit(tl_ep, "number of buffers", iovcnt, UCT_TCP_MAX_IOV);
-    }
-    if (header_length > UCT_TCP_MAX_HEADER) {
-        return uct_ep_over_limit(tl_ep, "header length", header_length, UCT_TCP_MAX_HEADER);
-    }
-
     size_t length       = uct_iov_total_length(iov, iovcnt);
-    ucs_status_t status = uct_ep_check_am(tl_ep, id, header_length + length, UCT_TCP_MAX_ZCOPY);
-    if (status != UCS_OK) {
-        return status;
-    }
+    ucs_status_t status = UCS_OK;
 
     char *data = uct_tcp_ep_begin(ep, UCT_TCP_PAYLOAD_OFFSET, uct_tcp_conn_has_room);
     if (UCS_PTR_IS_ERR(data)) {
@@ -507,7 +528,7 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     uct_tcp_conn_t *conn  = ep->conn;
     uct_tcp_output_t *out = &conn->out;
     uct_tcp_frame_t frame = {
-        .length = header_length + length, .type = id, .header_length = header_length};
+        .length = header_length + length, .type = type, .header_length = header_length};
 
     if (length > UCT_TCP_MAX_COPY) {
         data = uct_tcp_add_filler(conn, data, header_length);
@@ -521,6 +542,7 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     out->end_before_payload = out->end;
     out->queued += length;
     uct_tcp_ep_add_frame(ep, frame, data, header_length);
+    out->end_of_payload = out->end;
     uct_tcp_send_write(conn);
 
     if (flags & UCT_SEND_FLAG_RELEASE) {
@@ -534,6 +556,46 @@ ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
     conn->iface->last_activity = ucs_get_time();
     uct_tcp_unlock(conn->iface);
     return status;
+}
+
+ucs_status_t uct_tcp_ep_am_zcopy(uct_ep_h tl_ep, uint8_t id, const void *header,
+                                 unsigned header_length, const uct_iov_t *iov, size_t iovcnt,
+                                 unsigned flags, uct_completion_t *comp)
+{
+    if (iovcnt > UCT_TCP_MAX_IOV) {
+        return uct_ep_over_limit(tl_ep, "number of buffers", iovcnt, UCT_TCP_MAX_IOV);
+    }
+    if (header_length > UCT_TCP_MAX_HEADER) {
+        return uct_ep_over_limit(tl_ep, "header length", header_length, UCT_TCP_MAX_HEADER);
+    }
+
+    size_t length       = uct_iov_total_length(iov, iovcnt);
+    ucs_status_t status = uct_ep_check_am(tl_ep, id, header_length + length, UCT_TCP_MAX_ZCOPY);
+    if (status != UCS_OK) {
+        return status;
+    }
+    return uct_tcp_ep_send_zcopy(uct_tcp_ep(tl_ep), id, header, header_length, iov, iovcnt, flags,
+                                 comp);
+}
+
+ucs_status_t uct_tcp_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
+                                  uint64_t remote_addr, uct_rkey_t rkey, uct_completion_t *comp)
+{
+    uct_tcp_ep_t *ep = uct_tcp_ep(tl_ep);
+
+    if (iovcnt > UCT_TCP_MAX_IOV) {
+        return uct_ep_over_limit(tl_ep, "number of buffers", iovcnt, UCT_TCP_MAX_IOV);
+    }
+
+    size_t length = uct_iov_total_length(iov, iovcnt);
+    if (length > UCT_TCP_MAX_PUT) {
+        return uct_ep_over_limit(tl_ep, "length", length, UCT_TCP_MAX_PUT);
+    }
+    if ((ep->super.gate != UCS_OK) || (length == 0)) {
+        return ep->super.gate;
+    }
+    return uct_tcp_ep_send_zcopy(ep, UCT_TCP_FRAME_PUT, &remote_addr, sizeof(remote_addr), iov,
+                                 iovcnt, 0, comp);
 }
 
 static uct_tcp_ep_t *uct_tcp_eps_find(const uct_tcp_conn_t *conn, uint32_t serial)
@@ -607,7 +669,8 @@ ucs_status_t uct_tcp_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *
     }
 
     ucs_status_t status = UCS_OK;
-    if (!uct_tcp_flush_reach(conn, ep->end) || (ep->num_waiters != 0)) {
+    bool are_puts_done  = uct_tcp_flush_puts(conn, ep->ask);
+    if (!uct_tcp_flush_reach(conn, ep->end) || !are_puts_done || (ep->num_waiters != 0)) {
         status = uct_tcp_ep_wait(ep, comp, true);
     }
     uct_tcp_unlock(conn->iface);

@@ -4,6 +4,7 @@
  * That is when its kernel has acknowledged it, so the peer need not make any call. No event tells
  * of an acknowledgement, and so the socket is asked, less often as the wait grows. A kernel may
  * hold an acknowledgement back for 40 ms or more; a peer that is polling is asked to release it.
+ * A put must be in the peer's memory as well, which only the peer's progress can tell.
  */
 #include <uct/tcp/tcp.h>
 
@@ -51,6 +52,16 @@ bool uct_tcp_flush_reach(uct_tcp_conn_t *conn, uint64_t goal)
         uct_tcp_list_join(&conn->iface->flushing, &flush->link);
     }
     return false;
+}
+
+bool uct_tcp_flush_puts(uct_tcp_conn_t *conn, uint64_t ask)
+{
+    if (conn->flush.asked < ask) {
+        ++conn->flush.asked;
+        uct_tcp_send_control(conn, UCT_TCP_FRAME_ASK, 0);
+        uct_tcp_send_write(conn);
+    }
+    return conn->flush.answered >= ask;
 }
 
 static double uct_tcp_flush_gap(const uct_tcp_flush_t *flush)

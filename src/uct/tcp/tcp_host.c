@@ -98,8 +98,7 @@ bool uct_tcp_host_uses_device(const uct_tcp_host_t *host, const char *device)
     return uct_tcp_host_lists_device(host, host->num_used, device);
 }
 
-/* The device's own name, without the label of the IP. */
-static void uct_tcp_link_base_name(const uct_tcp_link_t *link, char name[IF_NAMESIZE])
+void uct_tcp_link_base_name(const uct_tcp_link_t *link, char name[IF_NAMESIZE])
 {
     snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(link->device, ":"), link->device);
 }
@@ -363,6 +362,44 @@ ucs_status_t uct_tcp_host_init(uct_tcp_host_t *host, const char *devices,
         uct_tcp_host_cleanup(host);
     }
     return status;
+}
+
+const uct_tcp_link_t *uct_tcp_host_link_with(const uct_tcp_host_t *host, const struct in6_addr *ip)
+{
+    for (unsigned i = 0; i < host->num_used; ++i) {
+        if (IN6_ARE_ADDR_EQUAL(&host->links[i].ip, ip)) {
+            return &host->links[i];
+        }
+    }
+    return NULL;
+}
+
+const uct_tcp_link_t *uct_tcp_host_link_to(const uct_tcp_host_t *host, const struct in6_addr *ip)
+{
+    if (uct_tcp_ip_is_loopback(ip) || (uct_tcp_host_link_with(host, ip) != NULL)) {
+        return NULL;
+    }
+
+    /* First, since a device that is down for the moment has no route. */
+    for (unsigned i = 0; i < host->num_links; ++i) {
+        if (uct_tcp_link_is_on_network(&host->links[i], ip)) {
+            return (i < host->num_used) ? &host->links[i] : NULL;
+        }
+    }
+
+    /* Connecting a datagram socket sends nothing, and has the kernel choose its own end. */
+    uct_tcp_sockaddr_t remote = uct_tcp_sockaddr(ip, 1), local = {0};
+    int fd = socket(remote.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) {
+        return NULL;
+    }
+    if (connect(fd, &remote.any, uct_tcp_sockaddr_length(&remote)) == 0) {
+        local = uct_tcp_socket_local(fd);
+    }
+    close(fd);
+
+    struct in6_addr local_ip = uct_tcp_sockaddr_ip(&local.any);
+    return uct_tcp_host_link_with(host, &local_ip);
 }
 
 bool uct_tcp_host_has_way_out(const uct_tcp_host_t *host)

@@ -47,6 +47,15 @@ bool uct_tcp_host_answers_at(const uct_tcp_host_t *host, const struct in6_addr *
 
 bool uct_tcp_host_uses_device(const uct_tcp_host_t *host, const char *device);
 
+/** The link in use that has @a ip, or NULL. */
+const uct_tcp_link_t *uct_tcp_host_link_with(const uct_tcp_host_t *host, const struct in6_addr *ip);
+
+/** The link in use by which packets leave for @a ip of another host, or NULL. */
+const uct_tcp_link_t *uct_tcp_host_link_to(const uct_tcp_host_t *host, const struct in6_addr *ip);
+
+/** The device's own name, without the label of the IP. */
+void uct_tcp_link_base_name(const uct_tcp_link_t *link, char name[IF_NAMESIZE]);
+
 /** Whether it uses any IP that another host could reach. */
 bool uct_tcp_host_has_way_out(const uct_tcp_host_t *host);
 

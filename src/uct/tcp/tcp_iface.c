@@ -152,6 +152,9 @@ static unsigned uct_tcp_iface_progress(uct_iface_h tl_iface)
     }
 
     count += uct_tcp_iface_poll(iface);
+    if (!ucs_list_is_empty(&iface->resumed)) {
+        count += uct_tcp_recv_resumed(iface);
+    }
     if (!ucs_list_is_empty(&iface->flushing)) {
         count += uct_tcp_flush_progress(iface);
     }
@@ -187,7 +190,10 @@ static ucs_status_t uct_tcp_iface_event_arm(uct_iface_h tl_iface, unsigned event
     iface->last_is_hot = false;
 
     /* A send that was refused though there was room waits for progress, and for no event. */
-    return ((iface->refused_turn == iface->turn) || iface->has_news) ? UCS_ERR_BUSY : UCS_OK;
+    return ((iface->refused_turn == iface->turn) || iface->has_news ||
+            !ucs_list_is_empty(&iface->resumed))
+               ? UCS_ERR_BUSY
+               : UCS_OK;
 }
 
 static ucs_status_t uct_tcp_iface_flush(uct_iface_h tl_iface, unsigned flags,
@@ -204,7 +210,8 @@ static ucs_status_t uct_tcp_iface_flush(uct_iface_h tl_iface, unsigned flags,
     uct_tcp_send_held(iface);
     uct_tcp_lock(iface);
     ucs_list_for_each (conn, &iface->conns, link) {
-        if (!uct_tcp_flush_reach(conn, conn->out.end) || !ucs_list_is_empty(&conn->out.waiters)) {
+        if (!uct_tcp_flush_puts(conn, conn->flush.needed) ||
+            !uct_tcp_flush_reach(conn, conn->out.end) || !ucs_list_is_empty(&conn->out.waiters)) {
             status = UCS_INPROGRESS;
         }
     }
@@ -229,7 +236,7 @@ static ucs_status_t uct_tcp_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *
     char address[UCT_TCP_MAX_DEVICE_ADDR];
 
     attr->cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
-                      UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC |
+                      UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC |
                       UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_EP_CHECK |
                       UCT_IFACE_FLAG_EP_KEEPALIVE | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
     if (uct_tcp_host_has_way_out(host)) {
@@ -245,6 +252,11 @@ static ucs_status_t uct_tcp_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *
     attr->cap.am.max_iov         = UCT_TCP_MAX_IOV;
     attr->cap.am.opt_zcopy_align = 1;
     attr->cap.am.align_mtu       = 1;
+
+    attr->cap.put.max_zcopy       = UCT_TCP_MAX_PUT;
+    attr->cap.put.max_iov         = UCT_TCP_MAX_IOV;
+    attr->cap.put.opt_zcopy_align = 1;
+    attr->cap.put.align_mtu       = 1;
 
     attr->device_addr_len  = uct_tcp_address_pack(host, address);
     attr->iface_addr_len   = sizeof(uct_tcp_iface_addr_t);
@@ -298,6 +310,7 @@ static const uct_base_iface_ops_t uct_tcp_iface_ops = {
     .uct.ep_am_short_iov          = uct_tcp_ep_am_short_iov,
     .uct.ep_am_bcopy              = uct_tcp_ep_am_bcopy,
     .uct.ep_am_zcopy              = uct_tcp_ep_am_zcopy,
+    .uct.ep_put_zcopy             = uct_tcp_ep_put_zcopy,
     .uct.ep_flush                 = uct_tcp_ep_flush,
     .uct.ep_fence                 = uct_tcp_ep_fence,
     .uct.ep_check                 = uct_tcp_ep_check,
@@ -317,6 +330,10 @@ static const uct_base_iface_ops_t uct_tcp_iface_ops = {
     .ext.ep_set_patience          = uct_tcp_ep_set_patience,
     .ext.source_refuse            = uct_tcp_source_refuse,
     .ext.iface_why_unreachable    = uct_tcp_iface_why_unreachable,
+    .ext.ep_list_links            = uct_tcp_ep_list_links,
+    .ext.ep_open_rail             = uct_tcp_ep_open_rail,
+    .ext.ep_estimate              = uct_tcp_ep_estimate,
+    .ext.source_pause             = uct_tcp_source_pause,
     .ep_can_send                  = uct_tcp_ep_can_send,
     .address_is_valid             = uct_tcp_iface_address_is_valid};
 
@@ -441,6 +458,7 @@ static void uct_tcp_iface_release(uct_tcp_iface_t *iface)
     free(iface->read_buffer);
     ucs_mailbox_cleanup(&iface->news);
     ucs_hash_cleanup(&iface->listed);
+    ucs_hash_cleanup(&iface->missed);
     uct_tcp_host_cleanup(&iface->host);
 }
 
@@ -468,6 +486,8 @@ static UCS_CLASS_INIT_FUNC(uct_tcp_iface_t, uct_md_h md, uct_worker_h worker,
     self->pid       = getpid();
     uct_base_iface_set_idle(&self->super, true);
     ucs_hash_init(&self->listed);
+    ucs_hash_init(&self->missed);
+    ucs_list_head_init(&self->resumed);
     ucs_list_head_init(&self->held);
     ucs_list_head_init(&self->flushing);
     ucs_list_head_init(&self->conns);

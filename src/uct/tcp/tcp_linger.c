@@ -96,8 +96,12 @@ static bool uct_tcp_conn_delays_exit(uct_tcp_conn_t *conn)
 {
     const uct_tcp_output_t *out = &conn->out;
 
-    /* A payload that is still in the user's buffer belongs to a send that has not finished. */
-    uint64_t goal = (out->num_payload != 0) ? out->end_before_payload : out->end;
+    /*
+     * A payload that is still in the user's buffer belongs to a send that has not finished. But
+     * finished ones on other links may wait for a message that was forced in behind it.
+     */
+    bool is_last  = out->end == out->end_of_payload;
+    uint64_t goal = ((out->num_payload != 0) && is_last) ? out->end_before_payload : out->end;
 
     if (!out->blocked) {
         uct_tcp_send_write(conn);

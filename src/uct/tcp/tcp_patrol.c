@@ -40,13 +40,35 @@ void uct_tcp_outage_begin(uct_tcp_conn_t *conn, ucs_time_t last_heard)
     uct_tcp_patrol_alert(conn->iface);
 }
 
+bool uct_tcp_outage_forget(uct_tcp_conn_t *conn)
+{
+    if (!conn->outage.was_announced || (ucs_hash_get(&conn->iface->missed, conn->token) != conn)) {
+        return false;
+    }
+    ucs_hash_del(&conn->iface->missed, conn->token);
+    return true;
+}
+
+/* One warning speaks for a peer's connection and its rails. */
+static void uct_tcp_outage_announce(uct_tcp_conn_t *conn, double length)
+{
+    conn->outage.was_announced = true;
+    if (ucs_hash_get(&conn->iface->missed, conn->token) == NULL) {
+        ucs_hash_put(&conn->iface->missed, conn->token, conn);
+        ucs_warn("tcp: %s has not answered for %.0f s; still trying",
+                 uct_tcp_peer_name(&conn->peer).text, length);
+    }
+}
+
 void uct_tcp_outage_end(uct_tcp_conn_t *conn)
 {
-    if (conn->outage.was_announced) {
+    if (uct_tcp_outage_forget(conn)) {
         ucs_warn("tcp: %s answers again, after %.0f s", uct_tcp_peer_name(&conn->peer).text,
                  uct_tcp_seconds_since(conn->outage.began));
     }
     conn->outage = (uct_tcp_outage_t){.last_write = ucs_get_time()};
+    conn->out.speed =
+        (uct_tcp_speed_t){0}; /* What was measured is of the outage, or another path. */
 }
 
 /* Seconds of silence that end an endpoint with short patience. The patrol may come that late. */
@@ -81,10 +103,8 @@ static void uct_tcp_outage_review(uct_tcp_conn_t *conn)
                              is_patient ? "it has not answered in the time of UCX_TCP_PATIENCE"
                                         : "its host has stopped answering");
     } else if (!outage->was_announced && (ucs_min(length, silence) >= UCT_TCP_OUTAGE_NOTICE) &&
-               ((conn->eps.count != 0) || conn->has_sources)) {
-        outage->was_announced = true;
-        ucs_warn("tcp: %s has not answered for %.0f s; still trying",
-                 uct_tcp_peer_name(&conn->peer).text, length);
+               ((conn->eps.count != 0) || conn->has_sources) && !(is_first && conn->is_rail)) {
+        uct_tcp_outage_announce(conn, length);
     }
 
     if (outage->is_overdue && is_patient && (conn->num_eps[UCT_PATIENCE_SHORT] != 0)) {
@@ -113,7 +133,7 @@ static bool uct_tcp_patrol_finds_silence(uct_tcp_outage_t *outage, const struct 
     return was_asked || (info->tcpi_probes >= 2);
 }
 
-static void uct_tcp_patrol_examine(uct_tcp_conn_t *conn)
+static void uct_tcp_patrol_examine(uct_tcp_conn_t *conn, bool has_traffic)
 {
     struct tcp_info info = uct_tcp_socket_info(conn->watch.fd);
     int error            = 0;
@@ -123,15 +143,21 @@ static void uct_tcp_patrol_examine(uct_tcp_conn_t *conn)
         uct_tcp_session_on_error(conn, error);
     } else if (uct_tcp_patrol_finds_silence(&conn->outage, &info)) {
         uct_tcp_outage_begin(conn, uct_tcp_socket_last_heard(&info));
-        if (conn->session.is_resumable && (conn->dial == NULL)) {
-            uct_tcp_dial_start(conn, 0);
+        if (conn->session.is_resumable) {
+            uct_tcp_dial_anywhere(conn, 0);
         }
     } else {
+        bool goes_home = conn->peer.is_away && has_traffic;
+
         if (conn->outage.began != 0) {
             uct_tcp_outage_end(conn);
         }
-        if ((conn->dial != NULL) && !uct_tcp_dial_is_committed(conn->dial)) {
+        if ((conn->dial != NULL) && !(goes_home && uct_tcp_dial_is_for_home(conn->dial)) &&
+            !uct_tcp_dial_is_committed(conn->dial)) {
             uct_tcp_dial_destroy(conn->dial);
+        }
+        if (goes_home && (conn->dial == NULL)) {
+            uct_tcp_dial_home(conn);
         }
     }
 }
@@ -168,10 +194,11 @@ void uct_tcp_patrol_run(uct_tcp_watch_t *patrol, uint32_t events)
     ucs_list_for_each (conn, &iface->conns, link) {
         if ((conn->error == UCS_OK) && (conn->state == UCT_TCP_OPEN) &&
             (conn->remote || conn->session.is_resumable)) {
-            bool is_busy = uct_tcp_patrol_finds_traffic(conn) || (conn->dial != NULL);
+            bool has_traffic = uct_tcp_patrol_finds_traffic(conn);
+            bool is_busy     = has_traffic || (conn->dial != NULL);
 
             if (is_full || is_busy || (conn->outage.began != 0)) {
-                uct_tcp_patrol_examine(conn);
+                uct_tcp_patrol_examine(conn, has_traffic);
             }
             is_brisk |= is_busy;
             has_remote = true;

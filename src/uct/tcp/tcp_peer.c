@@ -18,16 +18,20 @@ void uct_tcp_peer_on_greeting(uct_tcp_peer_t *peer, const uct_tcp_greeting_t *gr
     peer->pid          = greeting->pid;
 }
 
-void uct_tcp_peer_on_socket(uct_tcp_peer_t *peer, int fd)
+void uct_tcp_peer_on_socket(uct_tcp_peer_t *peer, int fd, bool is_first)
 {
     uct_tcp_sockaddr_t remote = uct_tcp_socket_remote(fd);
     struct in6_addr ip        = uct_tcp_sockaddr_ip(&remote.any);
+    unsigned found            = 0;
 
     for (unsigned i = 0; i < peer->num_ips; ++i) {
         if (IN6_ARE_ADDR_EQUAL(&peer->ips[i], &ip)) {
-            peer->proven |= UCS_BIT(i);
+            found |= UCS_BIT(i);
         }
     }
+    peer->proven |= found;
+    peer->home    = is_first ? found : peer->home;
+    peer->is_away = (peer->home != 0) && !(peer->home & found);
 }
 
 uct_tcp_peer_name_t uct_tcp_peer_name(const uct_tcp_peer_t *peer)

@@ -12,6 +12,8 @@ typedef struct uct_tcp_peer {
     uint16_t port;
     unsigned num_ips;
     unsigned proven; /* Bit n is set if a socket of the connection has led to IP n. */
+    unsigned home;   /* The same of its first socket. Before that, the IPs that may get it. */
+    bool is_away;    /* The newest socket has led to another IP than the first. */
     struct in6_addr ips[UCT_TCP_MAX_IPS]; /* Best first. */
 } uct_tcp_peer_t;
 
@@ -22,7 +24,12 @@ typedef struct uct_tcp_peer_name {
 void uct_tcp_peer_on_greeting(uct_tcp_peer_t *peer, const uct_tcp_greeting_t *greeting);
 
 /** Notes which of its IPs is at the other end of @a fd. Behind NAT, none is. */
-void uct_tcp_peer_on_socket(uct_tcp_peer_t *peer, int fd);
+void uct_tcp_peer_on_socket(uct_tcp_peer_t *peer, int fd, bool is_first);
+
+static inline unsigned uct_tcp_first_ips(unsigned count)
+{
+    return UCS_BIT(count) - 1;
+}
 
 /** Such as "process 7 on west (10.0.0.2:5000, 10.0.1.2:5000)". */
 uct_tcp_peer_name_t uct_tcp_peer_name(const uct_tcp_peer_t *peer);

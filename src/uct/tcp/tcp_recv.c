@@ -4,6 +4,9 @@
  * All connections of an interface read into one buffer, and a connection keeps only the frame that
  * its last read cut. Copying a bufferful costs less than a second call would; the rest of a large
  * payload goes from the kernel straight to its place.
+ *
+ * Reading stalls at the first frame of a paused source. What follows waits in the kernel, whose
+ * window holds the sender back.
  */
 #include <uct/tcp/tcp.h>
 
@@ -16,6 +19,9 @@
 /* Reads of one connection before the others get their turn. */
 #define UCT_TCP_MAX_READS 4
 
+/* Connections that one progress call reads because a pause has ended. Each may end another. */
+#define UCT_TCP_MAX_RESUMED 16
+
 static ucs_status_t uct_tcp_recv_invalid(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
 {
     uct_tcp_sockaddr_t remote = uct_tcp_socket_remote(conn->in.fd);
@@ -25,7 +31,7 @@ static ucs_status_t uct_tcp_recv_invalid(const uct_tcp_conn_t *conn, const uct_t
     return UCS_ERR_IO_ERROR;
 }
 
-static uct_source_t *uct_tcp_recv_source(const uct_tcp_conn_t *conn, uint32_t channel)
+static uct_tcp_source_t *uct_tcp_recv_source(const uct_tcp_conn_t *conn, uint32_t channel)
 {
     return (channel < conn->sources.capacity) ? conn->sources.slots[channel] : NULL;
 }
@@ -38,11 +44,18 @@ static bool uct_tcp_frame_is_valid(const uct_tcp_conn_t *conn, const uct_tcp_fra
         return is_open && (frame->length <= UCT_TCP_MAX_ZCOPY) &&
                (frame->header_length <= UCT_TCP_MAX_HEADER);
     }
+    if (frame->type == UCT_TCP_FRAME_PUT) {
+        return is_open && (frame->header_length == sizeof(uint64_t)) &&
+               (frame->length > sizeof(uint64_t));
+    }
+    if (frame->type == UCT_TCP_FRAME_ANSWER) {
+        return (frame->length == 0) && (conn->flush.answered < conn->flush.asked);
+    }
     if (frame->type == UCT_TCP_FRAME_FILLER) {
         return frame->length <= UCT_TCP_MAX_COPY;
     }
     if ((frame->type == UCT_TCP_FRAME_REFUSE) || (frame->type == UCT_TCP_FRAME_HURRY) ||
-        (frame->type == UCT_TCP_FRAME_PATIENT)) {
+        (frame->type == UCT_TCP_FRAME_PATIENT) || (frame->type == UCT_TCP_FRAME_ASK)) {
         return frame->length == 0; /* These may follow a goodbye. */
     }
     return (frame->length == 0) && !conn->bye_received &&
@@ -70,11 +83,43 @@ static ucs_status_t uct_tcp_recv_open_source(uct_tcp_conn_t *conn, const uct_tcp
 
 void uct_tcp_recv_close_source(uct_tcp_conn_t *conn, uint32_t channel)
 {
-    uct_source_t *source = conn->sources.slots[channel];
+    uct_tcp_source_t *source = conn->sources.slots[channel];
 
     uct_tcp_channels_remove(&conn->sources, channel);
-    uct_iface_source_closed(&conn->iface->super, source);
+    uct_iface_source_closed(&conn->iface->super, &source->super);
+    conn->in.num_paused -= source->is_paused;
     free(source);
+}
+
+void uct_tcp_source_pause(uct_source_t *tl_source, bool is_paused)
+{
+    uct_tcp_source_t *source = (uct_tcp_source_t *)tl_source;
+    uct_tcp_conn_t *conn     = source->conn;
+
+    conn->in.num_paused += is_paused - source->is_paused;
+    source->is_paused = is_paused;
+    if (!is_paused) {
+        uct_tcp_list_join(&conn->iface->resumed, &conn->in.resumed_link);
+    }
+}
+
+/* For a valid frame. */
+static bool uct_tcp_recv_must_wait(const uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame)
+{
+    return (conn->in.num_paused != 0) &&
+           ((frame->type < UCT_AM_ID_MAX) ||
+            ((frame->type == UCT_TCP_FRAME_CLOSE) && !conn->is_rail)) &&
+           uct_tcp_recv_source(conn, frame->channel)->is_paused;
+}
+
+static void uct_tcp_recv_set_muted(uct_tcp_conn_t *conn, bool is_muted)
+{
+    if (is_muted != conn->in.is_muted) {
+        uct_tcp_lock(conn->iface);
+        conn->in.is_muted = is_muted;
+        uct_tcp_conn_set_events(conn, EPOLL_CTL_MOD); /* A lost socket is not in the set. */
+        uct_tcp_unlock(conn->iface);
+    }
 }
 
 void uct_tcp_source_refuse(uct_iface_h iface, uct_source_t *tl_source)
@@ -104,11 +149,16 @@ static ucs_status_t uct_tcp_recv_control(uct_tcp_conn_t *conn, const uct_tcp_fra
     }
 
     uct_tcp_lock(conn->iface);
+    if (frame->type == UCT_TCP_FRAME_ASK) {
+        uct_tcp_send_control(conn, UCT_TCP_FRAME_ANSWER, 0);
+        uct_tcp_send_write(conn);
+    }
+    conn->flush.answered += frame->type == UCT_TCP_FRAME_ANSWER;
     conn->awaits_dialer = false;
     conn->has_sources   = conn->sources.count != 0;
     conn->heard_patient |= frame->type == UCT_TCP_FRAME_PATIENT;
     conn->bye_received |= frame->type == UCT_TCP_FRAME_BYE;
-    if (conn->sources.count == 0) {
+    if ((conn->sources.count == 0) || (frame->type == UCT_TCP_FRAME_ANSWER)) {
         uct_tcp_conn_post_news(conn);
     }
     uct_tcp_unlock(conn->iface);
@@ -118,8 +168,14 @@ static ucs_status_t uct_tcp_recv_control(uct_tcp_conn_t *conn, const uct_tcp_fra
 static void uct_tcp_recv_deliver(uct_tcp_conn_t *conn, const uct_tcp_frame_t *frame, void *data,
                                  unsigned flags)
 {
-    uct_iface_invoke_am(&conn->iface->super, conn->sources.slots[frame->channel], frame->type, data,
-                        frame->length, flags);
+    uct_tcp_source_t *source = conn->sources.slots[frame->channel];
+
+    if (frame->type != UCT_TCP_FRAME_PUT) {
+        uct_iface_invoke_am(&conn->iface->super, &source->super, frame->type, data, frame->length,
+                            flags);
+    } else if (!(flags & UCT_CB_PARAM_FLAG_PLACED)) {
+        uct_tcp_put_begin(source, data, frame->length);
+    }
 }
 
 static char *uct_tcp_recv_locate(uct_tcp_conn_t *conn)
@@ -127,6 +183,9 @@ static char *uct_tcp_recv_locate(uct_tcp_conn_t *conn)
     const uct_ext_hooks_t *hooks = &conn->iface->super.super.hooks;
     const uct_tcp_frame_t *frame = &conn->in.frame;
 
+    if (frame->type == UCT_TCP_FRAME_PUT) {
+        return conn->in.put_place;
+    }
     if (hooks->locate == NULL) {
         return NULL;
     }
@@ -140,7 +199,7 @@ static void uct_tcp_recv_located(const uct_tcp_conn_t *conn)
 {
     const uct_ext_hooks_t *hooks = &conn->iface->super.super.hooks;
 
-    if (hooks->located != NULL) {
+    if ((hooks->located != NULL) && (conn->in.frame.type != UCT_TCP_FRAME_PUT)) {
         hooks->located(hooks->arg);
     }
 }
@@ -175,6 +234,14 @@ static ucs_status_t uct_tcp_recv_begin_large(uct_tcp_conn_t *conn, const uct_tcp
     in->frame = *frame;
     memcpy(in->header, data, frame->header_length);
 
+    if (frame->type == UCT_TCP_FRAME_PUT) {
+        in->put_place = uct_tcp_put_begin(conn->sources.slots[frame->channel], data,
+                                          ucs_min(length, (size_t)frame->length));
+        in->state     = UCT_TCP_INPUT_PLACE;
+        in->received  = length;
+        return UCS_OK;
+    }
+
     char *place = uct_tcp_recv_locate(conn);
     if (place == NULL) {
         in->state = UCT_TCP_INPUT_BUFFER;
@@ -198,6 +265,10 @@ static ucs_status_t uct_tcp_recv_parse(uct_tcp_conn_t *conn, char *data, size_t 
         if (!uct_tcp_frame_is_valid(conn, frame)) {
             return uct_tcp_recv_invalid(conn, frame);
         }
+        if (ucs_unlikely(uct_tcp_recv_must_wait(conn, frame))) {
+            conn->in.state = UCT_TCP_INPUT_STALLED;
+            break;
+        }
 
         if (size > length) {
             if ((size > UCT_TCP_SMALL_FRAME) && (length >= sizeof(*frame) + frame->header_length)) {
@@ -206,7 +277,7 @@ static ucs_status_t uct_tcp_recv_parse(uct_tcp_conn_t *conn, char *data, size_t 
             break;
         }
 
-        if (frame->type < UCT_AM_ID_MAX) {
+        if ((frame->type < UCT_AM_ID_MAX) || (frame->type == UCT_TCP_FRAME_PUT)) {
             uct_tcp_recv_deliver(conn, frame, frame + 1, 0);
         } else if (frame->type != UCT_TCP_FRAME_FILLER) {
             ucs_status_t status = uct_tcp_recv_control(conn, frame);
@@ -232,6 +303,10 @@ static ssize_t uct_tcp_recv_result(uct_tcp_conn_t *conn, ssize_t result)
     }
     if ((error == EAGAIN) || (error == EINTR)) {
         return 0;
+    }
+    if (error == EFAULT) {
+        ucs_error("tcp: cannot receive a payload: part of its place is not writable memory");
+        return UCS_ERR_INVALID_ADDR;
     }
 
     uct_tcp_lock(conn->iface);
@@ -360,6 +435,22 @@ static ssize_t uct_tcp_recv_unsettled(uct_tcp_conn_t *conn, bool *more_p)
     return (length == 0) ? if_empty : length;
 }
 
+static ssize_t uct_tcp_recv_stalled(uct_tcp_conn_t *conn, bool *more_p)
+{
+    char *buffer  = conn->iface->read_buffer;
+    size_t length = conn->in.received;
+
+    if (uct_tcp_recv_must_wait(conn, (const uct_tcp_frame_t *)conn->in.buffer)) {
+        uct_tcp_recv_set_muted(conn, true);
+        return 0;
+    }
+
+    memcpy(buffer, conn->in.buffer, length);
+    uct_tcp_recv_reset(&conn->in);
+    *more_p = true;
+    return uct_tcp_recv_parse(conn, buffer, length) ?: (ssize_t)length;
+}
+
 unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
 {
     uct_tcp_iface_t *iface = conn->iface;
@@ -367,9 +458,17 @@ unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
 
     for (bool more = true; more && (count < UCT_TCP_MAX_READS); ++count) {
         more           = false;
-        ssize_t length = ucs_unlikely(conn->is_unsettled) ? uct_tcp_recv_unsettled(conn, &more)
-                                                          : uct_tcp_recv_next(conn, &more);
+        ssize_t length = ucs_unlikely(conn->in.state == UCT_TCP_INPUT_STALLED)
+                             ? uct_tcp_recv_stalled(conn, &more)
+                         : ucs_unlikely(conn->is_unsettled) ? uct_tcp_recv_unsettled(conn, &more)
+                                                            : uct_tcp_recv_next(conn, &more);
         if (length < 0) {
+            /* The peer has left, but its rails may still have what it sent last. */
+            if ((length == UCS_ERR_CONNECTION_RESET) && (conn->in.num_paused != 0) &&
+                !conn->is_rail) {
+                uct_tcp_recv_set_muted(conn, true);
+                break;
+            }
             return count + uct_tcp_conn_fail(conn, length);
         }
         if (length == 0) {
@@ -380,6 +479,20 @@ unsigned uct_tcp_recv(uct_tcp_conn_t *conn)
         conn->flush.next_look = 0; /* An acknowledgement has come with the bytes. */
         iface->last_is_hot    = iface->last == conn;
         iface->last           = conn;
+    }
+    return count;
+}
+
+unsigned uct_tcp_recv_resumed(uct_tcp_iface_t *iface)
+{
+    unsigned count = 0;
+
+    for (; (count < UCT_TCP_MAX_RESUMED) && !ucs_list_is_empty(&iface->resumed); ++count) {
+        uct_tcp_conn_t *conn = ucs_list_head(&iface->resumed, uct_tcp_conn_t, in.resumed_link);
+
+        ucs_list_del_init(&conn->in.resumed_link);
+        uct_tcp_recv_set_muted(conn, false);
+        uct_tcp_recv(conn);
     }
     return count;
 }

@@ -59,13 +59,11 @@ void uct_tcp_send_control(uct_tcp_conn_t *conn, uint8_t type, uint32_t channel)
 
 static void uct_tcp_send_set_blocked(uct_tcp_conn_t *conn, bool blocked)
 {
-    struct epoll_event event = {.events = EPOLLIN | (blocked ? EPOLLOUT : 0), .data.ptr = conn};
-
     if (blocked != conn->out.blocked) {
         conn->out.blocked = blocked;
         conn->iface->num_blocked += blocked ? 1 : -1;
         /* Changing an entry allocates nothing, so it cannot fail. */
-        epoll_ctl(conn->iface->epoll_fd, EPOLL_CTL_MOD, conn->watch.fd, &event);
+        uct_tcp_conn_set_events(conn, EPOLL_CTL_MOD);
     }
 }
 

@@ -68,9 +68,7 @@ static void uct_tcp_session_lose_socket(uct_tcp_conn_t *conn, int error)
     uct_tcp_outage_begin(conn,
                          session->was_reset ? ucs_get_time() : uct_tcp_socket_last_heard(&info));
     uct_tcp_conn_post_news(conn);
-    if (conn->dial == NULL) {
-        uct_tcp_dial_start(conn, is_hasty ? UCT_TCP_MOVE_GAP : 0);
-    }
+    uct_tcp_dial_anywhere(conn, is_hasty ? UCT_TCP_MOVE_GAP : 0);
 }
 
 /* A timeout is reported as whatever the last ICMP message said. */

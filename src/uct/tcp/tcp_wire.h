@@ -15,6 +15,7 @@ enum {
     UCT_TCP_MAX_IPS      = UCT_TCP_MAX_LISTED + 1,
     UCT_TCP_MAX_COPY     = 8192 + 256, /* A short or bcopy message. */
     UCT_TCP_MAX_ZCOPY    = 4 << 20,
+    UCT_TCP_MAX_PUT      = 8 << 20,
     UCT_TCP_MAX_HEADER   = 128,
     UCT_TCP_MAX_CHANNELS = 1 << 24,
     UCT_TCP_MAX_PRIVATE  = 4096,
@@ -61,7 +62,8 @@ enum {
      * socket goes on with 8 bytes: how far into the session's stream the bytes that follow belong.
      */
     UCT_TCP_GREETING_RESUMABLE = 1,
-    UCT_TCP_GREETING_RESUMES   = 2 /* The session has had a socket before. */
+    UCT_TCP_GREETING_RESUMES   = 2, /* The session has had a socket before. */
+    UCT_TCP_GREETING_RAIL      = 4 /* It is beside the pair's connection, and its dialer's alone. */
 };
 
 typedef struct uct_tcp_greeting {
@@ -77,15 +79,18 @@ typedef struct uct_tcp_greeting {
 
 static_assert(sizeof(uct_tcp_greeting_t) == 40 + UCT_TCP_HOST_NAME, "a greeting has no padding");
 
-/* Lower types are the ids of active messages. Of these, only a filler has data. */
+/* Lower types are the ids of active messages. Of these, only a filler and a put have data. */
 enum {
     UCT_TCP_FRAME_FILLER = 0x80,
     UCT_TCP_FRAME_OPEN, /* A channel begins. Each direction numbers its own, densely. */
     UCT_TCP_FRAME_CLOSE,
-    UCT_TCP_FRAME_BYE,    /* The sender opens no more channels. It goes on reading. */
-    UCT_TCP_FRAME_REFUSE, /* Numbers are reused, so this counts OPENs to name a channel. */
-    UCT_TCP_FRAME_HURRY,  /* The sender waits for the acknowledgement of what came before. */
-    UCT_TCP_FRAME_PATIENT /* The sender would wait out a long outage. */
+    UCT_TCP_FRAME_BYE,     /* The sender opens no more channels. It goes on reading. */
+    UCT_TCP_FRAME_REFUSE,  /* Numbers are reused, so this counts OPENs to name a channel. */
+    UCT_TCP_FRAME_HURRY,   /* The sender waits for the acknowledgement of what came before. */
+    UCT_TCP_FRAME_PATIENT, /* The sender would wait out a long outage. */
+    UCT_TCP_FRAME_PUT,     /* Its header is the 64-bit address of its payload. */
+    UCT_TCP_FRAME_ASK,     /* For an answer, which tells that all puts before it are in memory. */
+    UCT_TCP_FRAME_ANSWER
 };
 
 typedef struct uct_tcp_frame {

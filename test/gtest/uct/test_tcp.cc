@@ -497,7 +497,9 @@ TEST_F(tcp, invalid_frame_ends_only_its_own_connection)
     for (const string &frames :
          {frame(0, 0), open + frame(0, 1), open + open, frame(UCT_TCP_FRAME_OPEN, 0xffffff),
           open + frame(0, 0, 0xffffff), open + frame(0, 0, 100000, 255), open + frame(0x40, 0),
-          frame(UCT_TCP_FRAME_CLOSE, 0), open + frame(UCT_TCP_FRAME_BYE, 0)}) {
+          frame(UCT_TCP_FRAME_CLOSE, 0), open + frame(UCT_TCP_FRAME_BYE, 0),
+          frame(UCT_TCP_FRAME_PUT, 0, 16, 8), open + frame(UCT_TCP_FRAME_PUT, 0, 4, 8),
+          open + frame(UCT_TCP_FRAME_PUT, 0, 16, 4), frame(UCT_TCP_FRAME_ANSWER, 0)}) {
         raw_socket peer;
         peer.connect(loopback(b.id.port)).send(hello(b.id.token));
         ASSERT_TRUE(until([&] { return peer.ended() || !peer.received.empty(); }));
