@@ -113,7 +113,7 @@ typedef void (*ucp_listener_accept_callback_t)(ucp_ep_h ep, void *arg);
 typedef enum {
     UCP_ERR_HANDLING_MODE_NONE,    /**< Nothing; the job is expected to end */
     UCP_ERR_HANDLING_MODE_PEER,    /**< Its requests fail and its handler runs, even when idle */
-    UCP_ERR_HANDLING_MODE_FAILOVER /**< Moving to another path; UCS_ERR_UNSUPPORTED */
+    UCP_ERR_HANDLING_MODE_FAILOVER /**< As the last, once no other path is left */
 } ucp_err_handling_mode_t;
 
 /** Options of ucp_ep_create(). Give exactly one of address, sockaddr and conn_request. */

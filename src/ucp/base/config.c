@@ -56,6 +56,12 @@ static ucs_config_field_t ucp_config_table[] = {
     {"ZCOPY_THRESH", "auto",
      "The size from which data moves without a bounce buffer, where the transport can do that.",
      offsetof(ucp_config_t, zcopy_thresh), UCS_CONFIG_TYPE_MEMUNITS},
+    {"MAX_RNDV_RAILS", "auto",
+     "The most network links that one large message or stream is spread over. auto takes all that\n"
+     "help, up to 8.",
+     offsetof(ucp_config_t, max_rndv_rails), UCS_CONFIG_TYPE_ULUNITS},
+    {"MAX_RMA_RAILS", "auto", "The same for a large put, and for the answer to a large get.",
+     offsetof(ucp_config_t, max_rma_rails), UCS_CONFIG_TYPE_ULUNITS},
     {"UNEXPECTED_LIMIT", "auto",
      "A worker's memory for tagged messages that arrive before their receive. Past it, senders\n"
      "keep their payloads, and it doubles whenever one has waited in vain for a second. auto is\n"

@@ -31,6 +31,8 @@ struct ucp_config {
     ucs_config_thresh_t rndv_thresh;
     unsigned rndv_scheme; /* ucp_rndv_scheme_t */
     size_t zcopy_thresh;
+    unsigned long max_rndv_rails;
+    unsigned long max_rma_rails;
     size_t unexpected_limit;
     ucs_time_t keepalive_interval;
     int proto_info;

@@ -49,7 +49,8 @@ typedef struct {
     uint8_t timed_work; /* what becomes due at the deadline */
     bool is_connected;
     bool has_greeted;
-    bool is_pending;    /* the lane will call back when it has room */
+    bool is_pending;    /* the lane, or a rail, will call back when it has room */
+    bool has_one_link;  /* to its peer, and so gets no rails */
     bool is_stale;      /* the head of a queue may no longer need that room */
     bool is_backlogged; /* a queue has something in it */
     bool is_throttled;  /* the peer wants no more eager payloads */
@@ -76,6 +77,10 @@ typedef struct {
     uct_source_t *source; /* the latest, or NULL */
     uct_iface_h source_iface;
     uct_pending_req_t pending;
+    uct_ep_h pending_rail;   /* where that is queued; NULL for the lane */
+    uct_ep_h full_rail;      /* has refused the last step; NULL if none has */
+    struct ucp_rails *rails; /* NULL until the first large send over several links */
+    struct ucp_turns *turns; /* NULL until the peer asks for rails */
     ucs_time_t deadline;
     ucs_list_link_t deadline_link;
     ucs_list_link_t service_link;

@@ -43,6 +43,9 @@ typedef enum {
     UCP_MSG_RMA_FAILED, /* a status byte: a put or posted atomic was refused */
     UCP_MSG_PING,       /* a 64-bit count, to be echoed */
     UCP_MSG_PONG,       /* that count: everything sent before the ping has taken effect */
+    UCP_MSG_RAIL,       /* one byte: UCP_RAIL_ASK; in answer, 0 or the rail that has joined */
+    UCP_MSG_JOIN,       /* ucp_join_hdr_t */
+    UCP_MSG_TURN,       /* one byte: the rail that has the next message, or 0 for the lane */
     UCP_MSG_LAST
 } ucp_msg_id_t;
 
@@ -120,6 +123,19 @@ typedef struct UCS_S_PACKED {
     uint32_t conn_number;
     ucp_process_name_t name;
 } ucp_hello_hdr_t;
+
+/* Rails are numbered from 1 to this. */
+#define UCP_MAX_RAILS 8
+
+/* Asks whether rails may join the lane. */
+#define UCP_RAIL_ASK UINT8_MAX
+
+/* The first message on every rail. */
+typedef struct UCS_S_PACKED {
+    uint64_t ep_id; /* the sender's endpoint */
+    uint64_t peer_ep_id;
+    uint8_t number;
+} ucp_join_hdr_t;
 
 /* A client's private data for a connection manager. */
 typedef struct UCS_S_PACKED {
@@ -234,6 +250,7 @@ typedef struct UCS_S_PACKED {
 _Static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
 _Static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
 _Static_assert(sizeof(ucp_hello_hdr_t) == 56 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
+_Static_assert(sizeof(ucp_join_hdr_t) == 17, "rails");
 _Static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
 _Static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
 _Static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&

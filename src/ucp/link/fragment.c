@@ -3,6 +3,7 @@
  */
 #include <ucp/link/send.h>
 
+#include <ucp/link/rails.h>
 #include <ucs/debug/log.h>
 
 /* Pieces of a message overlap the sender's copy with the receiver's, and each costs a header. */
@@ -97,9 +98,9 @@ static bool ucp_send_wants_zcopy(const ucp_request_t *req)
 static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                                    size_t header_length, size_t most, unsigned flags)
 {
-    size_t max =
-        ucs_align_down(ucs_min(req->ep->link.iface->attr.cap.am.max_zcopy - header_length, most),
-                       UCP_SEND_CUT_UNIT);
+    ucp_ep_t *ep = req->ep;
+    size_t max   = ucs_align_down(
+          ucs_min(ep->link.iface->attr.cap.am.max_zcopy - header_length, most), UCP_SEND_CUT_UNIT);
     uct_iov_t iov =
         ucp_iov(ucp_dt_position(&req->cursor), ucs_min(ucp_dt_remaining(&req->cursor), max));
 
@@ -107,10 +108,16 @@ static ucs_status_t ucp_send_zcopy(ucp_request_t *req, ucp_msg_id_t id, const vo
         return UCS_ERR_NO_PROGRESS;
     }
 
-    ucs_status_t status =
-        uct_ep_am_zcopy(req->ep->link.lane, id, header, header_length, &iov, 1, flags, &req->comp);
+    unsigned num_links  = ucp_rails_prepare(req);
+    uct_ep_h rail       = (num_links > 1) ? ucp_rails_choose(req, num_links, &iov.length) : NULL;
+    ucs_status_t status = uct_ep_am_zcopy(rail ?: ep->link.lane, id, header, header_length, &iov, 1,
+                                          flags, &req->comp);
     if (UCS_STATUS_IS_ERR(status)) {
+        ep->link.full_rail = rail;
         return status;
+    }
+    if (num_links > 1) {
+        ucp_rails_on_sent(ep, iov.length);
     }
     if (status == UCS_INPROGRESS) {
         ucp_request_ref(req);

@@ -6,7 +6,9 @@
 #include <ucp/base/watchdog.h>
 #include <ucp/link/assemble.h>
 #include <ucp/link/proxy.h>
+#include <ucp/link/rails.h>
 #include <ucp/link/send.h>
+#include <ucp/link/turns.h>
 
 void ucp_link_init_worker(ucp_worker_t *worker)
 {
@@ -49,6 +51,7 @@ void ucp_link_cleanup(ucp_ep_t *ep)
 {
     ucs_assert(ucp_ep_is_dead(ep) && (ep->link.lane == NULL) && !ep->link.is_backlogged);
     ucs_assert(ucs_list_is_empty(&ep->link.waiting) && (ep->link.arriving == NULL));
+    ucp_turns_release(ep);
     ucp_schedule_forget(ep);
     ucs_list_del(&ep->link.active_link);
     ep->worker->link.num_gaps -= ep->link.has_gap;
@@ -104,6 +107,7 @@ void ucp_link_release_lane(ucp_ep_t *ep, bool cancels)
     }
     ucp_link_destroy_lane(ep->worker, ep->link.lane);
     ep->link.lane = NULL;
+    ucp_rails_release(ep);
     ep->worker->link.num_remote -= ucp_link_is_remote(ep);
 }
 
@@ -135,6 +139,22 @@ void ucp_link_set_throttled(ucp_ep_t *ep, bool is_throttled)
     ucp_link_update(ep);
 }
 
+ucs_status_t ucp_link_flush(ucp_request_t *req)
+{
+    ucs_status_t status = uct_ep_flush(req->ep->link.lane, 0, &req->comp);
+
+    if (status == UCS_INPROGRESS) {
+        ucp_request_ref(req);
+    }
+    return UCS_STATUS_IS_ERR(status) ? status : ucp_rails_flush(req);
+}
+
+bool ucp_link_is_flushed(const ucp_ep_t *ep)
+{
+    return !ep->link.has_greeted ||
+           ((uct_ep_flush(ep->link.lane, 0, NULL) == UCS_OK) && ucp_rails_are_flushed(ep));
+}
+
 void ucp_link_note_flushed(ucp_ep_t *ep)
 {
     ucs_list_del_init(&ep->link.active_link);
@@ -161,6 +181,7 @@ void ucp_link_on_closed(ucp_ep_t *ep)
 
 void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello)
 {
+    ucp_turns_release(ep);
     ep->link.source        = uct_ext_iface(iface->uct)->source;
     ep->link.source->owner = ep->id;
     ep->link.source_iface  = iface->uct;
@@ -177,7 +198,11 @@ void ucp_link_on_bye(ucp_ep_t *ep)
 
 void ucp_link_on_source_closed(ucp_ep_t *ep, uct_source_t *source)
 {
+    if (ucp_turns_on_source_closed(ep, source)) {
+        return;
+    }
     if (ep->link.source == source) {
+        ucp_turns_release(ep);
         ep->link.source = NULL;
     }
     if (ucp_life_on_source_closed(&ep->link.life)) {

@@ -57,7 +57,7 @@ void ucp_link_lose_input(ucp_ep_t *ep, ucs_status_t status);
 void ucp_link_protocol_error(ucp_ep_t *ep, const char *what);
 void ucp_link_out_of_memory(ucp_ep_t *ep, size_t length);
 
-/* Lets go of a dead endpoint's lane. Only a cancel ends the operations that it has under way. */
+/* Lets go of a dead endpoint's lane and rails. Only a cancel ends what the lane has under way. */
 void ucp_link_release_lane(ucp_ep_t *ep, bool cancels);
 
 /* Call after the worker's driver has changed. */
@@ -102,11 +102,11 @@ static UCS_F_ALWAYS_INLINE void ucp_link_uncount_message(ucp_ep_t *ep, size_t le
 /* A flush has nothing more to do for the endpoint. */
 void ucp_link_note_flushed(ucp_ep_t *ep);
 
-/* Whether the lane has sent all that it has taken. */
-static inline bool ucp_link_is_flushed(const ucp_ep_t *ep)
-{
-    return !ep->link.has_greeted || (uct_ep_flush(ep->link.lane, 0, NULL) == UCS_OK);
-}
+/* For steps: has the request wait until the lane and its rails have delivered what they have. */
+ucs_status_t ucp_link_flush(ucp_request_t *req);
+
+/* Whether they have. */
+bool ucp_link_is_flushed(const ucp_ep_t *ep);
 
 static inline bool ucp_link_is_queued(const ucp_ep_t *ep, ucp_queue_t queue)
 {

@@ -55,9 +55,10 @@ static ucp_request_t *ucp_send_pick(ucp_ep_t *ep, ucp_queue_t *queue_p)
 static UCS_F_ALWAYS_INLINE ucs_status_t ucp_send_step(ucp_ep_t *ep, ucp_request_t *req,
                                                       ucp_queue_t queue)
 {
-    size_t offset       = req->cursor.offset;
-    ucs_status_t status = req->step(req);
+    size_t offset = req->cursor.offset;
 
+    ep->link.full_rail  = NULL;
+    ucs_status_t status = req->step(req);
     if (!UCS_STATUS_IS_ERR(status)) {
         ep->link.num_steps++;
         ep->link.shares[queue] -= (req->cursor.offset - offset) + UCP_MESSAGE_OVERHEAD;
@@ -145,7 +146,9 @@ static ucs_status_t ucp_send_on_room(uct_pending_req_t *pending)
     if (has_sent) {
         ucp_silence_end(ep);
     }
-    if (waits) {
+    if (waits && (ep->link.full_rail != ep->link.pending_rail)) {
+        ucp_schedule(ep, UCP_WORK_SEND); /* which waits where the room is lacking now */
+    } else if (waits) {
         /* Progress must count it: a request may have completed. */
         return has_sent ? UCS_INPROGRESS : UCS_ERR_NO_RESOURCE;
     }
@@ -160,7 +163,9 @@ static void ucp_send_wait_for_room(ucp_ep_t *ep)
     }
 
     ep->link.pending.func = ucp_send_on_room;
-    ucs_status_t status   = uct_ep_pending_add(ep->link.lane, &ep->link.pending, 0);
+    ep->link.pending_rail = ep->link.full_rail;
+    ucs_status_t status =
+        uct_ep_pending_add(ep->link.pending_rail ?: ep->link.lane, &ep->link.pending, 0);
     if (status == UCS_OK) {
         ep->link.is_pending = true;
         ucp_signal_disarm(ep->worker);
@@ -178,7 +183,7 @@ static void ucp_send_forget(uct_pending_req_t *pending, void *arg)
 void ucp_send_stop_waiting(ucp_ep_t *ep)
 {
     if (ep->link.is_pending) {
-        uct_ep_pending_purge(ep->link.lane, ucp_send_forget, NULL);
+        uct_ep_pending_purge(ep->link.pending_rail ?: ep->link.lane, ucp_send_forget, NULL);
         ep->link.is_pending = false;
     }
 }

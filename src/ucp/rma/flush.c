@@ -28,15 +28,11 @@ static ucs_status_t ucp_flush_step(ucp_request_t *req)
     }
     req->rma.flush.ping = ep->rma.pings;
 
-    status = uct_ep_flush(ep->link.lane, 0, &req->comp);
-    if (UCS_STATUS_IS_ERR(status)) {
-        return status;
+    status = ucp_link_flush(req);
+    if (status == UCS_OK) {
+        ep->rma.needs_flush = false;
     }
-    if (status == UCS_INPROGRESS) {
-        ucp_request_ref(req);
-    }
-    ep->rma.needs_flush = false;
-    return UCS_OK;
+    return status;
 }
 
 bool ucp_flush_is_flush(const ucp_request_t *req)
@@ -219,7 +215,7 @@ static ucs_status_t ucp_flush_failed(ucp_ep_t *ep)
     bool has_lost      = ucp_ep_is_dead(ep) ? ep->rma.has_lost_work : !ucp_flush_is_idle(ep);
     ucs_status_t error = ucp_flush_take_error(ep);
 
-    return (has_lost || ep->link.has_gap || (ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER))
+    return (has_lost || ep->link.has_gap || (ep->user.err_mode != UCP_ERR_HANDLING_MODE_NONE))
                ? ucp_ep_status(ep)
                : error;
 }

@@ -3,6 +3,7 @@
  */
 #include <ucp/wireup/wireup.h>
 
+#include <ucp/link/rails.h>
 #include <ucp/xfer/xfer.h>
 
 static const char *ucp_explain_rndv(const ucp_ep_t *ep)
@@ -83,6 +84,7 @@ void ucp_explain_ep(const ucp_ep_t *ep, char text[UCP_EXPLAIN_MAX])
 
     ucp_explain_lanes(ep, text);
     ucs_string_appendf(text, UCP_EXPLAIN_MAX, "\n");
+    ucp_rails_describe(ep, text, UCP_EXPLAIN_MAX);
     ucp_explain_table(ep, UCP_OP_SEND, "send", text);
     if (fast_end > ucp_explain_eager_end(iface, UCP_OP_SEND)) {
         ucs_string_appendf(text, UCP_EXPLAIN_MAX,

@@ -181,7 +181,7 @@ static void ucp_close_finish(ucp_ep_t *ep, ucs_status_t status)
 
 static ucs_status_t ucp_close_outcome(const ucp_ep_t *ep)
 {
-    return (ep->user.lost_work && (ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) &&
+    return (ep->user.lost_work && (ep->user.err_mode != UCP_ERR_HANDLING_MODE_NONE) &&
             (ucp_ep_status(ep) != UCS_ERR_CANCELED))
                ? ucp_ep_status(ep)
                : UCS_OK;
@@ -190,7 +190,7 @@ static ucs_status_t ucp_close_outcome(const ucp_ep_t *ep)
 bool ucp_close_has_handler(const ucp_ep_t *ep)
 {
     return (ep->user.err_handler.cb != NULL) &&
-           ((ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) || (ep->wireup.sockaddr != NULL));
+           ((ep->user.err_mode != UCP_ERR_HANDLING_MODE_NONE) || (ep->wireup.sockaddr != NULL));
 }
 
 /* The handler may close the endpoint and wait for that, so the endpoint may be gone afterwards. */

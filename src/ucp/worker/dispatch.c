@@ -6,6 +6,8 @@
 #include <ucp/am/am.h>
 #include <ucp/base/watchdog.h>
 #include <ucp/link/assemble.h>
+#include <ucp/link/rails.h>
+#include <ucp/link/turns.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -56,6 +58,10 @@ const ucp_message_t ucp_messages[UCP_MSG_LAST] = {
     [UCP_MSG_PING]       = {"ping", .header_size = sizeof(uint64_t), .handle = ucp_flush_on_ping,
                             .revoke = ucp_takeover_revoke_ping},
     [UCP_MSG_PONG]       = {"pong", .header_size = sizeof(uint64_t), .handle = ucp_flush_on_pong},
+    [UCP_MSG_RAIL]       = {"rail", .header_size = 1, .handle = ucp_rails_on_message},
+    [UCP_MSG_JOIN]       = {"join", .header_size = sizeof(ucp_join_hdr_t)},
+    [UCP_MSG_TURN]       = {"turn", .header_size = 1, .handle = ucp_turns_on_turn,
+                            .handle_after_gap = ucp_turns_on_turn},
 };
 
 static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg_id_t id,
@@ -67,6 +73,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg
         ucp_link_protocol_error(ep, "a message that is cut short");
     } else if (ucs_unlikely(id == UCP_MSG_HELLO)) {
         ucp_ep_on_hello(iface, data, length);
+    } else if (ucs_unlikely(id == UCP_MSG_JOIN) && (ep == NULL)) {
+        ucp_turns_on_join(iface, data);
     } else if (ucs_unlikely((ep == NULL) || (ucp_messages[id].handle == NULL))) {
         ucp_link_protocol_error(ep, "a message out of turn");
     } else if (ucs_likely(!ep->link.has_gap)) {

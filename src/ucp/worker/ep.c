@@ -155,8 +155,8 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     ucp_ep_t *ep;
 
     if (UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode, 0) >
-        UCP_ERR_HANDLING_MODE_PEER) {
-        ucs_error("the only error handling modes are none and peer");
+        UCP_ERR_HANDLING_MODE_FAILOVER) {
+        ucs_error("the only error handling modes are none, peer and failover");
         return UCS_ERR_UNSUPPORTED;
     }
 
@@ -176,7 +176,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
         ucp_ep_adopt(ep, params);
         /* A transport watches only a peer that it has sent to, and a hello connects a server. */
         if (!ep->link.has_greeted &&
-            ((ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) || (ep->wireup.sockaddr != NULL))) {
+            ((ep->user.err_mode != UCP_ERR_HANDLING_MODE_NONE) || (ep->wireup.sockaddr != NULL))) {
             ucp_link_greet(ep);
         }
         *ep_p = ep;

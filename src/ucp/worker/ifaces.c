@@ -4,6 +4,7 @@
 #include <ucp/worker/worker.h>
 
 #include <ucp/link/protocol.h>
+#include <ucp/link/rails.h>
 #include <ucp/wireup/wireup.h>
 
 #include <stdlib.h>
@@ -37,15 +38,15 @@ static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t st
     ucp_ep_t *ep      = ucp_link_owner(arg, lane);
     const char *cause = uct_ext_iface(lane->iface)->failure;
 
-    if (ep != NULL) {
+    if (ep == NULL) {
+        ucp_p2p_on_error(arg, lane, status);
+    } else if (!ucp_rails_absorb_error(ep, lane, status, cause)) {
         /* A receive from that peer would wait for ever, with nothing to say why. */
         if ((cause != NULL) && (ucp_ep_status(ep) == UCS_OK) && ucp_ep_is_owned(ep) &&
             !ucp_close_has_handler(ep)) {
             ucs_error("endpoint %s has failed: %s", ep->user.name, cause);
         }
         ucp_link_fail(ep, status);
-    } else {
-        ucp_p2p_on_error(arg, lane, status);
     }
     return UCS_OK;
 }

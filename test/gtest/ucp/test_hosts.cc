@@ -1,135 +1,14 @@
 /*
- * test_hosts.cc - jobs on two hosts, each a set of namespaces, joined by a veth pair named eth0.
+ * test_hosts.cc - jobs on two hosts: finding a path, and outliving its faults.
  */
-#include "ucp_test.h"
+#include "ucp_lab.h"
 
 #include <uct/tcp/tcp_wire.h>
 
-#include <fstream>
-#include <sched.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 namespace
 {
-
-using host_body = std::function<void(side_channel &other_host, int host)>;
-
-const std::string ipv4_link = "ip addr add 10.7.0.$N/24 dev eth0";
-
-bool shell(const std::string &script)
-{
-    return system(("PATH=$PATH:/usr/sbin:/sbin; set -e; " + script).c_str()) == 0;
-}
-
-/* A network namespace in which this process may make others, as root or not. */
-bool enter_lab()
-{
-    if (unshare(CLONE_NEWNET) == 0) {
-        return true;
-    }
-
-    uid_t uid = geteuid();
-    gid_t gid = getegid();
-    return unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 &&
-           std::ofstream("/proc/self/setgroups") << "deny" << std::flush &&
-           std::ofstream("/proc/self/uid_map") << "0 " << uid << " 1" << std::flush &&
-           std::ofstream("/proc/self/gid_map") << "0 " << gid << " 1" << std::flush;
-}
-
-bool unshare_host()
-{
-    return unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWPID) == 0 &&
-           mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
-}
-
-bool mount_host()
-{
-    return mount("proc", "/proc", "proc", 0, nullptr) == 0 &&
-           mount("shm", "/dev/shm", "tmpfs", 0, nullptr) == 0;
-}
-
-/* Whether hosts can be made here, and can run the script. */
-bool hosts_can(const std::string &script)
-{
-    child probe([&](side_channel &test) {
-        if (!enter_lab() || !unshare_host()) {
-            return test.send("no");
-        }
-        child([&](side_channel &) {
-            bool can = mount_host() &&
-                       shell("exec 2>&-; ip link add eth0 type veth peer name eth1; " + script);
-            test.send(can ? "yes" : "no");
-        }).join();
-    });
-    bool can = probe.recv() == "yes";
-    probe.join();
-    return can;
-}
-
-/* The scripts run before and after eth0 appears, with N set to 1 or 2. */
-void run_host(side_channel &lab, int host, const std::string &before, const std::string &after,
-              const host_body &body)
-{
-    std::string number = "N=" + std::to_string(host + 1) + "; ";
-
-    REQUIRE(unshare_host());
-    child([&](side_channel &) {
-        REQUIRE(mount_host());
-        REQUIRE(shell(number + "ip link set lo up; " + before));
-        lab.send();
-        lab.recv();
-        REQUIRE(shell(number + after +
-                      "; ip link set eth0 up;"
-                      "until ip link show eth0 | grep -q 'state UP'; do sleep 0.01; done"));
-        body(lab, host);
-    }).join();
-}
-
-void run_on_two_hosts(const std::string &before, const std::string &after, const host_body &body)
-{
-    child([&](side_channel &) {
-        REQUIRE(enter_lab());
-        child first([&](side_channel &lab) { run_host(lab, 0, before, after, body); });
-        child second([&](side_channel &lab) { run_host(lab, 1, before, after, body); });
-
-        first.recv();
-        second.recv();
-        REQUIRE(shell("ip link add eth0 netns " + std::to_string(first.process.pid()) +
-                      " type veth peer name eth0 netns " + std::to_string(second.process.pid())));
-        first.send();
-        second.send();
-
-        /* Pass messages on, until each host has said "end". */
-        child *hosts[] = {&first, &second};
-        bool ended[]   = {false, false};
-        while (!ended[0] || !ended[1]) {
-            for (int i : {0, 1}) {
-                if (!ended[i] && hosts[i]->ready(1)) {
-                    bytes message = hosts[i]->recv();
-                    ended[i]      = message == "end";
-                    hosts[!i]->send(message);
-                }
-            }
-        }
-        first.send();
-        second.send();
-        first.join();
-        second.join();
-    }).join();
-}
-
-bytes swap(side_channel &peer, const bytes &message = {})
-{
-    peer.send(message);
-    return peer.recv();
-}
-
-void finish(side_channel &other_host)
-{
-    swap(other_host, "end");
-    other_host.recv();
-}
 
 std::string first_transport(ucp_ep_h ep)
 {
@@ -177,19 +56,6 @@ void one_rank_each(side_channel &other_host, int host)
     all_to_all(self, host, addresses, 1);
     finish(other_host);
 }
-
-class hosts : public ucp_test
-{
-protected:
-    void SetUp() override
-    {
-        ucp_test::SetUp();
-        configure("TLS", "^ib"); /* RDMA devices show in every network namespace. */
-        if (!hosts_can(":")) {
-            GTEST_SKIP() << "namespaces, mounts or veth devices are refused, or ip(8) is missing";
-        }
-    }
-};
 
 INSTANTIATE_TEST_SUITE_P(, hosts, testing::Values("all"), transport_label);
 
@@ -363,40 +229,6 @@ void watch_the_peer(side_channel &other_host)
     EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, unacknowledged.wait());
     EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, flood.back().wait());
 }
-
-/* Drops or rejects, from now on, what this host receives and @a rule matches. */
-void filter(const std::string &rule)
-{
-    REQUIRE(shell("nft 'flush ruleset; table inet fault { chain in {"
-                  "  type filter hook input priority 0; " +
-                  rule + "; }; }'"));
-}
-
-void mend()
-{
-    REQUIRE(shell("nft flush ruleset"));
-}
-
-void nap_until(const std::function<bool()> &condition, double seconds = default_deadline)
-{
-    REQUIRE(progress_until([&] { return usleep(1000), condition(); }, seconds));
-}
-
-void idle_for(double seconds)
-{
-    progress_until([] { return usleep(1000), false; }, seconds);
-}
-
-class faulty_hosts : public hosts
-{
-    void SetUp() override
-    {
-        hosts::SetUp();
-        if (!IsSkipped() && !hosts_can("nft add table inet probe")) {
-            GTEST_SKIP() << "nftables is missing or refused";
-        }
-    }
-};
 
 INSTANTIATE_TEST_SUITE_P(, faulty_hosts, testing::Values("all"), transport_label);
 
