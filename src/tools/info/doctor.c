@@ -36,7 +36,8 @@ typedef enum {
 } verdict_t;
 
 static unsigned num_problems;
-static char net_devices[1024] = "all"; /* The value of UCX_NET_DEVICES */
+static char net_devices[1024] = "all";  /* The value of UCX_NET_DEVICES */
+static char max_rails[32]     = "auto"; /* Of UCX_MAX_RNDV_RAILS */
 
 /* @a remedy may be NULL. */
 UCS_F_PRINTF(4, 5)
@@ -104,6 +105,8 @@ static bool check_settings(void)
         if (ucs_config_parser_fill_opts(values, entry, NULL, 0) == UCS_OK) {
             ucs_config_parser_get_value(values, entry->table, "NET_DEVICES", net_devices,
                                         sizeof(net_devices));
+            ucs_config_parser_get_value(values, entry->table, "MAX_RNDV_RAILS", max_rails,
+                                        sizeof(max_rails));
             ucs_config_parser_release_opts(values, entry->table);
         } else {
             is_readable = false;
@@ -299,6 +302,33 @@ static void report_trial(const char *subject, trial_result_t result)
     }
 }
 
+static void report_rails(const tool_domain_t *tcp)
+{
+    char names[1024] = "";
+    unsigned count   = 0;
+
+    for (unsigned i = 0; i < tcp->num_resources; i++) {
+        const char *name = tcp->resources[i].dev_name;
+
+        /* A name with a colon is a further IP of a device. */
+        if ((strcmp(name, "lo") != 0) && (strchr(name, ':') == NULL) && is_allowed(name)) {
+            ucs_string_appendf(names, sizeof(names), "%s%s", (count++ > 0) ? ", " : "", name);
+        }
+    }
+
+    if (count == 1) {
+        report(VERDICT_OK, "rails", NULL, "TCP has one link to other hosts: %s", names);
+    } else if ((count > 1) && (atoi(max_rails) > 0) && ((unsigned)atoi(max_rails) < count)) {
+        report(VERDICT_NOTE, "rails", NULL,
+               "UCX_MAX_RNDV_RAILS keeps a large message to %s of these links: %s", max_rails,
+               names);
+    } else if (count > 1) {
+        report(VERDICT_OK, "rails", NULL,
+               "TCP spreads large transfers over those of these links that lead to the peer: %s",
+               names);
+    }
+}
+
 static void check_transports(void)
 {
     bool cma_is_refused = check_cma_policy();
@@ -324,6 +354,9 @@ static void check_transports(void)
             } else if (!cma_is_refused || (strcmp(resource->tl_name, "cma") != 0)) {
                 report_trial(subject, trial_transport(resource));
             }
+        }
+        if (strcmp(domain->name, "tcp") == 0) {
+            report_rails(domain);
         }
     }
     tool_domains_close(&all);

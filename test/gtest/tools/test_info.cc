@@ -72,6 +72,31 @@ TEST(doctor, names_an_interface_that_is_down)
     expect_diagnosis(result, "lo", "is down", "ip link set lo up");
 }
 
+TEST(doctor, names_the_links_that_large_transfers_are_spread_over)
+{
+    auto two_links = [] {
+        return unshare(CLONE_NEWNET) == 0 &&
+               system("PATH=$PATH:/usr/sbin:/sbin; set -e; ip link set lo up;"
+                      "ip link add one up type veth peer name two; ip link set two up;"
+                      "ip addr add 10.7.1.1/24 dev one; ip addr add 10.7.2.1/24 dev two;"
+                      "timeout 10 sh -c 'until [ $(ip link | grep -c \"state UP\") = 2 ];"
+                      " do sleep 0.01; done'") == 0;
+    };
+    auto doctor = [&](const std::string &settings) {
+        return tool("UCX_NET_DEVICES=all " + settings + " ucx_info --doctor", "", two_links).wait();
+    };
+    outcome result = doctor("");
+
+    if (result.status == tool::not_prepared) {
+        GTEST_SKIP() << "network namespaces or veth devices are not allowed here";
+    }
+    EXPECT_TRUE(has(result.out, "lead to the peer: one, two") ||
+                has(result.out, "lead to the peer: two, one"))
+        << result;
+    EXPECT_TRUE(has(doctor("UCX_MAX_RNDV_RAILS=1").out, "to 1 of these links"));
+    EXPECT_TRUE(has(doctor("UCX_NET_DEVICES=two").out, "one link to other hosts: two"));
+}
+
 TEST(doctor, names_a_misspelt_variable)
 {
     expect_diagnosis(run("UCX_NET_DEVCIES=lo ucx_info --doctor"), "settings", "UCX_NET_DEVCIES",
