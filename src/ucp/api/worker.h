@@ -130,8 +130,8 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd);
 ucs_status_t ucp_worker_arm(ucp_worker_h worker);
 
 /**
- * Arm, and sleep until an event or ucp_worker_signal(). Progress until idle first, and again
- * afterwards. It may wake for nothing. Needs UCP_FEATURE_WAKEUP.
+ * Poll briefly, then arm, and sleep until an event or ucp_worker_signal(). Progress until idle
+ * first, and again afterwards. It may wake for nothing. Needs UCP_FEATURE_WAKEUP.
  *
  * @return UCS_OK, or the system's error.
  */

@@ -3,16 +3,24 @@
  */
 #include <ucp/base/lock.h>
 
+#include <ucp/base/favour.h>
 #include <ucp/base/watchdog.h>
 #include <ucs/sys/barrier.h>
 
 #include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-void ucp_lock_init(ucp_lock_t *lock, bool has_mutex)
+/* A thread that waits for the favourite's call to end yields this often, and then naps. */
+#define UCP_LOCK_MAX_YIELDS 64
+#define UCP_LOCK_NAP_USEC   50
+
+void ucp_lock_init(ucp_lock_t *lock, bool has_mutex, bool has_barrier)
 {
     pthread_mutexattr_t attr;
 
     lock->has_mutex = has_mutex;
+    lock->favour    = (has_mutex && has_barrier) ? ucp_favour_create() : NULL;
     atomic_init(&lock->detours, has_mutex ? UCP_DETOUR_MUTEX : 0);
     pthread_mutexattr_init(&attr);
     pthread_mutexattr_settype(&attr, PTHREAD_MUTEX_RECURSIVE);
@@ -23,6 +31,7 @@ void ucp_lock_init(ucp_lock_t *lock, bool has_mutex)
 void ucp_lock_cleanup(ucp_lock_t *lock)
 {
     pthread_mutex_destroy(&lock->mutex);
+    free(lock->favour);
 }
 
 static void ucp_lock_take_mutex(ucp_lock_t *lock)
@@ -43,13 +52,65 @@ static void ucp_lock_dismiss_helper(ucp_worker_t *worker)
     }
 }
 
+/* With the mutex: whether nobody holds the worker by favour either. */
+static bool ucp_lock_end_favour(ucp_lock_t *lock)
+{
+    return (lock->favour == NULL) || ucp_favour_end(lock->favour);
+}
+
+static void ucp_lock_await_favourite(ucp_lock_t *lock)
+{
+    atomic_fetch_add_explicit(&lock->waiters, 1, memory_order_relaxed);
+    for (unsigned yields = 0; !ucp_lock_end_favour(lock);) {
+        if (yields < UCP_LOCK_MAX_YIELDS) {
+            yields++;
+            sched_yield();
+        } else {
+            usleep(UCP_LOCK_NAP_USEC);
+        }
+    }
+    atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
+}
+
+/* A call has got the worker by its mutex. The favour comes last: it must find no helper to dismiss.
+ */
+static void ucp_lock_begin_call(ucp_worker_t *worker)
+{
+    ucp_lock_dismiss_helper(worker);
+    if (worker->lock.favour != NULL) {
+        ucp_favour_count_call(worker->lock.favour);
+    }
+}
+
+static UCS_F_NOINLINE void ucp_lock_enter_by_mutex(ucp_worker_t *worker)
+{
+    ucp_lock_take_mutex(&worker->lock);
+    if (!ucp_lock_end_favour(&worker->lock)) {
+        ucp_lock_await_favourite(&worker->lock);
+    }
+    ucp_lock_begin_call(worker);
+}
+
+static UCS_F_ALWAYS_INLINE bool ucp_lock_enter_by_favour(ucp_lock_t *lock)
+{
+    return (lock->favour != NULL) && ucp_favour_enter(lock->favour);
+}
+
+void ucp_lock_leave(ucp_lock_t *lock)
+{
+    if ((lock->favour == NULL) || !ucp_favour_leave(lock->favour)) {
+        pthread_mutex_unlock(&lock->mutex);
+    }
+}
+
 void ucp_lock_detour(ucp_worker_t *worker)
 {
     ucp_lock_t *lock = &worker->lock;
 
     if (lock->has_mutex) {
-        ucp_lock_take_mutex(lock);
-        ucp_lock_dismiss_helper(worker);
+        if (!ucp_lock_enter_by_favour(lock)) {
+            ucp_lock_enter_by_mutex(worker);
+        }
     } else if (ucp_lock_has_detour(lock, UCP_DETOUR_HELPER)) {
         ucp_lock_take_mutex(lock);
         ucp_lock_dismiss_helper(worker);
@@ -61,6 +122,9 @@ bool ucp_lock_detour_to_poll(ucp_worker_t *worker)
 {
     ucp_lock_t *lock = &worker->lock;
 
+    if (ucp_lock_enter_by_favour(lock)) {
+        return true;
+    }
     if (!lock->has_mutex || ucp_lock_has_detour(lock, UCP_DETOUR_HELPER)) {
         ucp_lock_detour(worker);
         return true;
@@ -70,13 +134,16 @@ bool ucp_lock_detour_to_poll(ucp_worker_t *worker)
     if (ucp_lock_is_wanted(lock)) {
         sched_yield();
     }
-    if (pthread_mutex_trylock(&lock->mutex) != 0) {
-        ucp_lock_count_out(lock);
-        sched_yield();
-        return false;
+    if (pthread_mutex_trylock(&lock->mutex) == 0) {
+        if (ucp_lock_end_favour(lock)) {
+            ucp_lock_begin_call(worker);
+            return true;
+        }
+        pthread_mutex_unlock(&lock->mutex);
     }
-    ucp_lock_dismiss_helper(worker);
-    return true;
+    ucp_lock_count_out(lock);
+    sched_yield();
+    return false;
 }
 
 ucs_status_t ucp_lock_take_for_helper(ucp_worker_t *worker)
@@ -85,7 +152,9 @@ ucs_status_t ucp_lock_take_for_helper(ucp_worker_t *worker)
     ucs_status_t status = UCS_OK;
 
     ucp_lock_take_mutex(lock);
-    if (!ucp_lock_has_detour(lock, UCP_DETOUR_HELPER)) {
+    if (!ucp_lock_end_favour(lock)) {
+        status = UCS_ERR_BUSY;
+    } else if (!ucp_lock_has_detour(lock, UCP_DETOUR_HELPER)) {
         ucp_lock_set_detour(lock, UCP_DETOUR_HELPER);
         /* The detour first, then the count. Pairs with the fence in ucp_lock_count_in(). */
         if (!lock->has_mutex && !ucs_barrier_threads()) {

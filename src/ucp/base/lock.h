@@ -6,7 +6,8 @@
  * if it then finds no call counted. A call that finds the byte set waits on the mutex, which the
  * helper has for as long as it works, and clears the byte.
  *
- * In UCS_THREAD_MODE_MULTI, and where the kernel has no such barrier, every call takes the mutex.
+ * In UCS_THREAD_MODE_MULTI, and where the kernel has no such barrier, every call takes the mutex,
+ * except for those of a thread that has a shared worker to itself (favour.h).
  * Either way the lock is recursive, since the user's callbacks call back in.
  */
 #ifndef UCP_LOCK_H
@@ -61,13 +62,17 @@ static UCS_F_ALWAYS_INLINE void ucp_lock_count_out(ucp_lock_t *lock)
 
 #endif
 
-void ucp_lock_init(ucp_lock_t *lock, bool has_mutex);
+void ucp_lock_init(ucp_lock_t *lock, bool has_mutex, bool has_barrier);
 void ucp_lock_cleanup(ucp_lock_t *lock);
 
 /* After ucp_lock_count_in() has said no: waits until this thread holds the worker. */
 void ucp_lock_detour(ucp_worker_t *worker);
 
-/* The same for a thread that only polls. False, and counted out, if another one has the worker. */
+/* Ends a call's hold on a worker that has a mutex. */
+void ucp_lock_leave(ucp_lock_t *lock);
+
+/* As ucp_lock_detour(), for a thread that only polls. False, and counted out, if another one has
+ * the worker. */
 bool ucp_lock_detour_to_poll(ucp_worker_t *worker);
 
 /*
@@ -111,7 +116,7 @@ static UCS_F_ALWAYS_INLINE void ucp_worker_unlock(ucp_worker_t *worker)
 {
     ucp_lock_count_out(&worker->lock);
     if (ucs_unlikely(worker->lock.has_mutex)) {
-        pthread_mutex_unlock(&worker->lock.mutex);
+        ucp_lock_leave(&worker->lock);
     }
 }
 

@@ -12,6 +12,8 @@
 static inline void ucp_signal_raise(ucp_worker_t *worker)
 {
     if (worker->signal_fd >= 0) {
+        /* Relaxed: only a hint for a wait that polls. The descriptor is what counts. */
+        atomic_store_explicit(&worker->is_signalled, true, memory_order_relaxed);
         eventfd_write(worker->signal_fd, 1); /* fails only if it is signalled already */
     }
 }

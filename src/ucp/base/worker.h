@@ -47,10 +47,11 @@ typedef struct {
 
 /* See lock.h. */
 typedef struct {
-    unsigned depth;       /* the user's calls that are under way; meaningless with has_mutex */
-    atomic_uchar detours; /* UCP_DETOUR_* */
-    bool has_mutex;       /* every call takes the mutex */
-    atomic_uint waiters;  /* for the mutex */
+    unsigned depth;            /* the user's calls that are under way; meaningless with has_mutex */
+    atomic_uchar detours;      /* UCP_DETOUR_* */
+    bool has_mutex;            /* every call takes the mutex, or sits in the favoured seat */
+    atomic_uint waiters;       /* for the mutex */
+    struct ucp_favour *favour; /* NULL unless it can favour a thread */
     pthread_mutex_t mutex;
 } ucp_lock_t;
 
@@ -160,6 +161,8 @@ typedef struct {
 typedef struct {
     int epoll_fd; /* -1 without UCP_FEATURE_WAKEUP */
     bool is_users_epoll;
+    uint8_t num_misses;       /* waits in a row that polled in vain */
+    uint8_t num_skips;        /* waits that are still to sleep at once because of that */
     bool has_deadline;        /* the timer was last set, not stopped */
     ucs_async_timer_t *timer; /* for the endpoints' deadlines */
 } ucp_worker_wakeup_t;
@@ -199,6 +202,7 @@ struct ucp_worker {
     struct ucp_status_desk *desk; /* answers ucx_info --status; NULL if it cannot */
     int signal_fd;                /* -1 without UCP_FEATURE_WAKEUP */
     atomic_bool is_armed;         /* the user may be asleep; only a hint outside the lock */
+    atomic_bool is_signalled;     /* since it was last armed */
 
     const ucp_message_t *messages; /* by ucp_msg_id_t */
     ucp_context_t *context;

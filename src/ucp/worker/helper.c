@@ -93,6 +93,16 @@ static bool ucp_helper_arm(ucp_helper_t *helper)
     return is_armed;
 }
 
+bool ucp_helper_progress(ucp_worker_t *worker)
+{
+    if (ucp_progress_once(worker) == 0) {
+        return false;
+    }
+    worker->progress.has_news = true;
+    ucp_signal_disarm(worker); /* it may have taken the event that the user waits for */
+    return true;
+}
+
 /* Polls until nothing has happened for a while. */
 static void ucp_helper_serve(ucp_helper_t *helper)
 {
@@ -102,9 +112,7 @@ static void ucp_helper_serve(ucp_helper_t *helper)
 
     while (!ucp_lock_is_wanted(&worker->lock) && !ucp_helper_is_stopping(helper) &&
            !ucp_helper_is_full(worker)) {
-        if (ucp_progress_once(worker) > 0) {
-            worker->progress.has_news = true;
-            ucp_signal_disarm(worker); /* it may have taken the event that the user waits for */
+        if (ucp_helper_progress(worker)) {
             until         = ucs_get_time() + UCP_HELPER_SPIN_NS;
             was_refused   = false;
             helper->retry = 0;
@@ -130,6 +138,22 @@ static void ucp_helper_set_driver(ucp_worker_t *worker, ucp_driver_t driver)
     ucp_link_update_shortcut(worker);
 }
 
+void ucp_helper_begin(ucp_worker_t *worker)
+{
+    ucp_helper_set_driver(worker, UCP_DRIVER_HELPER);
+}
+
+void ucp_helper_end(ucp_worker_t *worker)
+{
+    if (worker->progress.has_news || (worker->bytes_set_aside > 0)) {
+        ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
+    }
+    if (!ucs_list_is_empty(&worker->postponed)) {
+        ucp_signal_disarm(worker);
+    }
+    ucp_helper_set_driver(worker, UCP_DRIVER_USER);
+}
+
 /* Returns false if it can never take the worker again. */
 static bool ucp_helper_visit(ucp_helper_t *helper)
 {
@@ -143,20 +167,13 @@ static bool ucp_helper_visit(ucp_helper_t *helper)
         return status == UCS_ERR_BUSY;
     }
 
-    ucp_helper_set_driver(worker, UCP_DRIVER_HELPER);
+    ucp_helper_begin(worker);
     ucp_watchdog_stop(worker);
     ucp_helper_serve(helper);
     if (ucp_helper_is_full(worker)) {
         ucp_status_answer_now(worker);
     }
-
-    if (worker->progress.has_news || (worker->bytes_set_aside > 0)) {
-        ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
-    }
-    if (!ucs_list_is_empty(&worker->postponed)) {
-        ucp_signal_disarm(worker);
-    }
-    ucp_helper_set_driver(worker, UCP_DRIVER_USER);
+    ucp_helper_end(worker);
     ucp_lock_release_from_helper(worker);
     return true;
 }

@@ -12,6 +12,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* A wait polls first, for about what a peer that sleeps needs to wake up and answer. */
+#define UCP_WAKEUP_POLL_NS 50000UL
+
+/* After n such polls in vain, 2^n - 1 waits sleep at once: the peer is slow, or needs this CPU. */
+#define UCP_WAKEUP_MAX_MISSES 7
+
 static ucs_status_t ucp_wakeup_error(const char *what)
 {
     int err = errno;
@@ -107,6 +113,7 @@ static ucs_status_t ucp_wakeup_arm(ucp_worker_t *worker)
     eventfd_t signals;
 
     ucp_signal_set_armed(worker, false);
+    atomic_store_explicit(&worker->is_signalled, false, memory_order_relaxed);
     if ((eventfd_read(worker->signal_fd, &signals) == 0) || ucs_mailbox_has_mail(&worker->mail) ||
         ucp_lock_has_detour(&worker->lock, UCP_DETOUR_CHORES)) {
         return UCS_ERR_BUSY;
@@ -144,11 +151,54 @@ ucs_status_t ucp_worker_arm(ucp_worker_h worker)
     return status;
 }
 
+static bool ucp_wakeup_may_poll(const ucp_worker_t *worker)
+{
+    return !atomic_load_explicit(&worker->is_signalled, memory_order_relaxed) &&
+           !ucp_lock_has_detour(&worker->lock, UCP_DETOUR_CHORES) &&
+           !ucp_lock_is_wanted(&worker->lock) && !worker->progress.is_busy;
+}
+
+/*
+ * Returns whether anything happened. A wait runs none of the user's code, so it polls as the helper
+ * does. It keeps the worker until it has armed, so no other thread can take its event unseen.
+ */
+static bool ucp_wakeup_poll(ucp_worker_t *worker)
+{
+    ucp_worker_wakeup_t *wakeup = &worker->wakeup;
+    ucs_time_t until            = ucs_get_time() + UCP_WAKEUP_POLL_NS;
+
+    if (wakeup->num_skips > 0) {
+        wakeup->num_skips--;
+        return false;
+    }
+
+    while (ucp_wakeup_may_poll(worker)) {
+        ucp_helper_begin(worker);
+        bool has_news = ucp_helper_progress(worker);
+        ucp_helper_end(worker);
+        if (has_news) {
+            wakeup->num_misses = 0;
+            return true;
+        }
+        if (ucs_get_time() >= until) {
+            wakeup->num_misses += wakeup->num_misses < UCP_WAKEUP_MAX_MISSES;
+            wakeup->num_skips = UCS_BIT(wakeup->num_misses) - 1;
+            break;
+        }
+    }
+    return false;
+}
+
 ucs_status_t ucp_worker_wait(ucp_worker_h worker)
 {
     struct pollfd watched = {.fd = worker->wakeup.epoll_fd, .events = POLLIN};
-    ucs_status_t status   = ucp_worker_arm(worker);
+    ucs_status_t status   = UCP_CHECK_FEATURE(worker->features, UCP_FEATURE_WAKEUP);
 
+    if (status == UCS_OK) {
+        ucp_worker_lock(worker);
+        status = ucp_wakeup_poll(worker) ? UCS_ERR_BUSY : ucp_wakeup_arm(worker);
+        ucp_worker_unlock(worker);
+    }
     if (status != UCS_OK) {
         return (status == UCS_ERR_BUSY) ? UCS_OK : status;
     }

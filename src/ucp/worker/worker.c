@@ -113,8 +113,10 @@ static ucs_status_t ucp_worker_open(ucp_worker_t *worker, const ucp_worker_param
 {
     ucp_context_t *context = worker->context;
 
-    ucp_lock_init(&worker->lock, (worker->thread_mode == UCS_THREAD_MODE_MULTI) ||
-                                     (context->config.helper && !context->regions.has_barrier));
+    ucp_lock_init(&worker->lock,
+                  (worker->thread_mode == UCS_THREAD_MODE_MULTI) ||
+                      (context->config.helper && !context->regions.has_barrier),
+                  context->regions.has_barrier);
     ucs_mailbox_init(&worker->mail, &worker->uct->progress_q, ucp_worker_on_mail, worker);
     ucs_mailbox_init(&worker->user_mail, NULL, ucp_worker_on_user_mail, worker);
 

@@ -56,6 +56,14 @@ void ucp_wakeup_cleanup(ucp_worker_t *worker);
 ucs_status_t ucp_helper_start(ucp_worker_t *worker);
 void ucp_helper_stop(ucp_worker_t *worker);
 
+/* Between these, whoever holds the worker polls as the helper does: it postpones the user's code.
+ */
+void ucp_helper_begin(ucp_worker_t *worker);
+void ucp_helper_end(ucp_worker_t *worker);
+
+/* One such poll. Returns whether anything happened. */
+bool ucp_helper_progress(ucp_worker_t *worker);
+
 /* status.c. Lets ucx_info --status ask the worker, if the system allows. Logs a failure. */
 ucs_status_t ucp_status_start(ucp_worker_t *worker);
 void ucp_status_stop(ucp_worker_t *worker);

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <thread>
+#include <unistd.h>
 
 namespace
 {
@@ -149,6 +150,54 @@ TEST_P(threads, each_may_have_a_worker_of_a_shared_context)
         ucp_worker_release_address(worker, address);
         ucp_worker_destroy(worker);
     });
+}
+
+/* Twelve threads live at once, so that more earn the favour than there are seats. */
+TEST_P(threads, exclude_each_other_whether_they_are_favoured_or_not)
+{
+    struct tally {
+        node &at;
+        int inside, calls;
+    } count = {*sender, 0, 0};
+    ucp_request_param_t param;
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    param.user_data    = &count;
+    param.cb.recv      = [](void *request, ucs_status_t, const ucp_tag_recv_info_t *, void *arg) {
+        auto *count = static_cast<tally *>(arg);
+        ucp_tag_recv_info_t info;
+
+        EXPECT_EQ(1, ++count->inside);
+        if (++count->calls % 500 == 0) {
+            usleep(300); /* Others arrive meanwhile, and a nested call must pass them. */
+        }
+        ucp_tag_probe_nb(count->at.worker, 5, FULL_TAG, 0, &info);
+        --count->inside;
+        ucp_request_free(request);
+    };
+    auto call = [&] {
+        ucp_request_cancel(sender->worker,
+                           ucp_tag_recv_nbx(sender->worker, nullptr, 0, 1, FULL_TAG, &param));
+    };
+    std::atomic<int> leader{0}, total{0};
+    std::vector<std::thread> crowd;
+
+    for (int id = 0; id < 12; ++id) {
+        crowd.emplace_back([&, id] {
+            for (; leader < 12; usleep(2000)) {
+                for (int i = 0; leader == id; ++i, ++total) {
+                    call();
+                    leader += i == 1500;
+                }
+                if (leader == id + 1) {
+                    (id % 2) ? (call(), ++total) : ucp_worker_progress(sender->worker);
+                }
+            }
+        });
+    }
+    for (std::thread &thread : crowd) {
+        thread.join();
+    }
+    EXPECT_TRUE(progress_until([&] { return count.calls == total; }));
 }
 
 TEST_P(threads, may_take_turns_on_a_single_threaded_worker)

@@ -3,8 +3,11 @@
  */
 #include "ucp_test.h"
 
+#include <atomic>
+#include <fstream>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <thread>
 #include <unistd.h>
 
@@ -99,6 +102,48 @@ TEST_P(wakeup, another_thread_can_end_a_wait)
         EXPECT_OK(ucp_worker_signal(self.worker));
     });
     EXPECT_OK(ucp_worker_wait(self.worker));
+    other.join();
+}
+
+TEST_P(wakeup, a_wait_that_finds_a_message_leaves_its_callback_to_progress)
+{
+    connect(sleepy());
+    for (size_t size : {size_t(8), 20 * KiB, MiB}) {
+        op recv, send;
+        bool is_waiting = false;
+
+        transfer(ep, *receiver, 8);
+        recv.on_callback = [&] { EXPECT_FALSE(is_waiting); };
+        recv.recv(*receiver, size, 1);
+        send.send(ep, noise(size), 1);
+        if (!recv.done()) {
+            is_waiting = true;
+            EXPECT_OK(ucp_worker_wait(receiver->worker));
+            is_waiting = false;
+        }
+        EXPECT_BYTES(noise(size), recv.received());
+        EXPECT_OK(send.wait());
+    }
+}
+
+TEST_P(wakeup, a_wait_with_nothing_to_find_sleeps_after_its_short_poll)
+{
+    node self(sleepy());
+    std::atomic<bool> is_over{false};
+    std::atomic<pid_t> waiter{0};
+    std::thread other([&] {
+        for (waiter = syscall(SYS_gettid); !is_over; ucp_worker_progress(self.worker)) {
+            EXPECT_OK(ucp_worker_wait(self.worker));
+        }
+    });
+
+    EXPECT_TRUE(wait_until([&] {
+        std::string stat;
+        std::getline(std::ifstream("/proc/self/task/" + std::to_string(waiter) + "/stat"), stat);
+        return contains(stat, ") S ");
+    }));
+    is_over = true;
+    EXPECT_OK(ucp_worker_signal(self.worker));
     other.join();
 }
 

@@ -1,0 +1,66 @@
+/*
+ * favour.c - see favour.h. The mutex orders all that is relaxed here.
+ */
+#include <ucp/base/favour.h>
+
+#include <ucs/sys/barrier.h>
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* No store stays unseen for this long, so it can stand in, once, for a barrier that is refused. */
+#define UCP_FAVOUR_SETTLE_USEC 20000
+
+ucp_favour_t *ucp_favour_create(void)
+{
+    ucp_favour_t *favour = calloc(1, sizeof(*favour));
+
+    if (favour != NULL) {
+        atomic_init(&favour->seat, &favour->nobody);
+    }
+    return favour;
+}
+
+bool ucp_favour_end(ucp_favour_t *favour)
+{
+    ucp_seat_t *seat = atomic_load_explicit(&favour->seat, memory_order_relaxed);
+
+    if (seat == &favour->nobody) {
+        return true;
+    }
+
+    /* The closing first, then the count. Pairs with the fence in ucp_favour_enter(). */
+    if ((atomic_exchange(&favour->open, NULL) != NULL) && !ucs_barrier_threads()) {
+        favour->is_refused = true;
+        usleep(UCP_FAVOUR_SETTLE_USEC);
+    }
+    /* Pairs with the releases in ucp_favour_enter() and ucp_favour_leave(). */
+    if (atomic_load_explicit(&seat->depth, memory_order_acquire) != 0) {
+        return false;
+    }
+    atomic_store_explicit(&favour->seat, &favour->nobody, memory_order_relaxed);
+    favour->streak = 0;
+    return true;
+}
+
+void ucp_favour_count_call(ucp_favour_t *favour)
+{
+    pthread_t self = pthread_self();
+
+    favour->streak = (favour->last == self) ? (favour->streak + 1) : 1;
+    favour->last   = self;
+    if ((favour->streak != UCP_FAVOUR_STREAK) || favour->is_refused) {
+        return;
+    }
+
+    for (ucp_seat_t *seat = favour->seats; seat < favour->seats + UCP_FAVOUR_SEATS; seat++) {
+        pthread_t thread = atomic_load_explicit(&seat->thread, memory_order_relaxed);
+
+        if ((thread == self) || (thread == 0)) {
+            atomic_store_explicit(&seat->thread, self, memory_order_relaxed);
+            atomic_store_explicit(&favour->open, seat, memory_order_relaxed);
+            atomic_store_explicit(&favour->seat, seat, memory_order_relaxed);
+            return;
+        }
+    }
+}
