@@ -5,7 +5,9 @@
 
 #include <ucs/sys/barrier.h>
 
+#include <linux/futex.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* No store stays unseen for this long, so it can stand in, once, for a barrier that is refused. */
@@ -34,7 +36,7 @@ bool ucp_favour_end(ucp_favour_t *favour)
         favour->is_refused = true;
         usleep(UCP_FAVOUR_SETTLE_USEC);
     }
-    /* Pairs with the releases in ucp_favour_enter() and ucp_favour_leave(). */
+    /* Pairs with the release in ucp_favour_count_out(). */
     if (atomic_load_explicit(&seat->depth, memory_order_acquire) != 0) {
         return false;
     }
@@ -43,9 +45,25 @@ bool ucp_favour_end(ucp_favour_t *favour)
     return true;
 }
 
+void ucp_favour_await(ucp_favour_t *favour)
+{
+    ucp_seat_t *seat = atomic_load_explicit(&favour->seat, memory_order_relaxed);
+    unsigned depth   = atomic_load_explicit(&seat->depth, memory_order_relaxed);
+
+    if (depth != 0) {
+        syscall(SYS_futex, &seat->depth, FUTEX_WAIT_PRIVATE, depth,
+                &(struct timespec){.tv_nsec = UCP_FAVOUR_SETTLE_USEC * 1000L});
+    }
+}
+
+void ucp_favour_wake(ucp_seat_t *seat)
+{
+    syscall(SYS_futex, &seat->depth, FUTEX_WAKE_PRIVATE, 1);
+}
+
 void ucp_favour_count_call(ucp_favour_t *favour)
 {
-    pthread_t self = pthread_self();
+    pthread_t self = ucp_favour_self();
 
     favour->streak = (favour->last == self) ? (favour->streak + 1) : 1;
     favour->last   = self;

@@ -47,14 +47,42 @@ bool ucp_favour_end(ucp_favour_t *favour);
 /* With the mutex, after the last: a call of the user's has got the worker. */
 void ucp_favour_count_call(ucp_favour_t *favour);
 
+/* With the mutex, after that has said no: sleeps until the call has ended, or for a while. */
+void ucp_favour_await(ucp_favour_t *favour);
+void ucp_favour_wake(ucp_seat_t *seat);
+
+static UCS_F_ALWAYS_INLINE pthread_t ucp_favour_self(void)
+{
+#ifdef __x86_64__
+    pthread_t self; /* The ABI keeps it there, and a call would cost as much as all the rest. */
+
+    __asm__("mov %%fs:0, %0" : "=r"(self));
+    return self;
+#else
+    return pthread_self();
+#endif
+}
+
 /* Relaxed, here and below: only the seat's own thread can find its name in it, and it wrote that.
  */
 static UCS_F_ALWAYS_INLINE ucp_seat_t *ucp_favour_own_seat(ucp_favour_t *favour)
 {
     ucp_seat_t *seat = atomic_load_explicit(&favour->seat, memory_order_relaxed);
 
-    return (atomic_load_explicit(&seat->thread, memory_order_relaxed) == pthread_self()) ? seat
+    return (atomic_load_explicit(&seat->thread, memory_order_relaxed) == ucp_favour_self()) ? seat
                                                                                          : NULL;
+}
+
+static UCS_F_ALWAYS_INLINE void ucp_favour_count_out(ucp_favour_t *favour, ucp_seat_t *seat,
+                                                     unsigned depth)
+{
+    /* The call's work first. Pairs with the acquire in ucp_favour_end(). */
+    atomic_store_explicit(&seat->depth, depth, memory_order_release);
+    /* The count first, then the look. Pairs with the barrier there. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (ucs_unlikely(atomic_load_explicit(&favour->open, memory_order_relaxed) != seat)) {
+        ucp_favour_wake(seat);
+    }
 }
 
 /* Whether this thread now holds the worker. If not, it needs the mutex. */
@@ -74,8 +102,7 @@ static UCS_F_ALWAYS_INLINE bool ucp_favour_enter(ucp_favour_t *favour)
         (depth > 0)) {
         return true;
     }
-    /* Earlier calls' work first. Pairs with the acquire in ucp_favour_end(). */
-    atomic_store_explicit(&seat->depth, 0, memory_order_release);
+    ucp_favour_count_out(favour, seat, 0);
     return false;
 }
 
@@ -86,8 +113,7 @@ static UCS_F_ALWAYS_INLINE bool ucp_favour_leave(ucp_favour_t *favour)
     unsigned depth = (seat != NULL) ? atomic_load_explicit(&seat->depth, memory_order_relaxed) : 0;
 
     if (depth > 0) {
-        /* The call's work first. Pairs with the acquire in ucp_favour_end(). */
-        atomic_store_explicit(&seat->depth, depth - 1, memory_order_release);
+        ucp_favour_count_out(favour, seat, depth - 1);
     }
     return depth > 0;
 }

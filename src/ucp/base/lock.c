@@ -9,11 +9,6 @@
 
 #include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-/* A thread that waits for the favourite's call to end yields this often, and then naps. */
-#define UCP_LOCK_MAX_YIELDS 64
-#define UCP_LOCK_NAP_USEC   50
 
 void ucp_lock_init(ucp_lock_t *lock, bool has_mutex, bool has_barrier)
 {
@@ -61,14 +56,9 @@ static bool ucp_lock_end_favour(ucp_lock_t *lock)
 static void ucp_lock_await_favourite(ucp_lock_t *lock)
 {
     atomic_fetch_add_explicit(&lock->waiters, 1, memory_order_relaxed);
-    for (unsigned yields = 0; !ucp_lock_end_favour(lock);) {
-        if (yields < UCP_LOCK_MAX_YIELDS) {
-            yields++;
-            sched_yield();
-        } else {
-            usleep(UCP_LOCK_NAP_USEC);
-        }
-    }
+    do {
+        ucp_favour_await(lock->favour);
+    } while (!ucp_favour_end(lock->favour));
     atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 }
 
