@@ -70,7 +70,7 @@ static UCS_F_ALWAYS_INLINE ucp_seat_t *ucp_favour_own_seat(ucp_favour_t *favour)
     ucp_seat_t *seat = atomic_load_explicit(&favour->seat, memory_order_relaxed);
 
     return (atomic_load_explicit(&seat->thread, memory_order_relaxed) == ucp_favour_self()) ? seat
-                                                                                         : NULL;
+                                                                                            : NULL;
 }
 
 static UCS_F_ALWAYS_INLINE void ucp_favour_count_out(ucp_favour_t *favour, ucp_seat_t *seat,

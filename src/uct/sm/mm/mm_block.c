@@ -270,7 +270,8 @@ void uct_mm_iface_warm_block(uct_mm_iface_t *iface)
     size_t length   = ucs_min(ep->expected, iface->seg_size);
 
     ucs_list_del_init(&ep->cold_link);
-    if (ep->is_occasional) {
+    uct_mm_ep_end_burst(ep);
+    if (ep->is_occasional || (length == 0)) {
         return;
     }
 

@@ -16,12 +16,15 @@ typedef struct uct_mm_ep {
     uint64_t head;       /**< The position of the next record. */
     uint64_t limit;      /**< Lines from this position on are not known to be free. */
     uint64_t cleared;    /**< No line from the head up to here can pass for a record. */
+    uint64_t margin;     /**< It clears ahead when fewer lines than this are left cleared. */
     uint32_t max_inline;
     uint32_t revocable_ids;
     uct_mm_inbox_t inbox;
 
-    uint64_t lease;  /**< Of the block being filled, as we last wrote it; 0 if there is none. */
-    size_t expected; /**< Bytes put into blocks since the interface last had time to spare. */
+    uint64_t lease;     /**< Of the block being filled, as we last wrote it; 0 if there is none. */
+    size_t expected;    /**< Bytes put into blocks since the interface last had time to spare. */
+    uint64_t cold_head; /**< The head after the first of those records. */
+    size_t burst;       /**< Lines that it expects to write in a row after its next record, or 0. */
     ucs_list_link_t cold_link;               /**< In the interface's cold_eps, or alone. */
     uint64_t block_ends[UCT_MM_BLOCK_QUOTA]; /**< Where the leases of the latest blocks end. */
     unsigned ring_index;
@@ -109,6 +112,9 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t *io
 
 ssize_t uct_mm_ep_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
                            unsigned flags);
+
+/** The interface has time to spare, so any burst of records has ended. */
+void uct_mm_ep_end_burst(uct_mm_ep_t *ep);
 
 /** Whether the send that was last refused would now find room. */
 bool uct_mm_ep_has_room(uct_mm_ep_t *ep);

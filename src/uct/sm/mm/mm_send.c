@@ -15,6 +15,11 @@
 #define UCT_MM_CLEAR_AHEAD_MIN 8
 #define UCT_MM_CLEAR_AHEAD_MAX 24
 
+/* Lines that count as a burst, the most that are cleared for one, and the margin within it. */
+#define UCT_MM_BURST_MIN    6
+#define UCT_MM_BURST_MAX    64
+#define UCT_MM_BURST_MARGIN 1
+
 /* An endpoint that writes under one in so many of its interface's lines keeps to one page. */
 #define UCT_MM_RING_SHARE 16
 #define UCT_MM_PAGE_LINES ((UCT_MM_RING_PAGE - sizeof(uct_mm_ring_t)) / UCT_MM_LINE)
@@ -152,9 +157,18 @@ static size_t uct_mm_ep_keep_to_page(uct_mm_ep_t *ep, size_t count, size_t last_
  * parallel, and while nobody is waiting. Each record's own stores would fetch them one by one. */
 static void uct_mm_ep_clear_ahead(uct_mm_ep_t *ep, size_t last_lines)
 {
+    size_t wanted = last_lines + UCT_MM_CLEAR_AHEAD_MAX;
+
+    ep->margin = UCT_MM_CLEAR_AHEAD_MIN;
+    if (ep->burst != 0) {
+        wanted      = ucs_max(wanted, last_lines + ep->burst + UCT_MM_BURST_MARGIN + 1);
+        ep->margin  = UCT_MM_BURST_MARGIN;
+        ep->cleared = ep->head + 1;
+        ep->burst   = 0;
+    }
+
     /* A ring that has hardly been used should not touch more pages. */
-    size_t count = uct_mm_ep_keep_to_page(
-        ep, ucs_min(last_lines + UCT_MM_CLEAR_AHEAD_MAX, 2 * ep->head), last_lines);
+    size_t count = uct_mm_ep_keep_to_page(ep, ucs_min(wanted, 2 * ep->head), last_lines);
 
     if (!uct_mm_ep_has_room_to_spare(ep, count)) {
         uct_mm_ep_take_credit(ep);
@@ -171,9 +185,31 @@ static void uct_mm_ep_clear_ahead(uct_mm_ep_t *ep, size_t last_lines)
     ep->cleared = position;
 }
 
+/* Programs repeat themselves, so the next poll that finds nothing makes ready for as much again. */
+static void uct_mm_ep_await_rest(uct_mm_ep_t *ep)
+{
+    if (ucs_list_is_empty(&ep->cold_link)) {
+        ucs_list_add_tail(&uct_mm_ep_iface(ep)->cold_eps, &ep->cold_link);
+        ep->expected  = 0;
+        ep->cold_head = ep->head;
+    }
+}
+
+/*
+ * The receiver's prefetcher takes the cleared lines that follow what it has read. So those for
+ * another burst are cleared again, all at once, when its first record has gone.
+ */
+void uct_mm_ep_end_burst(uct_mm_ep_t *ep)
+{
+    if (ep->head >= ep->cold_head + UCT_MM_BURST_MIN) {
+        ep->burst  = ucs_min(ep->head - ep->cold_head, UCT_MM_BURST_MAX);
+        ep->margin = ep->inbox.geometry.ring_lines;
+    }
+}
+
 static UCS_F_ALWAYS_INLINE bool uct_mm_ep_must_clear_ahead(const uct_mm_ep_t *ep, size_t last_lines)
 {
-    return ep->cleared < ep->head + last_lines + UCT_MM_CLEAR_AHEAD_MIN;
+    return ep->cleared < ep->head + last_lines + ep->margin;
 }
 
 static UCS_F_NOINLINE ucs_status_t uct_mm_ep_follow_up(uct_mm_ep_t *ep, size_t lines)
@@ -183,6 +219,7 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_follow_up(uct_mm_ep_t *ep, size_t l
     }
     if (uct_mm_ep_must_clear_ahead(ep, lines)) {
         uct_mm_ep_clear_ahead(ep, lines);
+        uct_mm_ep_await_rest(ep);
     }
     return UCS_OK;
 }
@@ -292,13 +329,9 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
     uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);
 }
 
-/* Programs repeat themselves, so the next poll that finds nothing makes ready for as much again. */
 static void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
 {
-    if (ucs_list_is_empty(&ep->cold_link)) {
-        ucs_list_add_tail(&uct_mm_ep_iface(ep)->cold_eps, &ep->cold_link);
-        ep->expected = 0;
-    }
+    uct_mm_ep_await_rest(ep);
     ep->expected += length + UCT_MM_LINE;
 }
 
