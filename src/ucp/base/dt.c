@@ -3,6 +3,7 @@
  */
 #include <ucp/base/dt.h>
 
+#include <ucs/debug/assert.h>
 #include <ucs/debug/log.h>
 
 #include <stdlib.h>
@@ -146,6 +147,29 @@ static void ucp_dt_walk_iov(ucp_dt_cursor_t *cursor, char *packed, size_t length
         packed += piece;
         length -= piece;
     }
+}
+
+size_t ucp_dt_list(ucp_dt_cursor_t *cursor, size_t length, uct_iov_t *iov, size_t max_iov)
+{
+    size_t count = 0;
+
+    ucs_assert((cursor->kind == UCP_DT_IOV) && (length <= ucp_dt_remaining(cursor)));
+    cursor->offset += length;
+    while ((length > 0) && (count < max_iov)) {
+        const ucp_dt_iov_t *entry = cursor->iov.entry;
+        size_t piece              = ucs_min(entry->length - cursor->iov.offset, length);
+
+        if (piece == 0) {
+            cursor->iov.entry++;
+            cursor->iov.offset = 0;
+            continue;
+        }
+        iov[count++] = (uct_iov_t){
+            .buffer = (char *)entry->buffer + cursor->iov.offset, .length = piece, .count = 1};
+        cursor->iov.offset += piece;
+        length -= piece;
+    }
+    return (length == 0) ? count : 0;
 }
 
 /* Asks again only while all that is left would fit, so the room always holds a whole element. */

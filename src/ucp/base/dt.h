@@ -60,6 +60,12 @@ void ucp_dt_close_generic(ucp_dt_cursor_t *cursor);
 /* Packs up to max bytes and returns how many. Only a generic type may stop short. */
 size_t ucp_dt_pack(ucp_dt_cursor_t *cursor, void *dest, size_t max);
 
+/*
+ * Points up to max_iov entries at the next length bytes of an iov cursor, and passes those. Returns
+ * how many it took; or 0 if they do not suffice, and then the cursor is of no further use.
+ */
+size_t ucp_dt_list(ucp_dt_cursor_t *cursor, size_t length, uct_iov_t *iov, size_t max_iov);
+
 static inline bool ucp_dt_is_contig(ucp_datatype_t datatype)
 {
     return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG;

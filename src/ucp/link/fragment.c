@@ -14,6 +14,9 @@
 
 #define UCP_SEND_MAX_RELEASED (512 * UCS_KBYTE) /* the most that a full lane may have to copy */
 
+/* The most buffers that a message is gathered from. More are packed instead. */
+#define UCP_SEND_MAX_IOV 32
+
 typedef struct {
     const void *header;
     size_t header_length;
@@ -56,6 +59,35 @@ static ucs_status_t ucp_send_outcome(const ucp_request_t *req)
     return (ucp_dt_remaining(&req->cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
 }
 
+/*
+ * Shared memory picks the place and the way to copy for what it gathers, which it cannot do for
+ * what is packed. UCS_ERR_EXCEEDS_LIMIT if this message has to be packed.
+ */
+static ucs_status_t ucp_send_gathered(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                                      size_t header_length, size_t length)
+{
+    const ucp_iface_t *iface = req->ep->link.iface;
+    ucp_dt_cursor_t cursor   = req->cursor;
+    uct_iov_t iov[UCP_SEND_MAX_IOV];
+
+    if (!iface->is_shm || (header_length + length > iface->max_short)) {
+        return UCS_ERR_EXCEEDS_LIMIT;
+    }
+
+    size_t count = ucp_dt_list(&cursor, length, iov + 1,
+                               ucs_min(iface->attr.cap.am.max_iov, (size_t)UCP_SEND_MAX_IOV) - 1);
+    if (count == 0) {
+        return UCS_ERR_EXCEEDS_LIMIT;
+    }
+
+    iov[0]              = ucp_iov(header, header_length);
+    ucs_status_t status = uct_ep_am_short_iov(req->ep->link.lane, id, iov, 1 + count);
+    if (status == UCS_OK) {
+        req->cursor = cursor;
+    }
+    return status;
+}
+
 ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                             size_t header_length, size_t max)
 {
@@ -73,7 +105,9 @@ ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *hea
         status =
             ucp_send_message(req->ep, id, header, header_length, ucp_dt_position(cursor), length);
         cursor->offset += (status == UCS_OK) ? length : 0;
-    } else {
+    } else if ((cursor->kind != UCP_DT_IOV) ||
+               ((status = ucp_send_gathered(req, id, header, header_length, length)) ==
+                UCS_ERR_EXCEEDS_LIMIT)) {
         status =
             ucp_send_bcopy(req->ep, id, &(ucp_send_packer_t){header, header_length, cursor, max},
                            (length < ucp_dt_remaining(cursor)) ? UCT_SEND_FLAG_MORE : 0);

@@ -195,6 +195,24 @@ TEST_P(datatype, tagged_messages_pass_between_any_two_kinds)
     });
 }
 
+TEST_P(datatype, an_iov_arrives_whether_its_entries_are_few_enough_to_gather_or_not)
+{
+    for (size_t count = 28; count < 36; ++count) {
+        bytes message = noise(count * 7, count);
+        std::vector<ucp_dt_iov_t> iov;
+        op send, recv;
+
+        for (size_t i = 0; i < count; ++i) {
+            iov.push_back({&message[i * 7], 7});
+        }
+        recv.recv(*receiver, message.size(), 1);
+        send.datatype(ucp_dt_make_iov());
+        send.start(ucp_tag_send_nbx(ep, iov.data(), count, 1, send.for_send()));
+        EXPECT_BYTES(message, recv.received());
+        EXPECT_OK(send.wait());
+    }
+}
+
 TEST_P(datatype, truncation_finishes_both_sides)
 {
     for_each_pairing([&](kind sent, kind received, size_t size) {

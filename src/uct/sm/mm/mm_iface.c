@@ -13,7 +13,7 @@
 
 #define UCT_MM_MIN_BLOCKS     4
 #define UCT_MM_MIN_RINGS      32
-#define UCT_MM_MAX_IOV        16
+#define UCT_MM_MAX_IOV        32
 #define UCT_MM_MAX_RING_LINES (1u << 16)
 #define UCT_MM_MIN_SEG_SIZE   UCT_MM_LINE
 #define UCT_MM_MAX_SEG_SIZE   (16u << 20)
