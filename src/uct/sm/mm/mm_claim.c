@@ -83,6 +83,7 @@ static void uct_mm_ep_adopt_ring(uct_mm_ep_t *ep, uct_mm_ring_t *ring)
     /* An earlier owner may have left payload in any line but the first. */
     ep->head    = uct_mm_ep_take_credit(ep);
     ep->cleared = ep->head + 1;
+    ep->margin  = ep->inbox.geometry.ring_lines;
 }
 
 static ucs_status_t uct_mm_ep_refuse_send(uct_mm_ep_t *ep, ucs_status_t status)

@@ -36,6 +36,7 @@ typedef struct uct_mm_ep {
 
     uint32_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     uint32_t wanted_bytes;
+    bool is_main;       /**< It had a fair share of the traffic when it last cleared ahead. */
     bool is_occasional; /**< It had a small share of the traffic while it filled its last block. */
     bool lacks_block;   /**< The pool had no block for it when it last looked. */
     bool streams;       /**< Copies into blocks go past the caches. */

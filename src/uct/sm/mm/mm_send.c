@@ -142,8 +142,8 @@ static size_t uct_mm_ep_keep_to_page(uct_mm_ep_t *ep, size_t count, size_t last_
     uint64_t clearings = ++uct_mm_ep_iface(ep)->clearings;
     size_t offset      = ep->head & (ep->inbox.geometry.ring_lines - 1);
 
-    if ((clearings - ep->last_clearing > UCT_MM_RING_SHARE) && (offset < UCT_MM_PAGE_LINES) &&
-        (offset + count > UCT_MM_PAGE_LINES)) {
+    ep->is_main = clearings - ep->last_clearing <= UCT_MM_RING_SHARE;
+    if (!ep->is_main && (offset < UCT_MM_PAGE_LINES) && (offset + count > UCT_MM_PAGE_LINES)) {
         if (offset + last_lines + UCT_MM_CLEAR_AHEAD_MIN <= UCT_MM_PAGE_LINES) {
             return UCT_MM_PAGE_LINES - offset;
         }
@@ -201,7 +201,8 @@ static void uct_mm_ep_await_rest(uct_mm_ep_t *ep)
  */
 void uct_mm_ep_end_burst(uct_mm_ep_t *ep)
 {
-    if (ep->head >= ep->cold_head + UCT_MM_BURST_MIN) {
+    /* A ring that shares the traffic with many has to keep to its page. */
+    if ((ep->head >= ep->cold_head + UCT_MM_BURST_MIN) && ep->is_main) {
         ep->burst  = ucs_min(ep->head - ep->cold_head, UCT_MM_BURST_MAX);
         ep->margin = ep->inbox.geometry.ring_lines;
     }
