@@ -1,8 +1,10 @@
 """What the benchmark commands share: entrants, the timed programs, laps and tables."""
 
 import argparse
+import math
 import os
 import random
+import shlex
 import statistics
 import subprocess
 import sys
@@ -14,6 +16,8 @@ from typing import NoReturn, TypeVar
 
 HERE = Path(__file__).resolve().parent
 KIB, MIB = 1 << 10, 1 << 20
+ROW_CAP = 10.0  # in a mean, so that no single row can buy the result
+OPERATIONS = ("tag_", "match", "am_lat", "put", "get", "fadd")  # ucp_bench's; the rest are patterns
 PEER_HELP = "a folder with a libucp.so.0, and settings for it alone: LIBDIR[,VAR=VALUE...]"
 
 T = TypeVar("T")
@@ -30,6 +34,7 @@ class Entrant:
     name: str
     folder: Path | None = None
     settings: dict[str, str] = field(default_factory=dict)
+    wrapper: Sequence[str] = ()  # a command that starts its programs
 
     def environment(self) -> dict[str, str]:
         """The caller's own UCX settings would spoil a comparison of defaults."""
@@ -69,6 +74,12 @@ def make_parser(description: str | None, laps: int) -> argparse.ArgumentParser:
     return parser
 
 
+def add_race_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--wrapper", type=shlex.split, default=(), help="weft-run, with options")
+    parser.add_argument("--mean", type=float, default=0, help="least geometric mean")
+    parser.add_argument("--worst", type=float, default=0, help="least speed-up of a row")
+
+
 class Programs:
     """The timed programs, each compiled on first use and run on any entrant."""
 
@@ -80,7 +91,7 @@ class Programs:
     def build(self, name: str) -> Path:
         program = Path(self.scratch.name, name)
         if not program.exists():
-            command = ["cc", "-O2", "-std=gnu11", "-D_GNU_SOURCE", f"{HERE}/{name}.c"]
+            command = ["cc", "-O2", "-std=gnu11", "-D_GNU_SOURCE", "-pthread", f"{HERE}/{name}.c"]
             if name not in ("bare", "load"):
                 command += [f"-I{self.library.parent}/include", f"-L{self.library}"]
                 command += [f"-Wl,-rpath-link,{self.library}", "-lucp", "-lucs"]
@@ -93,7 +104,7 @@ class Programs:
         """Returns the numbers on the program's last line. `tool` is a command that starts it."""
         env = entrant.environment() | settings | {"LD_LIBRARY_PATH": str(entrant.folder or "")}
         arguments = [str(word) for word in words]
-        command = [*tool, str(self.build(name)), *arguments]
+        command = [*entrant.wrapper, *tool, str(self.build(name)), *arguments]
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise Failure(
@@ -104,7 +115,8 @@ class Programs:
 
     def time_row(self, entrant: Entrant, row: Sequence[str]) -> float:
         """Nanoseconds per operation for a row: UCX_TLS test size [touch]."""
-        name = "bare" if entrant is BARE else "ucp_bench"
+        name = "ucp_bench" if row[1].startswith(OPERATIONS) else "patterns"
+        name = "bare" if entrant is BARE else name
         return self.run(entrant, name, *row[1:], UCX_TLS=row[0])[0]
 
     def name_peers(self, peers: Iterable[Entrant]) -> None:
@@ -127,6 +139,32 @@ def take_turns(
 
 def speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return statistics.median(their / our for our, their in zip(ours, theirs))
+
+
+def middle_lap(ours: Sequence[float], rivals: Iterable[Sequence[float]]) -> tuple[int, float]:
+    """The lap with the median speed-up against the best rival, and that speed-up.
+
+    A table shows that one lap's times, since medians of their own could contradict the ratio.
+    """
+    laps = range(len(ours))
+    best = [min(times) for times in zip(*rivals)]
+    against_best = [0.0 if ours[n] == math.inf else best[n] / ours[n] for n in laps]
+    lap = sorted(laps, key=against_best.__getitem__)[(len(ours) - 1) // 2]
+    return lap, against_best[lap]
+
+
+def judge(results: dict[str, float], rivals: str, args: argparse.Namespace) -> int:
+    """Prints the summary of a race, and returns its exit status."""
+    worst = min(results, key=results.__getitem__)
+    if results[worst] == 0 or math.inf in results.values():
+        print("\nA row failed on Weft, or on every peer.")
+        return 1
+    mean = statistics.geometric_mean(min(result, ROW_CAP) for result in results.values())
+    print(
+        f"\nGeometric mean {mean:.2f}x {rivals} over {len(results)} rows; "
+        f"worst {results[worst]:.2f}x ({worst})."
+    )
+    return int(mean < args.mean or results[worst] < args.worst)
 
 
 def size_text(size: float) -> str:

@@ -18,6 +18,11 @@ static ucp_mem_h memh;
 static char *exposed;
 static uint64_t remote_address;
 static int window = WINDOW;
+static const void *peer_address;
+
+/* For the worker that is opened next. */
+static uint64_t more_features;
+static ucs_thread_mode_t thread_mode = UCS_THREAD_MODE_SINGLE;
 
 static const ucp_request_param_t plain;
 
@@ -116,9 +121,10 @@ static inline void open_worker(const ucp_config_t *config)
 {
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_TAG_SENDER_MASK,
                            .features   = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA |
-                                       UCP_FEATURE_AMO64,
+                                       UCP_FEATURE_AMO64 | more_features,
                            .tag_sender_mask = ~ANY_SOURCE};
-    ucp_worker_params_t worker_params = {0};
+    ucp_worker_params_t worker_params = {.field_mask  = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                         .thread_mode = thread_mode};
 
     REQUIRE(ucp_init(&params, config, &context) == UCS_OK);
     REQUIRE(ucp_worker_create(context, &worker_params, &worker) == UCS_OK);
@@ -143,7 +149,8 @@ static inline void connect_ranks(const ucp_config_t *config, ucp_err_handling_mo
 
     open_worker(config);
     REQUIRE(ucp_worker_get_address(worker, &address, &length) == UCS_OK);
-    ep = open_ep(exchange(address, length), mode);
+    peer_address = exchange(address, length);
+    ep           = open_ep(peer_address, mode);
     ucp_worker_release_address(worker, address);
     complete(ucp_ep_flush_nbx(ep, &plain));
 }
