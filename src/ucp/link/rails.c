@@ -365,3 +365,20 @@ void ucp_rails_describe(const ucp_ep_t *ep, char *text, size_t max)
     }
     ucs_string_appendf(text, max, "\n");
 }
+
+bool ucp_rails_query(const ucp_ep_t *ep, unsigned index, ucp_rail_facts_t *facts)
+{
+    static const char *const roles[] = {[UCP_RAIL_CLOSED]  = "unused rail",
+                                        [UCP_RAIL_DIALING] = "connecting rail",
+                                        [UCP_RAIL_JOINING] = "joining rail",
+                                        [UCP_RAIL_OPEN]    = "rail",
+                                        [UCP_RAIL_ENDED]   = "ended rail"};
+
+    if ((ep->link.rails == NULL) || (index + 1 >= ep->link.rails->count)) {
+        return false;
+    }
+
+    const ucp_rail_t *rail = &ep->link.rails->ways[index + 1];
+    *facts                 = (ucp_rail_facts_t){rail->link.device, roles[rail->state], rail->uct};
+    return true;
+}

@@ -34,6 +34,15 @@ void ucp_rails_release(ucp_ep_t *ep);
 /* Appends a line that names the links, if there are several. */
 void ucp_rails_describe(const ucp_ep_t *ep, char *text, size_t max);
 
+typedef struct {
+    const char *device;
+    const char *role; /* "rail", and its state unless it is open */
+    uct_ep_h uct;     /* or NULL */
+} ucp_rail_facts_t;
+
+/* Tells of the rails in turn, from index 0. False past the last. */
+bool ucp_rails_query(const ucp_ep_t *ep, unsigned index, ucp_rail_facts_t *facts);
+
 ucp_msg_handler_t ucp_rails_on_message;
 
 #endif

@@ -8,6 +8,7 @@
 #include <ucp/worker/survey.h>
 
 #include <ucp/link/link.h>
+#include <ucp/link/rails.h>
 #include <ucs/sys/checksum.h>
 
 #include <stdlib.h>
@@ -251,7 +252,7 @@ static uint64_t ucp_survey_unexpected(ucp_survey_t *survey, ucp_worker_t *worker
 
 /* The path is NULL if the transport tells nothing of it. */
 static void ucp_survey_lane(ucp_survey_t *survey, const char *role, const ucp_iface_t *iface,
-                            const uct_path_info_t *path)
+                            const char *devices, const uct_path_info_t *path)
 {
     ucp_status_lane_t lane = {.peer = survey->peer};
 
@@ -260,8 +261,22 @@ static void ucp_survey_lane(ucp_survey_t *survey, const char *role, const ucp_if
     }
     UCP_SURVEY_TEXT(lane.role, role);
     UCP_SURVEY_TEXT(lane.transport, iface->resource->desc.tl_name);
-    UCP_SURVEY_TEXT(lane.devices, iface->devices);
+    UCP_SURVEY_TEXT(lane.devices, devices);
     ucp_survey_add(survey, &survey->lanes, &lane, sizeof(lane));
+}
+
+static void ucp_survey_rails(ucp_survey_t *survey, const ucp_ep_t *ep)
+{
+    ucp_rail_facts_t rail;
+
+    for (unsigned index = 0; ucp_rails_query(ep, index, &rail); index++) {
+        uct_path_info_t path = {0};
+
+        if (rail.uct != NULL) {
+            uct_ep_describe_path(rail.uct, NULL, &path);
+        }
+        ucp_survey_lane(survey, rail.role, ep->link.iface, rail.device, &path);
+    }
 }
 
 static void ucp_survey_peer(ucp_survey_t *survey, const ucp_ep_t *ep)
@@ -299,10 +314,11 @@ static void ucp_survey_peer(ucp_survey_t *survey, const ucp_ep_t *ep)
     ucp_survey_add(survey, &survey->peers, &peer, sizeof(peer));
 
     if (link->iface != NULL) {
-        ucp_survey_lane(survey, "messages", link->iface, &path);
+        ucp_survey_lane(survey, "messages", link->iface, link->iface->devices, &path);
+        ucp_survey_rails(survey, ep);
     }
     if ((ep->xfer.copy_iface != NULL) && (ep->xfer.copy_iface != link->iface)) {
-        ucp_survey_lane(survey, "copies", ep->xfer.copy_iface, NULL);
+        ucp_survey_lane(survey, "copies", ep->xfer.copy_iface, ep->xfer.copy_iface->devices, NULL);
     }
 }
 

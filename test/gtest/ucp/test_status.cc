@@ -329,6 +329,58 @@ TEST_P(status_tool, with_no_pid_finds_every_job_and_names_a_cut_link)
     }
 }
 
+TEST_P(status_tool, shows_each_rail_of_a_peer)
+{
+    bool has_run = in_lab([] {
+        configure("TLS", "tcp");
+        auto host = [](side_channel &test) {
+            REQUIRE(unshare(CLONE_NEWNET) == 0);
+            test.send();
+            REQUIRE(
+                shell("for n in 0 1 2; do ip addr add 10.7.$n." + test.recv() +
+                      "/24 dev eth$n; ip link set eth$n up; done; for n in 0 1 2; do "
+                      "until ip link show eth$n | grep -q 'state UP'; do sleep 0.01; done; done"));
+            node self;
+            test.send(self.address());
+
+            for (ucp_ep_h ep = self.connect(test.recv());;) {
+                op send;
+
+                send.send(ep, bytes(MiB, 'x'), 1);
+                op().recv(self, MiB, 1).received();
+                REQUIRE_OK(send.wait());
+            }
+        };
+        child west(host), east(host);
+
+        west.recv_away();
+        east.recv_away();
+        REQUIRE(shell("for n in 0 1 2; do ip link add eth$n netns " + pid_of(west) +
+                      " type veth peer name eth$n netns " + pid_of(east) + "; done"));
+        west.send("1");
+        east.send("2");
+        bytes address = west.recv_away();
+        west.send(east.recv_away());
+        east.send(address);
+
+        /* The lane has one of the three links, and each rail the addresses of its own. */
+        outcome result;
+        EXPECT_TRUE(wait_until([&] {
+            int count = 0;
+
+            result = status(pid_of(west));
+            for (std::string n : {"0", "1", "2"}) {
+                count += has(result.out, "  rail: tcp/eth" + n + ", 10.7." + n + ".1:");
+            }
+            return count == 2;
+        })) << result;
+    });
+
+    if (!has_run) {
+        GTEST_SKIP() << "namespaces, mounts or veth devices are refused, or ip(8) is missing";
+    }
+}
+
 TEST_P(status_tool, reaches_a_sleeper_and_a_worker_with_threads_and_skips_a_forked_child)
 {
     child process([](side_channel &test) {
