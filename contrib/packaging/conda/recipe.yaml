@@ -17,8 +17,8 @@ build:
     - ./configure --prefix="$PREFIX" --with-verbs="$PREFIX" --with-numa="$PREFIX"
     - make -j"$CPU_COUNT" install
     - rm "$PREFIX"/lib/libuc?.la
-    # Activating the environment has the MPIs choose UCX, so that a job needs no weft-run.
-    - install -D -m 644 "$RECIPE_DIR/variables.json" "$PREFIX/etc/conda/env_vars.d/weft.json"
+    - install -D -m 644 "$RECIPE_DIR/activate.sh" "$PREFIX/etc/conda/activate.d/weft.sh"
+    - install -D -m 644 "$RECIPE_DIR/deactivate.sh" "$PREFIX/etc/conda/deactivate.d/weft.sh"
 
 requirements:
   build:
