@@ -134,6 +134,10 @@ WEFT_LIBRARY([$with_rdmacm], [RDMACM], [rdma/rdma_cma.h], [rdmacm], [rdma_establ
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
 AS_IF([test "$enable_gtest$have_gtest" = yesno],
       [AC_MSG_ERROR([googletest is missing; install libgtest-dev or gtest-devel])])
+dnl gcc 8 keeps std::filesystem apart.
+AC_PREPROC_IFELSE([AC_LANG_SOURCE([[#if __GNUC__ == 8
+                                    #error
+                                    #endif]])], [], [GTEST_LIBS="$GTEST_LIBS -lstdc++fs"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_CONFIG_FILES([Makefile])
