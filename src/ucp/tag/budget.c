@@ -25,8 +25,8 @@
  * has lost its CPU uses up only one, however long it is away.
  */
 #define UCP_TAG_UNASKED_BYTES   (128 * UCS_KBYTE)
-#define UCP_TAG_UNASKED_WAIT_NS 50000000UL
-#define UCP_TAG_UNASKED_WAITS   10
+#define UCP_TAG_UNASKED_WAIT_NS 100000000UL
+#define UCP_TAG_UNASKED_WAITS   20
 
 static bool ucp_tag_budget_is_auto(const ucp_worker_t *worker)
 {

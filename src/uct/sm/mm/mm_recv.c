@@ -506,7 +506,7 @@ void uct_mm_iface_ask_for_signals(uct_mm_iface_t *iface)
 
 bool uct_mm_source_is_closing(uct_source_t *source)
 {
-    /* The caller's reads first, then the state. Pairs with the fence in uct_mm_ep_leave(). */
+    /* The caller's reads first, then the state. Pairs with the fence in uct_mm_ep_close_ring(). */
     uct_mm_fence();
     return atomic_load(&((uct_mm_source_t *)source)->slot->owner) & UCT_MM_OWNER_CLOSED;
 }
