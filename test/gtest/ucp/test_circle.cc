@@ -133,7 +133,7 @@ TEST_P(circle, a_receiver_that_was_away_has_not_stalled_and_a_flush_fetches)
     std::deque<op> sends;
     ASSERT_GT(send_unexpected(sends), 0u);
     receiver->away = true;
-    progress_for(0.7);
+    progress_for(2.2);
     receiver->away = false;
     for (int i = 0; i < 100; ++i) {
         progress();

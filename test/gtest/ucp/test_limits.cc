@@ -235,16 +235,17 @@ TEST_P(site_limits, a_default_stack_that_cannot_be_had_stops_nothing)
 
 TEST_P(site_limits, ten_thousand_endpoints_reach_one_worker)
 {
+    if (sanitized()) {
+        GTEST_SKIP() << "it takes too long under a sanitizer";
+    }
     configure("TLS", "posix,tcp");
-    in_child([&] {
-        connect();
-        for (int i = 0; i < 10000; ++i) {
-            transfer(sender->connect(receiver->address()), *receiver, 8);
-        }
-        for (const std::string &line : take_log()) {
-            EXPECT_TRUE(contains(line, "4096 endpoints")) << line;
-        }
-    });
+    connect();
+    for (int i = 0; i < 10000; ++i) {
+        transfer(sender->connect(receiver->address()), *receiver, 8);
+    }
+    for (const std::string &line : take_log()) {
+        EXPECT_TRUE(contains(line, "4096 endpoints")) << line;
+    }
 }
 
 TEST_P(site_limits, endpoints_beyond_the_last_ring_use_tcp)

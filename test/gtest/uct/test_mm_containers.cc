@@ -140,9 +140,13 @@ TEST_P(mm_containers, share_memory_exactly_when_the_manual_says)
     };
 
     ON_A_FRESH_HOST([&] {
-        for (int namespaces : {CLONE_NEWUSER, pod, pod | CLONE_NEWIPC}) {
-            try_with(namespaces, "auto");
+        /* It is refused to a process with threads, and ThreadSanitizer starts one in each child. */
+        child_process trial([](channel &parent) { parent.send_value(enter(CLONE_NEWUSER)); });
+        if (trial.recv_value<bool>()) {
+            try_with(CLONE_NEWUSER, "auto");
         }
+        try_with(pod, "auto");
+        try_with(pod | CLONE_NEWIPC, "auto");
         for (const char *dir : {"auto", "none", "/dev/shm", "/dev/shm/missing"}) {
             try_with(pod | CLONE_NEWNET, dir);
             try_with(pod | CLONE_NEWNET | CLONE_NEWIPC, dir);

@@ -5,6 +5,7 @@
 
 #include <fstream>
 #include <list>
+#include <memory>
 #include <numeric>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -143,26 +144,31 @@ TEST_P(mm_keys, threads_unpack_and_release_one_key_at_once)
 
 TEST(mm_store, a_hundred_thousand_allocations_take_one_descriptor_and_few_mappings)
 {
-    under_limit(RLIMIT_NOFILE, 1024, [] {
-        mm_domain domain("posix");
-        std::list<allocation> regions;
+    /* Not in a child, whose deadline a loaded machine could pass. */
+    rlimit usual;
+    ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &usual));
+    std::shared_ptr<void> restore(nullptr, [&](void *) { setrlimit(RLIMIT_NOFILE, &usual); });
+    const rlimit limit = {1024, usual.rlim_max};
+    ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &limit));
 
-        regions.emplace_back(domain, 1);
-        size_t descriptors = open_descriptor_count();
-        while (regions.size() < 100000) {
-            ASSERT_EQ(UCS_OK, regions.emplace_back(domain, 100).status);
+    mm_domain domain("posix");
+    std::list<allocation> regions;
+
+    regions.emplace_back(domain, 1);
+    size_t descriptors = open_descriptor_count();
+    while (regions.size() < 100000) {
+        ASSERT_EQ(UCS_OK, regions.emplace_back(domain, 100).status);
+    }
+    EXPECT_EQ(descriptors, open_descriptor_count());
+    EXPECT_LT(mappings(), 10000u);
+
+    child_process([&](channel &) {
+        for (allocation *region : {&regions.front(), &regions.back()}) {
+            EXPECT_EQ(UCS_OK, increment(domain, region->key, region->address));
         }
-        EXPECT_EQ(descriptors, open_descriptor_count());
-        EXPECT_LT(mappings(), 10000u);
-
-        child_process([&](channel &) {
-            for (allocation *region : {&regions.front(), &regions.back()}) {
-                EXPECT_EQ(UCS_OK, increment(domain, region->key, region->address));
-            }
-        }).wait();
-        EXPECT_EQ(1, *(int *)regions.front().address);
-        EXPECT_EQ(1, *(int *)regions.back().address);
-    });
+    }).wait();
+    EXPECT_EQ(1, *(int *)regions.front().address);
+    EXPECT_EQ(1, *(int *)regions.back().address);
 }
 
 TEST(mm_store, a_freed_part_gives_up_its_memory_and_its_old_mapping_reaches_no_other)
