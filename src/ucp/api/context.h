@@ -65,7 +65,7 @@ enum ucp_feature {
     UCP_FEATURE_WAKEUP        = UCS_BIT(4), /**< Sleeping until an event */
     UCP_FEATURE_STREAM        = UCS_BIT(5), /**< Byte streams */
     UCP_FEATURE_AM            = UCS_BIT(6), /**< Active messages */
-    UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< Accepted; lending a handle is unsupported */
+    UCP_FEATURE_EXPORTED_MEMH = UCS_BIT(7), /**< Importing another context's memory */
     UCP_FEATURE_DEVICE        = UCS_BIT(8)  /**< Accepted; see device/ucp_host.h */
 };
 

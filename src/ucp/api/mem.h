@@ -41,7 +41,7 @@ enum {
     UCP_MEM_MAP_PROT_REMOTE_WRITE = UCS_BIT(9)  /**< Peers' puts and atomics */
 };
 
-/** Options of ucp_mem_map(). Only length is always required. */
+/** Options of ucp_mem_map(). Give length, or else exported_memh_buffer. */
 typedef struct ucp_mem_map_params {
     uint64_t field_mask;           /**< From ucp_mem_map_params_field */
     void *address;                 /**< The caller's memory, or where to allocate if it is free */
@@ -49,15 +49,20 @@ typedef struct ucp_mem_map_params {
     unsigned flags;                /**< UCP_MEM_MAP_* */
     unsigned prot;                 /**< UCP_MEM_MAP_PROT_*; all by default */
     ucs_memory_type_t memory_type; /**< Only host memory is supported */
-    const void *exported_memh_buffer; /**< Unsupported */
+    const void *exported_memh_buffer; /**< A handle to import, in place of address and length */
 } ucp_mem_map_params_t;
 
 /**
  * Open the caller's memory to remote access, in place, or allocate some. Ranges may be unaligned
  * and may overlap; only a FIXED address must be page-aligned.
  *
+ * An imported handle makes its owner's memory local, at the owner's address. That works for any
+ * memory of this process, and for UCP_MEM_MAP_ALLOCATE memory of another on this host. Unmap it
+ * before the owner does.
+ *
  * @return UCS_OK and a handle to free with ucp_mem_unmap(); UCS_ERR_INVALID_PARAM;
- *         UCS_ERR_UNSUPPORTED for another memory type or an exported handle; or why it cannot be
+ *         UCS_ERR_UNSUPPORTED for another memory type; UCS_ERR_UNREACHABLE for an import of other
+ *         memory, or UCS_ERR_ALREADY_EXISTS if its addresses are in use here; or why it cannot be
  *         allocated or registered.
  */
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
@@ -106,7 +111,7 @@ enum ucp_memh_pack_params_field {
 
 /** Bits of ucp_memh_pack_params_t::flags. */
 enum ucp_memh_pack_flags {
-    UCP_MEMH_PACK_FLAG_EXPORT = UCS_BIT(0) /**< Lend the handle itself; unsupported */
+    UCP_MEMH_PACK_FLAG_EXPORT = UCS_BIT(0) /**< Not a key but the handle, for ucp_mem_map() */
 };
 
 /** Options of ucp_memh_pack(). */
@@ -118,8 +123,7 @@ typedef struct ucp_memh_pack_params {
 /**
  * Pack a key to @a memh: at most 1024 bytes, which any number of peers may unpack.
  *
- * @return UCS_OK and a buffer to free with ucp_memh_buffer_release(), UCS_ERR_UNSUPPORTED for an
- *         export, or another error.
+ * @return UCS_OK and a buffer to free with ucp_memh_buffer_release(), or UCS_ERR_NO_MEMORY.
  */
 ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
                            size_t *buffer_size_p);

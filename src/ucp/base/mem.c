@@ -3,6 +3,7 @@
  */
 #include <ucp/base/context.h>
 
+#include <ucp/base/export.h>
 #include <ucs/debug/log.h>
 #include <ucs/debug/valgrind.h>
 #include <ucs/sys/barrier.h>
@@ -248,8 +249,7 @@ static ucs_status_t ucp_mem_allocate(ucp_mem_t *memh, bool is_fixed)
     return UCS_OK;
 }
 
-/* Holds the range that the user hinted at, if it is free, so that it can be replaced safely. */
-static bool ucp_mem_reserve(void *address, size_t length)
+bool ucp_mem_reserve(void *address, size_t length)
 {
     void *found =
         mmap(address, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -305,19 +305,28 @@ static void ucp_mem_register(ucp_mem_t *memh)
     }
 }
 
+static const void *ucp_mem_exported(const ucp_mem_map_params_t *params)
+{
+    return UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER, exported_memh_buffer,
+                     NULL);
+}
+
 static ucs_status_t ucp_mem_check_params(const ucp_mem_map_params_t *params, const void *address,
                                          unsigned flags)
 {
     ucs_memory_type_t type =
         UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type, UCS_MEMORY_TYPE_HOST);
 
-    if (params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) {
-        ucs_error("exported memory handles are not supported");
-        return UCS_ERR_UNSUPPORTED;
-    }
     if ((type != UCS_MEMORY_TYPE_HOST) && (type != UCS_MEMORY_TYPE_UNKNOWN)) {
         ucs_error("only host memory can be mapped");
         return UCS_ERR_UNSUPPORTED;
+    }
+    if (ucp_mem_exported(params) != NULL) {
+        if (flags & (UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED)) {
+            ucs_error("ucp_mem_map cannot both import a memory handle and allocate");
+            return UCS_ERR_INVALID_PARAM;
+        }
+        return UCS_OK;
     }
     if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH)) {
         ucs_error("ucp_mem_map needs UCP_MEM_MAP_PARAM_FIELD_LENGTH");
@@ -339,6 +348,22 @@ static ucs_status_t ucp_mem_check_params(const ucp_mem_map_params_t *params, con
     return UCS_OK;
 }
 
+/* Gives the record its range: a peer's, a new one, or the user's. */
+static ucs_status_t ucp_mem_place(ucp_mem_t *memh, const ucp_mem_map_params_t *params,
+                                  void *address, unsigned flags)
+{
+    if (ucp_mem_exported(params) != NULL) {
+        return ucp_export_import(memh, ucp_mem_exported(params));
+    }
+
+    memh->length  = params->length;
+    memh->address = (params->length > 0) ? address : NULL;
+    if ((memh->length == 0) || !(flags & UCP_MEM_MAP_ALLOCATE)) {
+        return UCS_OK;
+    }
+    return (flags & UCP_MEM_MAP_FIXED) ? ucp_mem_allocate(memh, true) : ucp_mem_allocate_near(memh);
+}
+
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
                          ucp_mem_h *memh_p)
 {
@@ -356,19 +381,14 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         return UCS_ERR_NO_MEMORY;
     }
     memh->context       = context;
-    memh->length        = params->length;
-    memh->address       = (params->length > 0) ? address : NULL;
     memh->prot          = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, UCP_MEM_PROT_ALL);
     memh->allocation    = (uct_allocated_memory_t){0};
     memh->registrations = NULL;
 
-    if ((memh->length > 0) && (flags & UCP_MEM_MAP_ALLOCATE)) {
-        status = (flags & UCP_MEM_MAP_FIXED) ? ucp_mem_allocate(memh, true)
-                                             : ucp_mem_allocate_near(memh);
-        if (status != UCS_OK) {
-            ucp_region_put(&context->regions, memh);
-            return status;
-        }
+    status = ucp_mem_place(memh, params, address, flags);
+    if (status != UCS_OK) {
+        ucp_region_put(&context->regions, memh);
+        return status;
     }
     if ((memh->length > 0) && (flags & UCP_MEM_MAP_LOCK)) {
         ucp_mem_make_resident(memh);
@@ -394,6 +414,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
         ucs_error("ucp_mem_unmap needs a handle that is mapped in this context");
         return UCS_ERR_INVALID_PARAM;
     }
+    ucp_export_withdraw(memh);
     ucp_region_await_unpinned(&context->regions, memh);
 
     for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {

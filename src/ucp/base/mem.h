@@ -11,6 +11,7 @@
 #include <ucp/base/types.h>
 
 #include <pthread.h>
+#include <sys/types.h>
 
 #define UCP_REGION_CHUNKS     18 /* each twice the size of the one before */
 #define UCP_REGION_INDEX_MASK UCS_MASK(24)
@@ -24,6 +25,8 @@ struct ucp_mem {
     ucp_context_t *context;
     uct_allocated_memory_t allocation; /* address is NULL if the memory is the user's */
     uct_mem_h *registrations;          /* by memory domain, or NULL for none at all */
+    pid_t exporter;                    /* the process that has exported it, or 0 */
+    ucs_list_link_t export_link;
     ucp_mem_t *next_free;
 };
 
@@ -59,6 +62,9 @@ struct ucp_rkey {
     uct_rkey_bundle_t bundle;
     atomic_uint refs; /* the user's, and one for each operation that waits behind a fence */
 };
+
+/* Holds a range of addresses, if it is free, so that it can be replaced safely. */
+bool ucp_mem_reserve(void *address, size_t length);
 
 void ucp_region_table_init(ucp_region_table_t *table);
 void ucp_region_table_cleanup(ucp_region_table_t *table);

@@ -73,7 +73,8 @@ typedef struct UCS_S_PACKED {
 enum {
     UCP_MAGIC_CONNECT = 0xc7,
     UCP_MAGIC_ADDRESS = 0xd7,
-    UCP_MAGIC_RKEY    = 0xe7
+    UCP_MAGIC_RKEY    = 0xe7,
+    UCP_MAGIC_EXPORT  = 0xf7 /* a memory handle, laid out as a remote key */
 };
 
 /* A worker address is a seal, the worker's 64-bit id, and one of these for each interface. */

@@ -5,6 +5,8 @@
  * this process, or else a key for the endpoint's RDMA.
  */
 #include <ucp/base/ep.h>
+#include <ucp/base/export.h>
+#include <ucp/base/packed_key.h>
 #include <ucp/base/seal.h>
 
 #include <ucp/xfer/xfer.h>
@@ -44,10 +46,8 @@ static size_t ucp_rkey_pack_entry(const ucp_mem_t *memh, unsigned md_index, char
 ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
                            size_t *buffer_size_p)
 {
-    if (UCP_PARAM(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT) {
-        ucs_error("exported memory handles are not supported");
-        return UCS_ERR_UNSUPPORTED;
-    }
+    bool is_export =
+        UCP_PARAM(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT;
 
     ucp_rkey_hdr_t *hdr = calloc(1, UCP_RKEY_MAX);
     if (hdr == NULL) {
@@ -64,7 +64,10 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     for (unsigned i = 0; i < memh->context->num_mds; i++) {
         length = ucp_rkey_pack_entry(memh, i, (char *)hdr, length);
     }
-    ucp_seal(hdr, length, UCP_MAGIC_RKEY);
+    if (is_export) {
+        ucp_export_offer(memh);
+    }
+    ucp_seal(hdr, length, is_export ? UCP_MAGIC_EXPORT : UCP_MAGIC_RKEY);
     *buffer_p      = hdr;
     *buffer_size_p = length;
     return UCS_OK;
@@ -75,67 +78,19 @@ void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_
     free(buffer);
 }
 
-static void ucp_rkey_release_bundle(ucp_rkey_t *rkey)
-{
-    if (rkey->component != NULL) {
-        uct_rkey_release(rkey->component, &rkey->bundle);
-        rkey->component = NULL;
-    }
-}
-
-static bool ucp_rkey_unpack_bundle(ucp_rkey_t *rkey, const ucp_md_t *md,
-                                   const ucp_rkey_entry_hdr_t *entry)
-{
-    if ((entry->component_id != md->component_id) || (entry->length != md->attr.rkey_packed_size) ||
-        (uct_rkey_unpack(md->component, entry + 1, &rkey->bundle) != UCS_OK)) {
-        return false;
-    }
-    rkey->component = md->component;
-    return true;
-}
-
-static void ucp_rkey_try_mapping(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr,
-                                 const ucp_context_t *context, const ucp_rkey_entry_hdr_t *entry)
-{
-    for (const ucp_md_t *md = context->mds; md < context->mds + context->num_mds; md++) {
-        void *first, *last;
-
-        if (!(md->attr.cap.flags & UCT_MD_FLAG_RKEY_PTR) ||
-            !ucp_rkey_unpack_bundle(rkey, md, entry)) {
-            continue;
-        }
-        if ((uct_rkey_ptr(md->component, &rkey->bundle, hdr->address, &first) == UCS_OK) &&
-            (uct_rkey_ptr(md->component, &rkey->bundle, hdr->address + hdr->length - 1, &last) ==
-             UCS_OK) &&
-            (first <= last)) {
-            rkey->mapped = first;
-        } else {
-            ucp_rkey_release_bundle(rkey);
-        }
-        return;
-    }
-}
-
-static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, size_t length,
-                                 const ucp_ep_t *ep)
+static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, const ucp_ep_t *ep)
 {
     ucp_context_t *context             = ep->worker->context;
     const ucp_mem_t *own               = ucp_region_lookup(&context->regions, hdr->region);
-    const ucp_rkey_entry_hdr_t *native = NULL;
+    const ucp_rkey_entry_hdr_t *native = NULL, *entry = NULL;
 
     if ((own != NULL) && (ep->link.peer_uuid == ep->worker->uuid)) {
         rkey->mapped = own->address;
         return;
     }
 
-    for (size_t at = sizeof(*hdr); at + sizeof(*native) <= length;) {
-        const ucp_rkey_entry_hdr_t *entry = UCS_PTR_BYTE_OFFSET(hdr, at);
-
-        at += sizeof(*entry) + entry->length;
-        if (at > length) {
-            break;
-        }
-        ucp_rkey_try_mapping(rkey, hdr, context, entry);
+    while ((entry = ucp_packed_key_next(hdr, entry)) != NULL) {
+        rkey->mapped = ucp_packed_key_attach(context, hdr, entry, &rkey->component, &rkey->bundle);
         if (rkey->mapped != NULL) {
             return;
         }
@@ -143,7 +98,10 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, si
             native = entry;
         }
     }
-    rkey->is_native = (native != NULL) && ucp_rkey_unpack_bundle(rkey, ep->link.iface->md, native);
+    if ((native != NULL) && ucp_packed_key_unpack(ep->link.iface->md, native, &rkey->bundle)) {
+        rkey->component = ep->link.iface->md->component;
+        rkey->is_native = true;
+    }
 }
 
 /*
@@ -190,7 +148,7 @@ static ucs_status_t ucp_rkey_unpack(ucp_ep_t *ep, const void *rkey_buffer, ucp_r
                      .witness    = hdr->witness,
                      .refs       = 1};
 
-    ucp_rkey_choose_path(rkey, hdr, length, ep);
+    ucp_rkey_choose_path(rkey, hdr, ep);
     if ((rkey->region == 0) && (ep->xfer.copy_lane != NULL)) {
         ucp_copy_lane_give_up(ep); /* only the target can check such an access */
     }
@@ -215,7 +173,9 @@ void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
     /* Every use precedes the free. Pairs with this same decrement in other threads. */
     if (atomic_fetch_sub_explicit(&rkey->refs, 1, memory_order_acq_rel) == 1) {
-        ucp_rkey_release_bundle(rkey);
+        if (rkey->component != NULL) {
+            uct_rkey_release(rkey->component, &rkey->bundle);
+        }
         free(rkey);
     }
 }
