@@ -101,14 +101,17 @@ enum ucp_dt_local_sgl_field {
     UCP_DT_LOCAL_SGL_FIELD_STRIDES = UCS_BIT(4)  /**< strides */
 };
 
-/** The local side of that datatype. Buffers and lengths are required. */
+/**
+ * The local side of that datatype. Buffers and lengths are required. A piece may be several blocks
+ * of its length. They lie end to end at the peer, so its remote length is their sum.
+ */
 typedef struct {
     uint64_t field_mask;    /**< From ucp_dt_local_sgl_field */
     void *const *buffers;   /**< Each piece's start */
     const size_t *lengths;  /**< Its size */
-    const ucp_mem_h *memhs; /**< Its mapping */
-    const size_t *counts;   /**< How often it repeats; unsupported */
-    const size_t *strides;  /**< How far apart; unsupported */
+    const ucp_mem_h *memhs; /**< Hint: its mapping */
+    const size_t *counts;   /**< Its blocks; 1 by default */
+    const size_t *strides;  /**< Bytes from the start of one to the next; 0 by default */
 } ucp_dt_local_sgl_t;
 
 /** Valid fields of ucp_dt_remote_sgl_t. */

@@ -50,17 +50,31 @@ struct piece_list {
         pieces.push_back(std::move(content));
         buffers.push_back(pieces.back().data());
         lengths.push_back(pieces.back().size());
+        remote_lengths.push_back(pieces.back().size());
+        counts.push_back(1);
+        strides.push_back(0);
         addresses.push_back(far.base + offset);
         keys.push_back(far.rkey);
     }
 
+    /* Make the last piece @a count blocks. */
+    void repeat(size_t length, size_t count, size_t stride)
+    {
+        local_fields |= UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES;
+        lengths.back()        = length;
+        counts.back()         = count;
+        strides.back()        = stride;
+        remote_lengths.back() = length * count;
+    }
+
     ucs_status_t move(ucp_ep_h ep, bool is_put, uint32_t attr_flags = 0)
     {
-        ucp_dt_local_sgl_t local   = {local_fields, buffers.data(), lengths.data()};
+        ucp_dt_local_sgl_t local   = {local_fields, buffers.data(), lengths.data(),
+                                      nullptr,      counts.data(),  strides.data()};
         ucp_dt_remote_sgl_t remote = {UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
                                           UCP_DT_REMOTE_SGL_FIELD_LENGTHS |
                                           UCP_DT_REMOTE_SGL_FIELD_RKEYS,
-                                      addresses.data(), lengths.data(), keys.data()};
+                                      addresses.data(), remote_lengths.data(), keys.data()};
         op whole;
 
         whole.datatype(ucp_dt_make_sgl())
@@ -81,7 +95,7 @@ struct piece_list {
     uint64_t local_fields = UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS;
     std::deque<bytes> pieces;
     std::vector<void *> buffers;
-    std::vector<size_t> lengths;
+    std::vector<size_t> lengths, counts, strides, remote_lengths;
     std::vector<uint64_t> addresses;
     std::vector<ucp_rkey_h> keys;
 };
@@ -174,6 +188,38 @@ TEST_P(contract, a_list_of_pieces_is_put_and_got_under_one_request)
     EXPECT_TRUE(out.pieces == back.pieces);
 }
 
+TEST_P(contract, the_blocks_of_a_strided_piece_lie_end_to_end_at_the_peer)
+{
+    connect();
+    for (auto kind : {region::HEAP, region::ALLOCATED}) {
+        region memory(*receiver, MiB, kind);
+        window far(ep, memory.describe());
+        bytes large = noise(300000);
+        piece_list out, back;
+
+        memory.write(0, bytes(20, '.'));
+        out.add("ab---cd---ef", far, 0);
+        out.repeat(2, 3, 5);
+        out.add("xy", far, 7);
+        out.repeat(2, 2, 0);
+        out.add("adjoin", far, 12);
+        out.repeat(3, 2, 3);
+        out.add("no", far, 18);
+        out.repeat(2, 0, 2);
+        out.add(large, far, 20);
+        out.repeat(100000, 2, 200000);
+        EXPECT_OK(out.move(ep, true));
+        EXPECT_OK(op().flush(ep).wait());
+        EXPECT_BYTES("abcdef.xyxy.adjoin..", memory.read(0, 20));
+        EXPECT_BYTES(large.substr(0, 100000) + large.substr(200000), memory.read(20, 200000));
+
+        back.add(bytes(9, '?'), far, 0);
+        back.repeat(3, 2, 5);
+        EXPECT_OK(back.move(ep, false));
+        EXPECT_BYTES("abc??def?", back.pieces[0]);
+    }
+}
+
 TEST_P(contract, a_list_with_a_wrong_piece_writes_nothing)
 {
     connect();
@@ -187,9 +233,15 @@ TEST_P(contract, a_list_with_a_wrong_piece_writes_nothing)
     EXPECT_EQ(UCS_ERR_INVALID_ADDR, list.move(ep, true));
     list.keys[1] = nullptr;
     EXPECT_EQ(UCS_ERR_INVALID_PARAM, list.move(ep, true));
-    list.local_fields |= UCP_DT_LOCAL_SGL_FIELD_STRIDES;
-    EXPECT_EQ(UCS_ERR_UNSUPPORTED, list.move(ep, true));
-    EXPECT_EQ(3u, take_log().size());
+    list.keys[1] = far.rkey;
+    list.repeat(1, 5, 1); /* the last block is outside */
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, list.move(ep, true));
+    list.repeat(2, SIZE_MAX / 2 + 2, 0); /* the sum wraps round to 2 */
+    EXPECT_EQ(UCS_ERR_INVALID_PARAM, list.move(ep, true));
+    list.repeat(1, 2, 1);
+    list.remote_lengths[1] = 1;
+    EXPECT_EQ(UCS_ERR_INVALID_PARAM, list.move(ep, true));
+    EXPECT_EQ(5u, take_log().size());
     EXPECT_OK(op().flush(ep).wait());
     EXPECT_BYTES("before", memory.read(0, 6));
 }
