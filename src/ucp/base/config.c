@@ -67,7 +67,9 @@ static ucs_config_field_t ucp_config_table[] = {
      "keep their payloads, and it doubles whenever one has waited in vain for a second. auto is\n"
      "64m, and doubles after 20 ms.",
      offsetof(ucp_config_t, unexpected_limit), UCS_CONFIG_TYPE_MEMUNITS},
-    {"KEEPALIVE_INTERVAL", "auto", "How often a network transport checks on a silent peer.",
+    {"KEEPALIVE_INTERVAL", "auto",
+     "How often a network transport checks on a silent peer, and a sleeping worker that has\n"
+     "endpoints is woken.",
      offsetof(ucp_config_t, keepalive_interval), UCS_CONFIG_TYPE_TIME_UNITS},
     {"PROTO_INFO", "n",
      "Print the transports and protocols chosen, once for each kind of endpoint.",

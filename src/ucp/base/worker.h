@@ -165,6 +165,8 @@ typedef struct {
     uint8_t num_skips;        /* waits that are still to sleep at once because of that */
     bool has_deadline;        /* the timer was last set, not stopped */
     ucs_async_timer_t *timer; /* for the endpoints' deadlines */
+    ucs_async_timer_t *tick;  /* ends a long sleep */
+    atomic_bool is_ticking;
 } ucp_worker_wakeup_t;
 
 struct ucp_worker {

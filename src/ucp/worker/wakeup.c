@@ -18,6 +18,9 @@
 /* After n such polls in vain, 2^n - 1 waits sleep at once: the peer is slow, or needs this CPU. */
 #define UCP_WAKEUP_MAX_MISSES 7
 
+#define UCP_WAKEUP_TICK     ucs_time_from_sec(20)
+#define UCP_WAKEUP_MIN_TICK ucs_time_from_msec(100)
+
 static ucs_status_t ucp_wakeup_error(const char *what)
 {
     int err = errno;
@@ -46,6 +49,34 @@ static void ucp_wakeup_on_deadline(void *worker)
     ucp_signal_raise(worker);
 }
 
+static void ucp_wakeup_on_tick(void *arg)
+{
+    ucp_worker_t *worker = arg;
+
+    /* Cleared before the signal, so the arm that takes the signal starts the next tick. */
+    atomic_store(&worker->wakeup.is_ticking, false);
+    ucp_signal_raise(worker);
+}
+
+/*
+ * No event needs this. But UCX wakes a worker to send keepalives, and programs have come to depend
+ * on it: UCXX's tests sleep before they look whether their request is already complete.
+ */
+static void ucp_wakeup_start_tick(ucp_worker_t *worker)
+{
+    ucs_time_t interval = worker->context->config.keepalive_interval;
+
+    if (atomic_load(&worker->wakeup.is_ticking) || (worker->eps.count == 0)) {
+        return;
+    }
+    interval =
+        (interval == UCS_TIME_AUTO) ? UCP_WAKEUP_TICK : ucs_max(interval, UCP_WAKEUP_MIN_TICK);
+    if (interval < UCS_TIME_INFINITY / 2) {
+        atomic_store(&worker->wakeup.is_ticking, true);
+        ucs_async_timer_set(worker->wakeup.tick, ucs_get_time() + interval);
+    }
+}
+
 ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *params)
 {
     bool is_edge = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_EVENTS, events, 0) & UCP_WAKEUP_EDGE;
@@ -67,15 +98,22 @@ ucs_status_t ucp_wakeup_init(ucp_worker_t *worker, const ucp_worker_params_t *pa
     if ((worker->wakeup.epoll_fd < 0) && !worker->wakeup.is_users_epoll) {
         return ucp_wakeup_error("create a worker's epoll set");
     }
-    return ucp_wakeup_control(worker, EPOLL_CTL_ADD, &event)
-               ?: ucs_async_timer_create(NULL, ucp_wakeup_on_deadline, worker,
-                                         &worker->wakeup.timer);
+
+    ucs_status_t status = ucp_wakeup_control(worker, EPOLL_CTL_ADD, &event);
+    if (status == UCS_OK) {
+        status =
+            ucs_async_timer_create(NULL, ucp_wakeup_on_deadline, worker, &worker->wakeup.timer);
+    }
+    return status ?: ucs_async_timer_create(NULL, ucp_wakeup_on_tick, worker, &worker->wakeup.tick);
 }
 
 void ucp_wakeup_cleanup(ucp_worker_t *worker)
 {
     if (worker->wakeup.timer != NULL) {
         ucs_async_timer_destroy(worker->wakeup.timer);
+    }
+    if (worker->wakeup.tick != NULL) {
+        ucs_async_timer_destroy(worker->wakeup.tick);
     }
     if (worker->wakeup.is_users_epoll) {
         ucp_wakeup_control(worker, EPOLL_CTL_DEL, NULL);
@@ -135,6 +173,7 @@ static ucs_status_t ucp_wakeup_arm(ucp_worker_t *worker)
         worker->wakeup.has_deadline = deadline != UCS_TIME_INFINITY;
         ucs_async_timer_set(worker->wakeup.timer, deadline);
     }
+    ucp_wakeup_start_tick(worker);
     ucp_signal_set_armed(worker, true);
     return UCS_OK;
 }

@@ -82,6 +82,18 @@ TEST_P(wakeup, an_idle_worker_sleeps_and_a_message_wakes_it)
     EXPECT_OK(send.wait());
 }
 
+TEST_P(wakeup, a_sleep_that_begins_after_the_last_event_ends_at_the_keepalive_interval)
+{
+    configure("KEEPALIVE_INTERVAL", "100ms");
+    connect(sleepy());
+    transfer(ep, *receiver, 8);
+    settle();
+    for (int i = 0; i < 3; ++i) {
+        arm(*sender);
+        ASSERT_TRUE(readable(*sender, default_deadline));
+    }
+}
+
 TEST_P(wakeup, a_signal_is_kept_until_arm_reports_it)
 {
     connect(sleepy());
