@@ -457,6 +457,9 @@ ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h memh, ucp_mem_advis
         return UCS_ERR_INVALID_PARAM;
     }
 
+    if ((params->advice == UCP_MADV_WILLNEED) && (params->length > 0)) {
+        ucs_prefault(params->address, params->length, memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE);
+    }
     for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {
         if ((memh->registrations[i] != UCT_MEM_HANDLE_NULL) &&
             (context->mds[i].attr.cap.flags & UCT_MD_FLAG_ADVISE)) {

@@ -372,11 +372,13 @@ void *ucp_request_alloc(ucp_worker_h worker)
 static __attribute__((no_sanitize("thread"))) void
 ucp_request_describe(const volatile ucp_request_t *req, ucs_status_t status, char *text, size_t max)
 {
-    /* UCXX looks for "length N" and for the kind of memory. */
-    snprintf(text, max, "%s (%s), length %zu in host memory, %zu done: %s",
+    /* UCXX looks for "length N", for the kind of memory, and for a stream's "no debug info". */
+    snprintf(text, max, "%s (%s), length %zu in host memory, %zu done: %s%s",
              ucp_request_kind_names[req->kind],
              (status == UCS_INPROGRESS) ? ucp_stage_names[req->stage] : "finished",
-             req->cursor.length, req->cursor.offset, ucs_status_string(status));
+             req->cursor.length, req->cursor.offset, ucs_status_string(status),
+             (req->kind == UCP_REQUEST_STREAM_RECV) ? "; no debug info on the sends that fill it"
+                                                    : "");
 }
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)

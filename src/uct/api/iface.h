@@ -279,7 +279,7 @@ int uct_iface_is_reachable(const uct_iface_h iface, const uct_device_addr_t *dev
 /**
  * Route active messages with @a id to @a cb, or drop them if it is NULL. @a flags are uct_cb_flags.
  *
- * @return UCS_OK, or UCS_ERR_INVALID_PARAM for a bad id or flags.
+ * @return UCS_OK, or UCS_ERR_INVALID_PARAM for a bad id.
  */
 ucs_status_t uct_iface_set_am_handler(uct_iface_h iface, uint8_t id, uct_am_callback_t cb,
                                       void *arg, uint32_t flags);

@@ -173,7 +173,7 @@ enum uct_md_mem_flags {
     UCT_MD_MEM_ACCESS_LOCAL_READ    = UCS_BIT(8), /**< The device sends from it */
     UCT_MD_MEM_ACCESS_LOCAL_WRITE   = UCS_BIT(9), /**< The device receives into it */
     UCT_MD_MEM_SYMMETRIC_RKEY       = UCS_BIT(10), /**< Hint: equal keys in all processes */
-    UCT_MD_MEM_GVA                  = UCS_BIT(11), /**< One key for all memory; not offered */
+    UCT_MD_MEM_GVA                  = UCS_BIT(11), /**< One key for all memory; unsupported */
 
     /** Every access but atomics */
     UCT_MD_MEM_ACCESS_RMA = UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_LOCAL_WRITE |

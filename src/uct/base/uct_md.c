@@ -113,6 +113,9 @@ bool uct_md_tl_joins_devices(uct_md_h md, const char *tl_name)
 ucs_status_t uct_md_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p)
 {
+    if (flags & UCT_MD_MEM_GVA) {
+        return UCS_ERR_UNSUPPORTED;
+    }
     if ((address == NULL) || (length == 0)) {
         ucs_log((flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                 "cannot register %zu bytes at %p: the range is empty", length, address);

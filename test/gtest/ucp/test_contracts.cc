@@ -135,6 +135,39 @@ TEST_P(contract, rkey_ptr_tells_memory_out_of_reach_from_a_wrong_address)
     EXPECT_EQ(on(ON_SELF) ? UCS_OK : UCS_ERR_UNREACHABLE, ucp_rkey_ptr(far.rkey, far.base, &local));
 }
 
+TEST_P(contract, a_stream_receive_is_described_in_the_words_that_ucxx_expects)
+{
+    connect();
+    ucp_worker_attr_t limits = {UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING};
+    REQUIRE_OK(ucp_worker_query(sender->worker, &limits));
+    std::vector<char> text(limits.max_debug_string);
+    ucp_request_attr_t attr = {UCP_REQUEST_ATTR_FIELD_INFO_STRING |
+                                   UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE,
+                               text.data(), text.size()};
+    op recv;
+
+    EXPECT_OK(ucp_request_query(recv.recv_stream(ep, MiB).request, &attr));
+    EXPECT_TRUE(contains(text.data(), "length 1048576") && contains(text.data(), "no debug info"))
+        << text.data();
+    ucp_request_cancel(sender->worker, recv.request);
+}
+
+TEST_P(contract, advice_that_memory_is_needed_faults_it_in)
+{
+    connect();
+    allocation memory(*sender, nullptr, MiB, UCP_MEM_MAP_NONBLOCK);
+    std::vector<unsigned char> pages(MiB / getpagesize());
+    ucp_mem_advise_params_t advice = {UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS |
+                                          UCP_MEM_ADVISE_PARAM_FIELD_LENGTH |
+                                          UCP_MEM_ADVISE_PARAM_FIELD_ADVICE,
+                                      memory.attr.address, MiB, UCP_MADV_WILLNEED};
+
+    REQUIRE_OK(memory.status);
+    EXPECT_OK(ucp_mem_advise(sender->context, memory.memh, &advice));
+    ASSERT_EQ(0, mincore(memory.attr.address, MiB, pages.data()));
+    EXPECT_TRUE(std::all_of(pages.begin(), pages.end(), [](int page) { return page & 1; }));
+}
+
 TEST_P(contract, locked_memory_is_resident_at_once)
 {
     connect();

@@ -121,6 +121,8 @@ TEST_P(uct_base, bad_parameters_are_refused_by_name)
     uct_mem_h memh;
     EXPECT_STATUS(UCS_ERR_INVALID_PARAM, uct_ep_create(&nothing, &created));
     EXPECT_STATUS(UCS_ERR_INVALID_PARAM, uct_md_mem_reg(sender->md, nullptr, 1, 0, &memh));
+    EXPECT_STATUS(UCS_ERR_UNSUPPORTED,
+                  uct_md_mem_reg(sender->md, nullptr, 0, UCT_MD_MEM_GVA, &memh));
     EXPECT_STATUS(UCS_ERR_INVALID_PARAM,
                   uct_iface_set_am_handler(sender->iface, UCT_AM_ID_MAX, nullptr, nullptr, 0));
 }
