@@ -108,6 +108,7 @@ typedef struct {
     bool goes_direct;   /* the peer stopped polling, and no write of ours is left in the lane */
     bool has_probe;     /* a ping waits in the lane, and will show when the peer is back */
     bool has_lost_work; /* the endpoint's failure ended something that a flush covers */
+    bool defers_gets;   /* on mapped memory, until the next progress call */
     ucs_status_t error; /* of a write, for the next flush to report */
     unsigned num_gets;  /* unfinished, and not on mapped memory; they lie within the next two */
     uint64_t gets_start;

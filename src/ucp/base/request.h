@@ -69,7 +69,7 @@ typedef struct {
     ucp_plan_t plan;
     uint8_t origin;        /* ucp_origin_t */
     uint8_t state;         /* ucp_transfer_state_t */
-    bool is_running;       /* and counted by its endpoint */
+    bool is_running;       /* its endpoint counts it, unless it reads mapped memory */
     bool is_prompt;        /* its offer is being handled right now, so a head start may follow */
     uint64_t id;           /* the request's, which an orphan is still known by */
     uint64_t source;       /* the id of the offer, or of the region */
@@ -93,7 +93,7 @@ typedef struct {
 typedef struct {
     ucs_list_link_t link; /* among the endpoint's issued or delayed */
     uint8_t kind;         /* UCP_RMA_*, or 0 for mapped memory and for a flush */
-    bool is_get;          /* and counted by its endpoint */
+    bool is_get;          /* its endpoint counts it, unless it reads mapped memory */
     bool after_fence;     /* while it is delayed */
     bool wants_direct;    /* the copy lane was chosen for it */
     uint64_t address;
@@ -171,7 +171,7 @@ struct ucp_request {
             uint64_t serial; /* of its UCP_MSG_TAG_FIRST, or 0 */
             bool is_sync;
             bool is_fast;     /* the user wants the buffer back soon */
-            bool is_recalled; /* and counted by its endpoint */
+            bool is_recalled; /* its endpoint counts it, unless it reads mapped memory */
             bool is_fetched;  /* likewise */
         } tag;
         uint64_t sync_id; /* of the synchronous send that a receive is to answer */

@@ -26,8 +26,8 @@ void ucp_rma_update(ucp_ep_t *ep)
     const ucp_worker_t *worker = ep->worker;
     uint64_t features =
         UCP_FEATURE_RMA | (ep->rma.in_flight ? 0 : UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64);
-    bool is_clear = (ep->rma.fenced == 0) && (ucp_ep_status(ep) == UCS_OK) &&
-                    (worker->thread_mode != UCS_THREAD_MODE_MULTI);
+    bool is_clear = (ep->rma.fenced == 0) && !ep->rma.defers_gets &&
+                    (ucp_ep_status(ep) == UCS_OK) && (worker->thread_mode != UCS_THREAD_MODE_MULTI);
 
     atomic_store_explicit(&ep->rma.shortcuts, is_clear ? (worker->features & features) : 0,
                           memory_order_relaxed);
@@ -113,6 +113,16 @@ void ucp_rma_forget_fences(ucp_ep_t *ep)
     }
 }
 
+static void ucp_rma_delay(ucp_ep_t *ep, ucp_request_t *req)
+{
+    req->rma.after_fence = ep->rma.fenced & ~UCP_RMA_DELAYED;
+    ep->rma.fenced       = UCP_RMA_DELAYED;
+    ucp_request_set_stage(req, UCP_STAGE_DELAYED);
+    ucs_list_add_tail(&ep->rma.delayed, &req->rma.link);
+    ucp_rma_set_unfenced(ep, ep->rma.unfenced | UCP_RMA_DELAYED);
+    ucp_schedule(ep, UCP_WORK_RMA);
+}
+
 static void ucp_rma_admit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
 {
     req->ep       = ep;
@@ -122,19 +132,16 @@ static void ucp_rma_admit(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, uns
     if (ucs_unlikely(ep->rma.fenced != 0)) {
         ucp_rma_forget_fences(ep);
     }
-    if (ucs_list_is_empty(&ep->rma.delayed) &&
-        (!ucp_rma_must_wait(ep, kind) || ucp_flush_is_flush(req) ||
-         (ucp_ep_status(ep) != UCS_OK))) {
+    if (ucs_unlikely(ep->rma.defers_gets) && req->rma.is_get && (ucp_ep_status(ep) == UCS_OK)) {
+        ucp_link_note_send(ep); /* so that the worker's flush finds it */
+        ucp_rma_delay(ep, req);
+    } else if (ucs_list_is_empty(&ep->rma.delayed) &&
+               (!ucp_rma_must_wait(ep, kind) || ucp_flush_is_flush(req) ||
+                (ucp_ep_status(ep) != UCS_OK))) {
         ucp_rma_issue(ep, req);
-        return;
+    } else {
+        ucp_rma_delay(ep, req);
     }
-
-    req->rma.after_fence = ep->rma.fenced & ~UCP_RMA_DELAYED;
-    ep->rma.fenced       = UCP_RMA_DELAYED;
-    ucp_request_set_stage(req, UCP_STAGE_DELAYED);
-    ucs_list_add_tail(&ep->rma.delayed, &req->rma.link);
-    ucp_rma_set_unfenced(ep, ep->rma.unfenced | UCP_RMA_DELAYED);
-    ucp_schedule(ep, UCP_WORK_RMA);
 }
 
 void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
@@ -155,12 +162,30 @@ void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsign
     ucp_rma_admit(ep, req, step, kind);
 }
 
-void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey)
+/* The user may destroy the key while the operation is delayed. */
+static void ucp_rma_hold_key(ucp_request_t *req, ucp_rkey_t *rkey)
 {
-    /* The user may destroy the key while the operation is delayed. */
     atomic_fetch_add_explicit(&rkey->refs, 1, memory_order_relaxed);
     req->rma.mapped_key = rkey;
+}
+
+void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey)
+{
+    ucp_rma_hold_key(req, rkey);
     ucp_rma_start(ep, req, step, 0);
+}
+
+void ucp_rma_start_mapped_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey)
+{
+    ucp_rma_hold_key(req, rkey);
+    req->rma.is_get = true;
+    ucp_rma_admit(ep, req, step, 0);
+}
+
+void ucp_rma_defer_gets(ucp_ep_t *ep)
+{
+    ep->rma.defers_gets = true;
+    ucp_rma_update(ep);
 }
 
 void ucp_rma_fence(ucp_ep_t *ep)

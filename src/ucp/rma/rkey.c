@@ -9,6 +9,7 @@
 #include <ucp/base/packed_key.h>
 #include <ucp/base/seal.h>
 
+#include <ucp/rma/rma.h>
 #include <ucp/xfer/xfer.h>
 #include <ucs/debug/log.h>
 
@@ -78,7 +79,7 @@ void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_
     free(buffer);
 }
 
-static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, const ucp_ep_t *ep)
+static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, ucp_ep_t *ep)
 {
     ucp_context_t *context             = ep->worker->context;
     const ucp_mem_t *own               = ucp_region_lookup(&context->regions, hdr->region);
@@ -86,6 +87,10 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, co
 
     if ((own != NULL) && (ep->link.peer_uuid == ep->worker->uuid)) {
         rkey->mapped = own->address;
+        /* On UCX such a get returns a request, and UCXX relies on it. MPIs use mode none. */
+        if (ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) {
+            ucp_rma_defer_gets(ep);
+        }
         return;
     }
 

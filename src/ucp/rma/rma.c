@@ -204,7 +204,8 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
         ucp_request_unref(req, status);
     } else if (rkey->mapped != NULL) {
         ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
-        ucp_rma_start_mapped(ep, req, is_put ? ucp_put_mapped_step : ucp_get_mapped_step, rkey);
+        is_put ? ucp_rma_start_mapped(ep, req, ucp_put_mapped_step, rkey)
+               : ucp_rma_start_mapped_get(ep, req, ucp_get_mapped_step, rkey);
     } else if (rkey->is_native && (req->cursor.kind == UCP_DT_CONTIG)) {
         req->rma.native_key = rkey->bundle.rkey;
         is_put ? ucp_rma_start(ep, req, ucp_native_put_step, UCP_RMA_NATIVE)
@@ -258,7 +259,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buf
         ucp_rma_order_write(ep, address, is_plain ? address + length : UINT64_MAX);
     }
     if (is_plain && (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0) &&
-        (ucp_ep_status(ep) == UCS_OK)) {
+        (ucp_ep_status(ep) == UCS_OK) && ((direction == UCP_DT_SEND) || !ep->rma.defers_gets)) {
         ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
     } else if (!is_plain || (rkey->mapped != NULL) || (direction != UCP_DT_SEND) ||
                !ucp_put_short(ep, buffer, length, address, rkey)) {

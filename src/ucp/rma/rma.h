@@ -91,6 +91,10 @@ void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsign
 
 /* The same for an operation on mapped memory, whose one step finds the key in the request. */
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
+void ucp_rma_start_mapped_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
+
+/* From now on, the endpoint's gets return a request, and run in the next progress call. */
+void ucp_rma_defer_gets(ucp_ep_t *ep);
 void ucp_rma_fence(ucp_ep_t *ep);
 
 /* Once everything is complete, no fence has anything to wait for. */

@@ -135,6 +135,29 @@ TEST_P(contract, rkey_ptr_tells_memory_out_of_reach_from_a_wrong_address)
     EXPECT_EQ(on(ON_SELF) ? UCS_OK : UCS_ERR_UNREACHABLE, ucp_rkey_ptr(far.rkey, far.base, &local));
 }
 
+TEST_P(contract, a_get_from_the_same_worker_is_a_request_in_error_mode_peer)
+{
+    connect();
+    region memory(*sender, 64, region::HEAP);
+    ucp_ep_h loop = sender->connect(sender->address(), UCP_ERR_HANDLING_MODE_PEER);
+    window near(loop, memory.describe());
+
+    for (bool flushes_worker : {false, true}) {
+        op get, put;
+
+        memory.write(0, bytes(8, 'a'));
+        get.get(loop, 8, near.base, near.rkey);
+        put.put(loop, bytes(8, 'b'), near.base, near.rkey);
+        ASSERT_NE(nullptr, get.request);
+        EXPECT_OK((flushes_worker ? op().flush(*sender).wait() : op().flush(loop).wait()));
+        EXPECT_OK(ucp_request_check_status(get.request));
+        EXPECT_OK(get.wait());
+        EXPECT_OK(put.wait());
+        EXPECT_BYTES(bytes(8, 'a'), get.data);
+        EXPECT_BYTES(bytes(8, 'b'), memory.read(0, 8));
+    }
+}
+
 TEST_P(contract, a_stream_receive_is_described_in_the_words_that_ucxx_expects)
 {
     connect();
