@@ -16,7 +16,7 @@ dist_man_MANS   =
 public_headers  =
 TESTS           =
 CLEANFILES      =
-EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian test/fuzz test/mpi \
+EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian test/adios2 test/fuzz test/mpi \
                   $(srcdir)/docs/*.md $(srcdir)/docs/*.svg
 
 # Libraries
