@@ -62,6 +62,10 @@ static ucs_config_field_t ucp_config_table[] = {
      offsetof(ucp_config_t, max_rndv_rails), UCS_CONFIG_TYPE_ULUNITS},
     {"MAX_RMA_RAILS", "auto", "The same for a large put, and for the answer to a large get.",
      offsetof(ucp_config_t, max_rma_rails), UCS_CONFIG_TYPE_ULUNITS},
+    {"SEG_SIZE", "8k",
+     "Has no effect, as each transport has its own. It is checked and printed, for programs that\n"
+     "read it back.",
+     offsetof(ucp_config_t, seg_size), UCS_CONFIG_TYPE_MEMUNITS},
     {"UNEXPECTED_LIMIT", "auto",
      "A worker's memory for tagged messages that arrive before their receive. Past it, senders\n"
      "keep their payloads, and it doubles whenever one has waited in vain for a second. auto is\n"
@@ -191,7 +195,7 @@ void ucp_config_cleanup(ucp_config_t *config)
 ucs_status_t ucp_config_apply(const ucp_config_t *config, void *uct_config)
 {
     for (unsigned i = 0; i < config->num_overrides; i++) {
-        /* UCX's own SEG_SIZE is not the transports' setting of that name. */
+        /* A transport may have a field of the same name, with another meaning. */
         if (ucs_config_is_ignored(config->overrides[i].name)) {
             continue;
         }

@@ -33,6 +33,7 @@ struct ucp_config {
     size_t zcopy_thresh;
     unsigned long max_rndv_rails;
     unsigned long max_rma_rails;
+    size_t seg_size; /* only printed */
     size_t unexpected_limit;
     ucs_time_t keepalive_interval;
     int proto_info;

@@ -175,6 +175,20 @@ TEST_P(settings, modify_takes_ucxs_names_and_refuses_others_as_ucx_does)
     fresh.join();
 }
 
+TEST_P(settings, seg_size_is_checked_and_read_back_as_ucx_py_expects)
+{
+    scoped_env size("UCX_SEG_SIZE", "2M");
+    ucp_config_t *config;
+    log_capture log;
+
+    REQUIRE_OK(ucp_config_read(nullptr, nullptr, &config));
+    EXPECT_EQ(UCS_ERR_INVALID_PARAM, ucp_config_modify(config, "SEG_SIZE", "invalid-size"));
+    EXPECT_TRUE(contains(
+        printed([&](FILE *out) { ucp_config_print(config, out, "", UCS_CONFIG_PRINT_CONFIG); }),
+        "UCX_SEG_SIZE=2M\n"));
+    ucp_config_release(config);
+}
+
 TEST_P(settings, ucxs_names_for_rdma_select_verbs_or_say_that_tcp_stands_in)
 {
     configure("NET_DEVICES", nullptr);
