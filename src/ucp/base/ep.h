@@ -261,6 +261,13 @@ static inline bool ucp_ep_is_owned(const ucp_ep_t *ep)
     return ep->link.life.handle == UCP_HANDLE_OWNED;
 }
 
+/* Whether a failure of the endpoint would be reported to a handler of the user's. */
+static inline bool ucp_ep_has_handler(const ucp_ep_t *ep)
+{
+    return (ep->user.err_handler.cb != NULL) &&
+           ((ep->user.err_mode != UCP_ERR_HANDLING_MODE_NONE) || (ep->wireup.sockaddr != NULL));
+}
+
 static inline bool ucp_ep_has_rdma(const ucp_ep_t *ep)
 {
     return (ep->link.iface != NULL) && ep->link.iface->has_rdma;

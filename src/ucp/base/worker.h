@@ -143,7 +143,7 @@ typedef struct {
     ucp_pairing_t pairing;
     struct ucp_sockaddr_worker *sockaddr; /* NULL until the first use */
     struct ucp_p2p_worker *p2p;           /* NULL unless a transport needs a handshake */
-    uint64_t announced[2]; /* interfaces whose choice was printed, without and with a copy lane */
+    uint64_t announced[2][2]; /* interfaces whose choice was printed, by copy lane and by rails */
 } ucp_worker_wireup_t;
 
 /* See worker/progress.c. */

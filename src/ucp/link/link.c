@@ -141,12 +141,13 @@ void ucp_link_set_throttled(ucp_ep_t *ep, bool is_throttled)
 
 ucs_status_t ucp_link_flush(ucp_request_t *req)
 {
-    ucs_status_t status = uct_ep_flush(req->ep->link.lane, 0, &req->comp);
+    ucs_status_t status = ucp_rails_flush(req) ?: uct_ep_flush(req->ep->link.lane, 0, &req->comp);
 
     if (status == UCS_INPROGRESS) {
         ucp_request_ref(req);
+        return UCS_OK;
     }
-    return UCS_STATUS_IS_ERR(status) ? status : ucp_rails_flush(req);
+    return status;
 }
 
 bool ucp_link_is_flushed(const ucp_ep_t *ep)
@@ -196,9 +197,13 @@ void ucp_link_on_bye(ucp_ep_t *ep)
     ucp_schedule(ep, UCP_WORK_LIFE);
 }
 
-void ucp_link_on_source_closed(ucp_ep_t *ep, uct_source_t *source)
+void ucp_link_on_source_closed(ucp_ep_t *ep, const ucp_iface_t *iface, uct_source_t *source)
 {
-    if (ucp_turns_on_source_closed(ep, source)) {
+    const char *cause = uct_ext_iface(iface->uct)->failure;
+    ucs_status_t status =
+        (cause != NULL) ? uct_ext_iface(iface->uct)->failure_status : UCS_ERR_CONNECTION_RESET;
+
+    if (ucp_turns_on_source_closed(ep, source, status, cause)) {
         return;
     }
     if (ep->link.source == source) {
@@ -206,10 +211,10 @@ void ucp_link_on_source_closed(ucp_ep_t *ep, uct_source_t *source)
         ep->link.source = NULL;
     }
     if (ucp_life_on_source_closed(&ep->link.life)) {
-        ucp_link_fail(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_link_fail_because(ep, status, cause);
     }
     if (ep->link.life.num_sources == 0) {
-        ucp_assemble_abort(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_assemble_abort(ep, status);
         ucp_schedule(ep, UCP_WORK_LIFE);
     }
 }
@@ -254,6 +259,16 @@ void ucp_link_fail(ucp_ep_t *ep, ucs_status_t status)
         ucp_link_update(ep);
         ucp_schedule(ep, UCP_WORK_LIFE);
     }
+}
+
+void ucp_link_fail_because(ucp_ep_t *ep, ucs_status_t status, const char *cause)
+{
+    /* A receive from that peer would wait for ever, with nothing to say why. */
+    if ((cause != NULL) && (ucp_ep_status(ep) == UCS_OK) && ucp_ep_is_owned(ep) &&
+        !ucp_ep_has_handler(ep)) {
+        ucs_error("endpoint %s has failed: %s", ep->user.name, cause);
+    }
+    ucp_link_fail(ep, status);
 }
 
 void ucp_link_lose_input(ucp_ep_t *ep, ucs_status_t status)

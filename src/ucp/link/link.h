@@ -38,7 +38,7 @@ void ucp_link_on_adopted(ucp_ep_t *ep, uct_patience_t patience);
 void ucp_link_on_closed(ucp_ep_t *ep);
 void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello);
 void ucp_link_on_bye(ucp_ep_t *ep);
-void ucp_link_on_source_closed(ucp_ep_t *ep, uct_source_t *source);
+void ucp_link_on_source_closed(ucp_ep_t *ep, const ucp_iface_t *iface, uct_source_t *source);
 ucp_life_action_t ucp_link_next_action(ucp_ep_t *ep, const ucp_life_facts_t *facts);
 
 /*
@@ -46,6 +46,9 @@ ucp_life_action_t ucp_link_next_action(ucp_ep_t *ep, const ucp_life_facts_t *fac
  * with the status and runs the user's handler. Later failures are ignored.
  */
 void ucp_link_fail(ucp_ep_t *ep, ucs_status_t status);
+
+/* The same, and a transport's cause (or NULL) is logged if no handler will hear of it. */
+void ucp_link_fail_because(ucp_ep_t *ep, ucs_status_t status, const char *cause);
 
 /* For an endpoint that is being destroyed: fails it in silence, and takes no more input. */
 void ucp_link_stop(ucp_ep_t *ep);

@@ -43,7 +43,7 @@ typedef struct {
 typedef struct ucp_rails {
     unsigned num_links;
     unsigned count;                     /* 0 until the peer has agreed */
-    bool has_lost_peer;                 /* which the lane is about to report */
+    bool has_lost_piece;                /* so the lane is about to report a failure */
     ucp_rail_t *chosen;                 /* for a piece that has found no room yet, or NULL */
     ucp_rail_t ways[1 + UCP_MAX_RAILS]; /* by number; the first stands for the lane */
 } ucp_rails_t;
@@ -156,7 +156,7 @@ unsigned ucp_rails_prepare(const ucp_request_t *req)
     }
 
     ucp_rails_t *rails = ep->link.rails;
-    if ((rails == NULL) || rails->has_lost_peer) {
+    if ((rails == NULL) || rails->has_lost_piece) {
         return 1;
     }
 
@@ -247,6 +247,12 @@ void ucp_rails_on_sent(ucp_ep_t *ep, size_t length)
     }
 }
 
+/* One that has been closed had delivered it all. */
+static bool ucp_rail_has_carried(const ucp_rail_t *rail)
+{
+    return (rail->bytes != 0) && (rail->uct != NULL);
+}
+
 ucs_status_t ucp_rails_flush(ucp_request_t *req)
 {
     ucp_rails_t *rails = req->ep->link.rails;
@@ -255,12 +261,13 @@ ucs_status_t ucp_rails_flush(ucp_request_t *req)
     if (rails == NULL) {
         return UCS_OK;
     }
-    if (rails->has_lost_peer) {
+    if (rails->has_lost_piece) {
         return UCS_ERR_NO_PROGRESS;
     }
     ucp_rails_for_each(rail, rails)
     {
-        ucs_status_t status = (rail->bytes != 0) ? uct_ep_flush(rail->uct, 0, &req->comp) : UCS_OK;
+        ucs_status_t status =
+            ucp_rail_has_carried(rail) ? uct_ep_flush(rail->uct, 0, &req->comp) : UCS_OK;
 
         if (status == UCS_INPROGRESS) {
             ucp_request_ref(req);
@@ -282,7 +289,7 @@ bool ucp_rails_are_flushed(const ucp_ep_t *ep)
     }
     ucp_rails_for_each(rail, rails)
     {
-        if ((rail->bytes != 0) && (uct_ep_flush(rail->uct, 0, NULL) != UCS_OK)) {
+        if (ucp_rail_has_carried(rail) && (uct_ep_flush(rail->uct, 0, NULL) != UCS_OK)) {
             return false;
         }
     }
@@ -309,7 +316,7 @@ bool ucp_rails_absorb_error(ucp_ep_t *ep, uct_ep_h failed, ucs_status_t status, 
     ep->link.full_rail = NULL;
     rails->chosen      = NULL;
 
-    if (rail->bytes == 0) {
+    if ((rail->bytes == 0) || uct_ext_iface(failed->iface)->has_delivered) {
         ucs_diag("endpoint %s goes on without %s: %s", ep->user.name, rail->link.device,
                  cause ?: ucs_status_string(status));
         ucp_rail_close(ep, rail,
@@ -317,10 +324,18 @@ bool ucp_rails_absorb_error(ucp_ep_t *ep, uct_ep_h failed, ucs_status_t status, 
         return true;
     }
 
-    /* The lane reports a peer that has left, once it has delivered that peer's last messages. */
-    rail->state          = UCP_RAIL_ENDED;
-    rails->has_lost_peer = true;
-    return (status == UCS_ERR_CONNECTION_RESET) && (cause == NULL);
+    rail->state           = UCP_RAIL_ENDED;
+    rails->has_lost_piece = true;
+    if ((status != UCS_ERR_CONNECTION_RESET) || (cause != NULL)) {
+        return false;
+    }
+
+    /*
+     * The lane reports a peer that has left, once it has delivered that peer's last messages. One
+     * that is still there may have had every piece, and fails only at a turn for the dead rail.
+     */
+    ucp_rails_force(ep, ep->link.lane, UCP_MSG_TURN, rail - rails->ways);
+    return true;
 }
 
 void ucp_rails_release(ucp_ep_t *ep)
@@ -338,17 +353,27 @@ void ucp_rails_release(ucp_ep_t *ep)
     }
 }
 
+bool ucp_rails_are_possible(const ucp_ep_t *ep)
+{
+    const ucp_config_t *config = &ep->worker->context->config;
+    uct_link_t links[UCT_MAX_LINKS];
+
+    return (ep->link.lane != NULL) &&
+           (ucs_max(config->max_rndv_rails, config->max_rma_rails) > 1) &&
+           (uct_ep_list_links(ep->link.lane, links) > 1);
+}
+
 void ucp_rails_describe(const ucp_ep_t *ep, char *text, size_t max)
 {
     const ucp_config_t *config = &ep->worker->context->config;
     const ucp_rails_t *rails   = ep->link.rails;
     uct_link_t links[UCT_MAX_LINKS];
-    unsigned num_links = (ep->link.lane != NULL) ? uct_ep_list_links(ep->link.lane, links) : 0;
 
-    if ((num_links <= 1) || (ucs_max(config->max_rndv_rails, config->max_rma_rails) <= 1)) {
+    if (!ucp_rails_are_possible(ep)) {
         return;
     }
 
+    unsigned num_links = uct_ep_list_links(ep->link.lane, links);
     ucs_string_appendf(text, max, "  rails    %zu..inf over", UCP_RAILS_MIN_LENGTH);
     for (unsigned i = 0; i < num_links; i++) {
         ucs_string_appendf(text, max, "%s %s", (i > 0) ? "," : "", links[i].device);

@@ -31,7 +31,10 @@ bool ucp_rails_absorb_error(ucp_ep_t *ep, uct_ep_h failed, ucs_status_t status, 
 /* After the lane has gone. */
 void ucp_rails_release(ucp_ep_t *ep);
 
-/* Appends a line that names the links, if there are several. */
+/* Whether several links lead to the peer, and the settings allow their use. */
+bool ucp_rails_are_possible(const ucp_ep_t *ep);
+
+/* If so, appends a line that names them. */
 void ucp_rails_describe(const ucp_ep_t *ep, char *text, size_t max);
 
 typedef struct {

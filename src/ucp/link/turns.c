@@ -6,10 +6,13 @@
 #include <ucp/link/send.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct ucp_turns {
     unsigned current;                         /* the source that is not paused */
     uct_source_t *sources[1 + UCP_MAX_RAILS]; /* the lane's, and then the rails' by number */
+    ucs_status_t status;                      /* of the last rail that has closed */
+    char *cause;                              /* likewise, or NULL */
 } ucp_turns_t;
 
 static void ucp_turns_pause(const ucp_ep_t *ep, unsigned number, bool is_paused)
@@ -20,6 +23,15 @@ static void ucp_turns_pause(const ucp_ep_t *ep, unsigned number, bool is_paused)
 static void ucp_turns_welcome(ucp_ep_t *ep, uint8_t number)
 {
     ucp_send_control(ep, UCP_MSG_RAIL, &number, sizeof(number), NULL);
+}
+
+/* The turn is with a rail that has closed. */
+static void ucp_turns_lose_piece(ucp_ep_t *ep)
+{
+    ucs_status_t status = ep->link.turns->status ?: UCS_ERR_CONNECTION_RESET;
+
+    ucp_link_fail_because(ep, status, ep->link.turns->cause);
+    ucp_link_lose_input(ep, status);
 }
 
 /* With no answer, the peer keeps to its lane. */
@@ -60,7 +72,7 @@ void ucp_turns_on_turn(ucp_ep_t *ep, const void *data, size_t length, unsigned f
         (uct_ext_iface(ep->link.source_iface)->source != turns->sources[turns->current])) {
         ucp_link_protocol_error(ep, "a turn that no rail has");
     } else if (turns->sources[next] == NULL) {
-        ucp_link_lose_input(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_turns_lose_piece(ep);
     } else {
         ucp_turns_pause(ep, turns->current, true);
         ucp_turns_pause(ep, next, false);
@@ -68,7 +80,8 @@ void ucp_turns_on_turn(ucp_ep_t *ep, const void *data, size_t length, unsigned f
     }
 }
 
-bool ucp_turns_on_source_closed(ucp_ep_t *ep, const uct_source_t *source)
+bool ucp_turns_on_source_closed(ucp_ep_t *ep, const uct_source_t *source, ucs_status_t status,
+                                const char *cause)
 {
     ucp_turns_t *turns = ep->link.turns;
 
@@ -77,11 +90,14 @@ bool ucp_turns_on_source_closed(ucp_ep_t *ep, const uct_source_t *source)
             continue;
         }
 
+        free(turns->cause);
+        turns->cause           = (cause != NULL) ? strdup(cause) : NULL;
+        turns->status          = status;
         turns->sources[number] = NULL;
         if (turns->current == number) {
             turns->current = 0;
             ucp_turns_pause(ep, 0, false);
-            ucp_link_lose_input(ep, UCS_ERR_CONNECTION_RESET);
+            ucp_turns_lose_piece(ep);
         }
         return true;
     }
@@ -103,6 +119,7 @@ void ucp_turns_release(ucp_ep_t *ep)
             turns->sources[number]->owner = 0;
         }
     }
+    free(turns->cause);
     free(turns);
     ep->link.turns = NULL;
 }

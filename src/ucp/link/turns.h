@@ -16,8 +16,9 @@ void ucp_turns_on_join(const ucp_iface_t *iface, const ucp_join_hdr_t *hdr);
 
 ucp_msg_handler_t ucp_turns_on_turn;
 
-/* Returns whether the source was a rail's. */
-bool ucp_turns_on_source_closed(ucp_ep_t *ep, const uct_source_t *source);
+/* Returns whether the source was a rail's. cause may be NULL. */
+bool ucp_turns_on_source_closed(ucp_ep_t *ep, const uct_source_t *source, ucs_status_t status,
+                                const char *cause);
 
 /* Disowns the rails, and ends every pause. */
 void ucp_turns_release(ucp_ep_t *ep);

@@ -103,7 +103,8 @@ void ucp_explain_ep(const ucp_ep_t *ep, char text[UCP_EXPLAIN_MAX])
 void ucp_explain_choice(const ucp_ep_t *ep, const char *const *reasons)
 {
     ucp_worker_t *worker       = ep->worker;
-    uint64_t *announced        = &worker->wireup.announced[ep->xfer.copy_lane != NULL];
+    bool has_rails             = worker->context->config.proto_info && ucp_rails_are_possible(ep);
+    uint64_t *announced        = &worker->wireup.announced[ep->xfer.copy_lane != NULL][has_rails];
     uint64_t bit               = UCS_BIT(ucp_iface_index(ep->link.iface));
     char text[UCP_EXPLAIN_MAX] = "";
     char *rest;

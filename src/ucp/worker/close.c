@@ -187,18 +187,12 @@ static ucs_status_t ucp_close_outcome(const ucp_ep_t *ep)
                : UCS_OK;
 }
 
-bool ucp_close_has_handler(const ucp_ep_t *ep)
-{
-    return (ep->user.err_handler.cb != NULL) &&
-           ((ep->user.err_mode != UCP_ERR_HANDLING_MODE_NONE) || (ep->wireup.sockaddr != NULL));
-}
-
 /* The handler may close the endpoint and wait for that, so the endpoint may be gone afterwards. */
 static void ucp_close_report(ucp_ep_t *ep)
 {
     ucp_worker_t *worker = ep->worker;
 
-    if (ucp_close_has_handler(ep)) {
+    if (ucp_ep_has_handler(ep)) {
         worker->progress.is_busy = false;
         ep->user.err_handler.cb(ep->user.err_handler.arg, ep, ucp_ep_status(ep));
         worker->progress.is_busy = true;

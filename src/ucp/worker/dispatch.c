@@ -138,7 +138,7 @@ static void ucp_dispatch_source_closed(void *iface, uct_source_t *source)
     ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)iface)->worker, source->owner);
 
     if (ep != NULL) {
-        ucp_link_on_source_closed(ep, source);
+        ucp_link_on_source_closed(ep, iface, source);
     }
 }
 

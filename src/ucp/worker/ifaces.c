@@ -41,12 +41,7 @@ static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t st
     if (ep == NULL) {
         ucp_p2p_on_error(arg, lane, status);
     } else if (!ucp_rails_absorb_error(ep, lane, status, cause)) {
-        /* A receive from that peer would wait for ever, with nothing to say why. */
-        if ((cause != NULL) && (ucp_ep_status(ep) == UCS_OK) && ucp_ep_is_owned(ep) &&
-            !ucp_close_has_handler(ep)) {
-            ucs_error("endpoint %s has failed: %s", ep->user.name, cause);
-        }
-        ucp_link_fail(ep, status);
+        ucp_link_fail_because(ep, status, cause);
     }
     return UCS_OK;
 }

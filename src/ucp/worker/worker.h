@@ -22,9 +22,6 @@ void ucp_close_discard(ucp_ep_t *ep);
 /* Frees all of a worker's. */
 void ucp_close_all(ucp_worker_t *worker);
 
-/* Whether a failure of the endpoint would be reported to a handler of the user's. */
-bool ucp_close_has_handler(const ucp_ep_t *ep);
-
 /* service.c. Does the work that an endpoint has asked for, and may free it. */
 unsigned ucp_service_ep(ucp_ep_t *ep);
 

@@ -155,8 +155,10 @@ typedef struct uct_ext_iface {
     const uct_ext_ops_t *ext_ops; /**< Never NULL. */
     uct_source_t *source;         /**< On entry to a message handler: who sent the message. */
     uct_ext_hooks_t hooks;
-    /** In the error handler: the cause, if the peer was given up or never found; else NULL. */
+    /** In the error handler and source_closed: why the peer was given up or not found, or NULL. */
     const char *failure;
+    ucs_status_t failure_status; /**< With that cause. */
+    bool has_delivered; /**< In a rail's error handler: the peer's host has all that it sent. */
     /** put_zcopy and get_zcopy up to this size end inside the call, if none is in progress. */
     size_t max_sync_zcopy;
     int nudge_fd; /**< Readable after a peer's uct_ep_nudge(); -1 if the transport has none. */

@@ -168,6 +168,10 @@ typedef struct uct_tcp_input {
     uint64_t header[UCT_TCP_MAX_HEADER / sizeof(uint64_t)];
 } uct_tcp_input_t;
 
+typedef struct uct_tcp_failure {
+    char text[sizeof(uct_tcp_peer_name_t) + 128];
+} uct_tcp_failure_t;
+
 struct uct_tcp_conn {
     uint64_t token; /* The peer's. */
     uint64_t key;   /* What it is listed by: the token, unless it is a rail. */
@@ -302,6 +306,9 @@ int uct_tcp_conn_set_events(uct_tcp_conn_t *conn, int epoll_op);
 /** Whether it is to wait out a long outage. */
 bool uct_tcp_conn_is_patient(const uct_tcp_conn_t *conn);
 void uct_tcp_conn_post_news(uct_tcp_conn_t *conn);
+/** Shows @a cause, unless NULL, to the user's callbacks. The caller then clears "failure". */
+void uct_tcp_conn_explain(const uct_tcp_conn_t *conn, ucs_status_t error, const char *cause,
+                          uct_tcp_failure_t *failure);
 /** Fails every channel and frees the connection. */
 unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error);
 /** The wake function of the mailbox of @a iface, a uct_tcp_iface_t. */

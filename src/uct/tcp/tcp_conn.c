@@ -7,6 +7,7 @@
  */
 #include <uct/tcp/tcp.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -254,9 +255,22 @@ bool uct_tcp_conn_is_patient(const uct_tcp_conn_t *conn)
            (conn->heard_patient && (conn->num_eps[UCT_PATIENCE_SHORT] == 0));
 }
 
+void uct_tcp_conn_explain(const uct_tcp_conn_t *conn, ucs_status_t error, const char *cause,
+                          uct_tcp_failure_t *failure)
+{
+    if (cause != NULL) {
+        snprintf(failure->text, sizeof(failure->text), "%s %s: %s",
+                 (conn->state == UCT_TCP_CONNECTING) ? "cannot connect to" : "lost",
+                 uct_tcp_peer_name(&conn->peer).text, cause);
+        conn->iface->super.super.failure        = failure->text;
+        conn->iface->super.super.failure_status = error;
+    }
+}
+
 unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error)
 {
     uct_tcp_iface_t *iface = conn->iface;
+    uct_tcp_failure_t failure;
 
     uct_tcp_lock(iface);
     uct_tcp_conn_give_up(
@@ -279,11 +293,16 @@ unsigned uct_tcp_conn_fail(uct_tcp_conn_t *conn, ucs_status_t error)
             uct_tcp_ep_fail(ep, error, conn->cause);
         }
     }
+
+    uct_tcp_lock(iface);
+    uct_tcp_conn_explain(conn, error, conn->cause, &failure);
+    uct_tcp_unlock(iface);
     for (uint32_t i = 0; i < conn->sources.capacity; ++i) {
         if (conn->sources.slots[i] != NULL) {
             uct_tcp_recv_close_source(conn, i);
         }
     }
+    iface->super.super.failure = NULL;
 
     uct_tcp_lock(iface);
     uct_tcp_conn_destroy(conn);

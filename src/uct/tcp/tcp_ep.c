@@ -11,7 +11,6 @@
 #include <ucs/sys/sys.h>
 #include <uct/base/uct_iov.h>
 
-#include <stdio.h>
 #include <stdlib.h>
 
 /* A burst is this many writes, with no progress call and at most these nanoseconds between. */
@@ -214,18 +213,14 @@ void uct_tcp_ep_detach(uct_tcp_ep_t *ep)
 void uct_tcp_ep_fail(uct_tcp_ep_t *ep, ucs_status_t error, const char *cause)
 {
     uct_tcp_iface_t *iface = uct_tcp_ep_iface(ep);
-    char text[sizeof(uct_tcp_peer_name_t) + 128];
+    uct_tcp_failure_t failure;
 
-    if (cause != NULL) {
-        uct_tcp_lock(iface);
-        snprintf(text, sizeof(text), "%s %s: %s",
-                 (ep->conn->state == UCT_TCP_CONNECTING) ? "cannot connect to" : "lost",
-                 uct_tcp_peer_name(&ep->conn->peer).text, cause);
-        uct_tcp_unlock(iface);
-    }
+    uct_tcp_lock(iface);
+    uct_tcp_conn_explain(ep->conn, error, cause, &failure);
+    iface->super.super.has_delivered = ep->end <= ep->conn->out.delivered;
+    uct_tcp_unlock(iface);
 
     uct_tcp_ep_detach(ep);
-    iface->super.super.failure = (cause != NULL) ? text : NULL;
     uct_base_ep_fail(&ep->super, error);
     iface->super.super.failure = NULL;
 }
