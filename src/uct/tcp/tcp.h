@@ -118,9 +118,10 @@ typedef struct uct_tcp_inlet {
 typedef struct uct_tcp_session {
     uint64_t id;
     bool is_resumable;
-    bool was_reset;       /* That is how the last socket ended. */
-    unsigned num_sockets; /* Ever. */
+    ucs_time_t reset_time; /* Of the last socket, or 0 if it ended otherwise. */
+    unsigned num_sockets;  /* Ever. */
     ucs_time_t last_move;
+    uint64_t delivered_at_move;
     unsigned num_inlets;
     uct_tcp_inlet_t inlets[UCT_TCP_MAX_INLETS]; /* Oldest first. */
     uct_tcp_history_t history;
@@ -138,6 +139,15 @@ typedef struct uct_tcp_outage {
     uint64_t written;      /* At the last look. */
     ucs_time_t last_write;
 } uct_tcp_outage_t;
+
+/** An outage that outlasts sockets: a path passes their handshakes, but none of the output. */
+typedef struct uct_tcp_blockage {
+    ucs_time_t began;   /* 0 while there is none. */
+    uint64_t delivered; /* Where the output is stuck. */
+    unsigned socket;    /* The session's count at the last one that was found so. */
+    double home_pause;  /* Seconds to keep away from home, if that was the path. */
+    ucs_time_t home_time;
+} uct_tcp_blockage_t;
 
 typedef enum {
     UCT_TCP_CONNECTING, /* There has been no socket yet. */
@@ -204,6 +214,7 @@ struct uct_tcp_conn {
     uct_tcp_flush_t flush;
     uct_tcp_session_t session;
     uct_tcp_outage_t outage;
+    uct_tcp_blockage_t blockage;
     uct_tcp_peer_t peer;
 };
 
@@ -354,6 +365,8 @@ void uct_tcp_patrol_run(uct_tcp_watch_t *patrol, uint32_t events);
 /** A connection needs watching closely. */
 void uct_tcp_patrol_alert(uct_tcp_iface_t *iface);
 void uct_tcp_outage_begin(uct_tcp_conn_t *conn, ucs_time_t last_heard);
+/** The same, since the newest socket has failed or gone silent. */
+void uct_tcp_outage_on_socket_failure(uct_tcp_conn_t *conn, ucs_time_t last_heard);
 void uct_tcp_outage_end(uct_tcp_conn_t *conn);
 /** The same in silence. Returns whether this connection had warned of it. */
 bool uct_tcp_outage_forget(uct_tcp_conn_t *conn);

@@ -525,7 +525,7 @@ static void uct_tcp_dial_advance(uct_tcp_watch_t *timer, uint32_t events)
 
     /* Only a socket that is taken ends the dial, so one that has room now has it to the end. */
     while ((dial->num_started < dial->num_attempts) && uct_tcp_conn_takes_socket(dial->conn)) {
-        unsigned index             = dial->num_started++;
+        unsigned index             = uct_tcp_peer_ranked_ip(&dial->conn->peer, dial->num_started++);
         uct_tcp_attempt_t *attempt = &dial->attempts[index];
 
         if ((attempt->watch.fd < 0) && (dial->wanted & UCS_BIT(index))) {

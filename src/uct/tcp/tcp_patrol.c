@@ -23,6 +23,11 @@
 /* Seconds that a peer which cannot be dialed has to come back after a reset. */
 #define UCT_TCP_RETURN_TIME 1.0
 
+/* Seconds away from a home that has carried nothing. They double, since each try stalls the rest.
+ */
+#define UCT_TCP_MIN_HOME_PAUSE 4.0
+#define UCT_TCP_MAX_HOME_PAUSE 128.0
+
 void uct_tcp_patrol_alert(uct_tcp_iface_t *iface)
 {
     if (!iface->patrol_is_brisk) {
@@ -55,20 +60,38 @@ static void uct_tcp_outage_announce(uct_tcp_conn_t *conn, double length)
     conn->outage.was_announced = true;
     if (ucs_hash_get(&conn->iface->missed, conn->token) == NULL) {
         ucs_hash_put(&conn->iface->missed, conn->token, conn);
-        ucs_warn("tcp: %s has not answered for %.0f s; still trying",
-                 uct_tcp_peer_name(&conn->peer).text, length);
+        ucs_warn("tcp: %s has %s for %.0f s; still trying", uct_tcp_peer_name(&conn->peer).text,
+                 (conn->blockage.began != 0)
+                     ? "taken connections but no data (check MTUs and firewalls)"
+                     : "not answered",
+                 length);
     }
 }
 
+/* The peer's other connections may come back a moment later, and must not warn in between. */
+static void uct_tcp_outage_announce_end(uct_tcp_conn_t *conn)
+{
+    uct_tcp_conn_t *other;
+
+    ucs_warn("tcp: %s answers again, after %.0f s", uct_tcp_peer_name(&conn->peer).text,
+             uct_tcp_seconds_since(conn->outage.began));
+    ucs_list_for_each (other, &conn->iface->conns, link) {
+        other->outage.was_announced |= (other->token == conn->token) && (other->outage.began != 0);
+    }
+}
+
+/* A new socket does not end a blockage, nor so what has been said of it. */
 void uct_tcp_outage_end(uct_tcp_conn_t *conn)
 {
-    if (uct_tcp_outage_forget(conn)) {
-        ucs_warn("tcp: %s answers again, after %.0f s", uct_tcp_peer_name(&conn->peer).text,
-                 uct_tcp_seconds_since(conn->outage.began));
+    bool is_blocked = conn->blockage.began != 0;
+
+    if (!is_blocked && uct_tcp_outage_forget(conn)) {
+        uct_tcp_outage_announce_end(conn);
     }
-    conn->outage = (uct_tcp_outage_t){.last_write = ucs_get_time()};
-    conn->out.speed =
-        (uct_tcp_speed_t){0}; /* What was measured is of the outage, or another path. */
+    conn->outage = (uct_tcp_outage_t){.last_write    = ucs_get_time(),
+                                      .was_announced = is_blocked && conn->outage.was_announced};
+    /* What was measured is of the outage, or another path. */
+    conn->out.speed = (uct_tcp_speed_t){0};
 }
 
 /* Seconds of silence that end an endpoint with short patience. The patrol may come that late. */
@@ -94,8 +117,10 @@ static void uct_tcp_outage_review(uct_tcp_conn_t *conn)
 
     double silence     = uct_tcp_seconds_since(outage->last_heard);
     outage->is_overdue = silence >= uct_tcp_short_patience(conn->iface);
-    if ((conn->state == UCT_TCP_LOST) && conn->session.was_reset && (conn->peer.proven == 0) &&
-        (silence >= UCT_TCP_RETURN_TIME)) {
+    if ((conn->state == UCT_TCP_LOST) && (conn->session.reset_time != 0) &&
+        (conn->peer.proven == 0) &&
+        (ucs_min(silence, uct_tcp_seconds_since(conn->session.reset_time)) >=
+         UCT_TCP_RETURN_TIME)) {
         uct_tcp_conn_break(conn, UCS_ERR_CONNECTION_RESET);
     } else if (is_patient ? (ucs_min(length, silence) >= conn->iface->patience)
                           : (outage->is_overdue && !is_first)) {
@@ -133,6 +158,60 @@ static bool uct_tcp_patrol_finds_silence(uct_tcp_outage_t *outage, const struct 
     return was_asked || (info->tcpi_probes >= 2);
 }
 
+/* Whether a socket has taken another's place, and has delivered none of what waits. */
+static bool uct_tcp_socket_is_barren(const uct_tcp_conn_t *conn)
+{
+    return (conn->session.num_sockets > 1) && (conn->out.delivered < conn->out.written) &&
+           (conn->out.delivered == conn->session.delivered_at_move);
+}
+
+/* For a barren socket that has failed. The outage then dates from the first of those. */
+static void uct_tcp_blockage_note(uct_tcp_conn_t *conn)
+{
+    uct_tcp_blockage_t *blockage = &conn->blockage;
+
+    if (blockage->began == 0) {
+        blockage->began     = conn->outage.began ?: ucs_get_time();
+        blockage->delivered = conn->out.delivered;
+    }
+    conn->outage.began = blockage->began;
+    if (blockage->socket == conn->session.num_sockets) {
+        return;
+    }
+
+    blockage->socket = conn->session.num_sockets;
+    uct_tcp_peer_demote_newest(&conn->peer);
+    if (!conn->peer.is_away) {
+        blockage->home_pause = ucs_min(ucs_max(2 * blockage->home_pause, UCT_TCP_MIN_HOME_PAUSE),
+                                       UCT_TCP_MAX_HOME_PAUSE);
+        blockage->home_time  = ucs_get_time() + ucs_time_from_sec(blockage->home_pause);
+    }
+}
+
+static void uct_tcp_blockage_review(uct_tcp_conn_t *conn)
+{
+    uct_tcp_blockage_t *blockage = &conn->blockage;
+
+    if ((blockage->began != 0) && (conn->out.delivered != blockage->delivered)) {
+        conn->outage.began = blockage->began;
+        blockage->began    = 0;
+        uct_tcp_outage_end(conn);
+    }
+    if (!conn->peer.is_away && (conn->out.delivered != conn->session.delivered_at_move)) {
+        blockage->home_pause = 0;
+    }
+}
+
+void uct_tcp_outage_on_socket_failure(uct_tcp_conn_t *conn, ucs_time_t last_heard)
+{
+    uct_tcp_flush_measure(conn);
+    uct_tcp_blockage_review(conn);
+    if (uct_tcp_socket_is_barren(conn)) {
+        uct_tcp_blockage_note(conn);
+    }
+    uct_tcp_outage_begin(conn, conn->blockage.began ?: last_heard);
+}
+
 static void uct_tcp_patrol_examine(uct_tcp_conn_t *conn, bool has_traffic)
 {
     struct tcp_info info = uct_tcp_socket_info(conn->watch.fd);
@@ -142,13 +221,15 @@ static void uct_tcp_patrol_examine(uct_tcp_conn_t *conn, bool has_traffic)
         getsockopt(conn->watch.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
         uct_tcp_session_on_error(conn, error);
     } else if (uct_tcp_patrol_finds_silence(&conn->outage, &info)) {
-        uct_tcp_outage_begin(conn, uct_tcp_socket_last_heard(&info));
+        uct_tcp_outage_on_socket_failure(conn, uct_tcp_socket_last_heard(&info));
         if (conn->session.is_resumable) {
             uct_tcp_dial_anywhere(conn, 0);
         }
     } else {
-        bool goes_home = conn->peer.is_away && has_traffic;
+        bool goes_home =
+            conn->peer.is_away && has_traffic && (ucs_get_time() >= conn->blockage.home_time);
 
+        uct_tcp_blockage_review(conn);
         if (conn->outage.began != 0) {
             uct_tcp_outage_end(conn);
         }

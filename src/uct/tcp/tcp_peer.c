@@ -30,8 +30,27 @@ void uct_tcp_peer_on_socket(uct_tcp_peer_t *peer, int fd, bool is_first)
         }
     }
     peer->proven |= found;
+    peer->newest  = found;
     peer->home    = is_first ? found : peer->home;
     peer->is_away = (peer->home != 0) && !(peer->home & found);
+}
+
+void uct_tcp_peer_demote_newest(uct_tcp_peer_t *peer)
+{
+    for (unsigned i = 0; i < peer->num_ips; ++i) {
+        peer->demotions[i] += (peer->newest & UCS_BIT(i)) && (peer->demotions[i] < UINT8_MAX);
+    }
+}
+
+unsigned uct_tcp_peer_ranked_ip(const uct_tcp_peer_t *peer, unsigned rank)
+{
+    for (unsigned demotions = 0;; ++demotions) {
+        for (unsigned i = 0; i < peer->num_ips; ++i) {
+            if ((peer->demotions[i] == demotions) && (rank-- == 0)) {
+                return i;
+            }
+        }
+    }
 }
 
 uct_tcp_peer_name_t uct_tcp_peer_name(const uct_tcp_peer_t *peer)

@@ -13,7 +13,9 @@ typedef struct uct_tcp_peer {
     unsigned num_ips;
     unsigned proven; /* Bit n is set if a socket of the connection has led to IP n. */
     unsigned home;   /* The same of its first socket. Before that, the IPs that may get it. */
-    bool is_away;    /* The newest socket has led to another IP than the first. */
+    unsigned newest; /* The same of its newest socket. */
+    bool is_away;    /* That has led to another IP than the first. */
+    uint8_t demotions[UCT_TCP_MAX_IPS];   /* How many of its sockets have carried nothing. */
     struct in6_addr ips[UCT_TCP_MAX_IPS]; /* Best first. */
 } uct_tcp_peer_t;
 
@@ -25,6 +27,12 @@ void uct_tcp_peer_on_greeting(uct_tcp_peer_t *peer, const uct_tcp_greeting_t *gr
 
 /** Notes which of its IPs is at the other end of @a fd. Behind NAT, none is. */
 void uct_tcp_peer_on_socket(uct_tcp_peer_t *peer, int fd, bool is_first);
+
+/** The newest socket has carried nothing, so its IP is dialed after the others. */
+void uct_tcp_peer_demote_newest(uct_tcp_peer_t *peer);
+
+/** The number of the IP that a dial tries after @a rank others. */
+unsigned uct_tcp_peer_ranked_ip(const uct_tcp_peer_t *peer, unsigned rank);
 
 static inline unsigned uct_tcp_first_ips(unsigned count)
 {

@@ -36,6 +36,7 @@ void uct_tcp_session_move(uct_tcp_conn_t *conn, int fd)
     ucs_assert(session->num_inlets < UCT_TCP_MAX_INLETS);
     session->inlets[session->num_inlets++] = (uct_tcp_inlet_t){.fd = fd};
     session->last_move                     = ucs_get_time();
+    session->delivered_at_move             = conn->out.delivered;
     conn->is_unsettled                     = true;
     ++session->num_sockets;
 
@@ -62,11 +63,10 @@ static void uct_tcp_session_lose_socket(uct_tcp_conn_t *conn, int error)
              strerror(error));
     uct_tcp_send_pause(conn);
     epoll_ctl(conn->iface->epoll_fd, EPOLL_CTL_DEL, conn->watch.fd, NULL);
-    conn->state        = UCT_TCP_LOST;
-    conn->is_unsettled = true;
-    session->was_reset = (error == ECONNRESET) || (error == ECONNABORTED);
-    uct_tcp_outage_begin(conn,
-                         session->was_reset ? ucs_get_time() : uct_tcp_socket_last_heard(&info));
+    conn->state         = UCT_TCP_LOST;
+    conn->is_unsettled  = true;
+    session->reset_time = ((error == ECONNRESET) || (error == ECONNABORTED)) ? ucs_get_time() : 0;
+    uct_tcp_outage_on_socket_failure(conn, session->reset_time ?: uct_tcp_socket_last_heard(&info));
     uct_tcp_conn_post_news(conn);
     uct_tcp_dial_anywhere(conn, is_hasty ? UCT_TCP_MOVE_GAP : 0);
 }
