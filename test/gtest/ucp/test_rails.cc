@@ -10,6 +10,7 @@
 
 #include <fstream>
 #include <map>
+#include <numeric>
 #include <sstream>
 #include <unistd.h>
 
@@ -47,6 +48,13 @@ std::vector<size_t> bytes_sent()
         counts.push_back(entry.second);
     }
     return counts;
+}
+
+size_t total_sent()
+{
+    std::vector<size_t> counts = bytes_sent();
+
+    return std::accumulate(counts.begin(), counts.end(), size_t(0));
 }
 
 /* Counts the links that have carried more than greetings and acknowledgements since it began. */
@@ -348,6 +356,336 @@ TEST_P(rails, fail_the_receive_of_a_message_whose_sender_died_part_way)
     watch_a_sender_leave(
         40 * MiB, [](op &last) { progress_for(0.1), _exit(last.done()); },
         [](op &last) { EXPECT_EQ(UCS_ERR_CONNECTION_RESET, last.wait()); });
+}
+
+TEST_P(rails, keep_to_the_cap_for_rma_apart_from_that_for_messages)
+{
+    configure("MAX_RMA_RAILS", "2");
+    run_on_links(3, [](side_channel &other_host, int host) {
+        partner me(other_host, host);
+        region memory(me.self, 2 * MiB, region::HEAP);
+        window far(me.ep, swap(other_host, memory.describe()));
+
+        me.until_links_are_used(3);
+        tally sent;
+        for (int i = 0; i < 3; ++i) {
+            op access;
+
+            me.gives ? access.put(me.ep, noise(2 * MiB), far.base, far.rkey)
+                     : access.get(me.ep, 2 * MiB, far.base, far.rkey);
+            EXPECT_OK(access.wait());
+            EXPECT_OK(op().flush(me.ep).wait());
+        }
+        swap(other_host);
+        EXPECT_TRUE(!me.gives || sent.links_used() == 2) << sent.links_used();
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, serve_clients_servers_and_reply_endpoints)
+{
+    run_on_links(2, [](side_channel &other_host, int host) {
+        partner me(other_host, host);
+        doorway door(me.self, "10.7.0." + std::to_string(host + 1));
+        bytes address =
+            swap(other_host, bytes(reinterpret_cast<char *>(&door.address), sizeof(door.address)));
+
+        memcpy(&door.address, address.data(), sizeof(door.address));
+        me.ep = me.gives ? door.dial(me.self) : door.accept();
+        for (int turn = 0; turn < 2; ++turn, me.gives = !me.gives) {
+            me.until_links_are_used(2);
+        }
+
+        /* A third endpoint, whose partner is made for replies alone. */
+        if (me.gives) {
+            me.ep = me.box.next_letter().reply_ep;
+        } else {
+            EXPECT_OK(op().flags(UCP_AM_SEND_FLAG_REPLY)
+                          .send_am(me.self.connect(me.peer), mailbox::AM_ID, "", "hello")
+                          .wait());
+        }
+        me.until_links_are_used(2);
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, are_shown_for_a_far_peer_that_comes_after_a_near_one)
+{
+    configure("TLS", "tcp");
+    configure("PROTO_INFO", "y");
+    run_on_links(2, [](side_channel &other_host, int) {
+        node self, neighbour;
+
+        self.connect(neighbour.address());
+        self.connect(swap(other_host, self.address()));
+        std::string info = testing::PrintToString(take_log());
+        EXPECT_TRUE(contains(info, "rails") && contains(info, "over eth")) << info;
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, end_every_request_when_either_side_quits_part_way)
+{
+    configure("RNDV_THRESH", "inf");
+    run_on_links(2, [](side_channel &other_host, int host) {
+        bytes buffer(40 * MiB, 'x');
+        const ucp_request_param_t plain = {};
+
+        for (int scene = 0; scene < 4; ++scene) {
+            std::optional<partner> me(std::in_place, other_host, host);
+
+            me->until_links_are_used(2);
+            void *large = me->gives
+                              ? ucp_tag_send_nbx(me->ep, buffer.data(), buffer.size(), 9, &plain)
+                              : ucp_tag_recv_nbx(me->self.worker, buffer.data(), buffer.size(), 9,
+                                                 FULL_TAG, &plain);
+            if (me->gives) {
+                op behind;
+
+                ucp_request_cancel(me->self.worker,
+                                   behind.send(me->ep, noise(100 * KiB), 10).request);
+                EXPECT_EQ(UCS_ERR_CANCELED, behind.wait());
+            }
+            swap(other_host);
+            idle_for(0.05);
+            if (scene == host) {
+                me->self.close(me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+                EXPECT_EQ(UCS_ERR_CANCELED, wait_for(large));
+            } else if (scene == 2 + host) {
+                ucp_request_free(large);
+                me->self.release(me->ep);
+                me.reset();
+            } else {
+                EXPECT_EQ(UCS_ERR_CONNECTION_RESET, wait_for(large));
+                nap_until([&] { return !me->self.failures.empty(); });
+            }
+            swap(other_host);
+        }
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, wait_for_a_stopped_receiver_and_report_a_killed_one)
+{
+    configure("RNDV_THRESH", "inf");
+    run_on_links(2, [](side_channel &other_host, int host) {
+        if (host == 0) {
+            partner me(other_host, host);
+            op large, flush;
+
+            me.until_links_are_used(2);
+            other_host.recv();
+            large.send(me.ep, bytes(40 * MiB, 'x'), 9);
+            flush.flush(me.ep);
+            idle_for(1);
+            EXPECT_TRUE(me.self.failures.empty() && !large.done());
+            other_host.send();
+            EXPECT_EQ(UCS_ERR_CONNECTION_RESET, large.wait());
+            EXPECT_EQ(UCS_ERR_CONNECTION_RESET, flush.wait());
+            nap_until([&] { return !me.self.failures.empty(); });
+        } else {
+            child rank([&](side_channel &parent) {
+                partner me(other_host, host);
+
+                me.until_links_are_used(2);
+                swap(parent);
+            });
+
+            rank.recv();
+            rank.kill(SIGSTOP);
+            swap(other_host);
+        }
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, are_served_by_helpers_while_both_users_compute)
+{
+    configure("TCP_RCVBUF", "256k");
+    run_on_links(2, [](side_channel &other_host, int host) {
+        partner me(other_host, host);
+        region memory(me.self, 4 * MiB, region::HEAP);
+        window far(me.ep, swap(other_host, memory.describe()));
+
+        memory.write(0, noise(MiB));
+        me.until_links_are_used(2, [&] {
+            swap(other_host);
+            if (me.gives) {
+                other_host.recv_away();
+            } else {
+                EXPECT_BYTES(noise(MiB), op().get(me.ep, MiB, far.base, far.rkey).received());
+                other_host.send();
+            }
+        });
+
+        /* More than the target's sockets hold, so it leaves only if the target reads. */
+        op put;
+        size_t before = total_sent();
+        if (me.gives) {
+            put.put(me.ep, noise(4 * MiB, 1), far.base, far.rkey);
+            for (double end = now() + default_deadline; total_sent() < before + (4 * MiB);) {
+                REQUIRE(now() < end);
+                usleep(10000);
+            }
+            other_host.send();
+        } else {
+            other_host.recv_away();
+        }
+        EXPECT_TRUE(!me.gives || (put.wait() == UCS_OK && op().flush(me.ep).wait() == UCS_OK));
+        swap(other_host);
+        EXPECT_TRUE(me.gives || same_bytes(noise(4 * MiB, 1), memory.read(0, 4 * MiB)));
+        finish(other_host);
+    });
+}
+
+bool hosts_can_reject()
+{
+    return hosts_can("nft 'table inet t { chain c { tcp dport 1 reject with tcp reset; }; }'");
+}
+
+TEST_P(rails, without_resuming_go_on_after_a_reset_only_if_nothing_was_lost)
+{
+    if (!hosts_can_reject()) {
+        GTEST_SKIP() << "nftables cannot reject here";
+    }
+    configure("TCP_RESUME", "off");
+    configure("TCP_KEEPIDLE", "1s");
+    configure("RNDV_THRESH", "inf");
+    run_on_links(2, [](side_channel &other_host, int host) {
+        for (bool is_idle : {true, false}) {
+            partner me(other_host, host);
+
+            me.until_links_are_used(2);
+            EXPECT_OK(op().flush(me.ep).wait());
+            size_t descriptors = open_descriptor_count();
+            swap(other_host);
+
+            /* The giver's filter lets its pieces through, and resets their acknowledgements. */
+            if (me.gives == !is_idle) {
+                filter("iifname eth1 meta l4proto tcp reject with tcp reset");
+            }
+            swap(other_host);
+            if (is_idle) {
+                nap_until([&] { return !me.gives || open_descriptor_count() < descriptors; });
+                me.messages();
+                EXPECT_OK(op().flush(me.ep).wait());
+                EXPECT_TRUE(me.self.failures.empty());
+            } else if (me.gives) {
+                op large;
+
+                large.send(me.ep, noise(MiB), 9);
+                EXPECT_EQ(UCS_ERR_CONNECTION_RESET, op().flush(me.ep).wait());
+                nap_until([&] { return !me.self.failures.empty(); });
+                large.wait();
+            }
+            swap(other_host);
+            mend();
+        }
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, tell_a_receiver_why_it_was_given_up_part_way)
+{
+    configure("KEEPALIVE_INTERVAL", "3s");
+    configure("TCP_PATIENCE", "1s");
+    configure("RNDV_THRESH", "inf");
+    run_on_links(2, [](side_channel &other_host, int host) {
+        partner me(other_host, host, {}, UCP_ERR_HANDLING_MODE_NONE);
+        op large;
+
+        me.until_links_are_used(2);
+        me.gives ? large.send(me.ep, bytes(40 * MiB, 'x'), 9) : large.recv(me.self, 40 * MiB, 9);
+        swap(other_host);
+
+        /* The lane gets ahead, and so waits for a piece on the rail. */
+        if (!me.gives) {
+            filter("iifname eth1 drop; tcp flags syn drop");
+            idle_for(0.3);
+            filter("meta l4proto tcp drop");
+        }
+        nap_until([&] { return large.done(); });
+        EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, large.wait());
+        settle();
+        EXPECT_TRUE(logged_once("has failed: lost process"));
+        finish(other_host);
+    });
+}
+
+/* As with a switch whose MTU is too small. */
+const std::string large_packets = "meta length gt 1000 drop";
+
+TEST_P(rails, leave_a_link_that_connects_but_passes_no_data)
+{
+    run_on_links(2, [](side_channel &other_host, int host) {
+        partner me(other_host, host);
+
+        me.until_links_are_used(2);
+        filter("iifname eth0 " + large_packets);
+        swap(other_host);
+        for (int i = 0; i < 4; ++i) {
+            me.messages();
+        }
+        finish(other_host);
+    });
+}
+
+TEST_P(rails, time_out_in_peer_mode_if_links_drop_or_reset_all_data)
+{
+    if (!hosts_can_reject()) {
+        GTEST_SKIP() << "nftables cannot reject here";
+    }
+    configure("KEEPALIVE_INTERVAL", "3s");
+    for (const std::string &fault :
+         {large_packets,
+          std::string("meta length gt 1000 meta l4proto tcp reject with tcp reset")}) {
+        run_on_links(1, [&](side_channel &other_host, int host) {
+            partner me(other_host, host);
+            op lost;
+
+            EXPECT_OK(op().flush(me.ep).wait());
+            filter(fault);
+            swap(other_host);
+            if (me.gives) {
+                lost.send_sync(me.ep, noise(8000), 9);
+                nap_until([&] { return lost.done(); });
+                EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, lost.wait());
+            }
+            finish(other_host);
+        });
+    }
+}
+
+/* Not in the usual run, since an outage has to last 10 s. See contrib/soak. */
+TEST_P(rails, soak_of_long_outages_draws_one_warning_and_one_end)
+{
+    if (getenv("WEFT_SOAK_SECONDS") == nullptr) {
+        GTEST_SKIP() << "it takes half a minute; set WEFT_SOAK_SECONDS";
+    }
+    configure("RNDV_THRESH", "inf");
+    run_on_links(3, [](side_channel &other_host, int host) {
+        partner me(other_host, host, {}, UCP_ERR_HANDLING_MODE_NONE);
+
+        for (const std::string &fault : {std::string("meta l4proto tcp drop"), large_packets}) {
+            op large;
+
+            me.until_links_are_used(3);
+            filter(fault);
+            swap(other_host);
+            me.gives ? large.send(me.ep, noise(4 * MiB), 9) : large.recv(me.self, 4 * MiB, 9);
+            idle_for(14);
+            std::vector<std::string> log = take_log();
+            EXPECT_TRUE(!me.gives || (log.size() == 1 && contains(log[0], "still trying")))
+                << testing::PrintToString(log);
+            swap(other_host);
+            mend();
+            EXPECT_OK(large.wait());
+            EXPECT_TRUE(me.gives || same_bytes(noise(4 * MiB), large.data));
+            idle_for(1);
+            EXPECT_TRUE(!me.gives || logged_once("answers again"));
+        }
+        finish(other_host);
+    });
 }
 
 /* Both hosts send and count while either cuts links and resets connections. See contrib/soak. */

@@ -5,6 +5,7 @@
 
 #include <common/socket.h>
 
+#include <arpa/inet.h>
 #include <future>
 #include <linux/filter.h>
 #include <poll.h>
@@ -172,8 +173,10 @@ ucp_ep_h mailbox::reply_ep_of(ucp_ep_h ep)
     return next_letter().reply_ep;
 }
 
-doorway::doorway(node &server) : server(server), address(loopback())
+doorway::doorway(node &server, const std::string &ip) : server(server), address(loopback())
 {
+    REQUIRE(inet_pton(AF_INET, ip.c_str(), &address.sin_addr) == 1);
+
     ucp_listener_params_t params = {UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
                                     UCP_LISTENER_PARAM_FIELD_CONN_HANDLER};
     params.sockaddr              = {reinterpret_cast<sockaddr *>(&address), sizeof(address)};

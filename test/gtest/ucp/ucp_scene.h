@@ -81,9 +81,9 @@ struct mailbox {
 /** Drop the active messages that come with this id. */
 void discard_am(node &at, unsigned id);
 
-/** A listener on loopback. Its endpoints are in peer error mode. */
+/** A listener at an IPv4 address. Its endpoints are in peer error mode. */
 struct doorway {
-    explicit doorway(node &server);
+    explicit doorway(node &server, const std::string &ip = "127.0.0.1");
     doorway(const doorway &) = delete;
     ~doorway();
 
