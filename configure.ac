@@ -23,11 +23,11 @@ dnl The options of UCX's configure, which existing recipes pass. These change no
 m4_foreach_w([name], [assertions backtrace-detail cma compiler-opt debug-data devel-headers doxygen-doc
                       examples frame-pointer gtest logging mt numa openmp optimizations params-check],
              [AC_ARG_ENABLE(name, [])])
-m4_foreach_w([name], [avx march mcpu openmp rc sse41 sse42 ud valgrind], [AC_ARG_WITH(name, [])])
+m4_foreach_w([name], [avx march mcpu openmp rc sse41 sse42 ud], [AC_ARG_WITH(name, [])])
 
 dnl Weft has none of these, so asking for one is an error.
-m4_foreach_w([name], [bfd cm cuda dc devx dm efa fuse3 gdrcopy go ib-hw-tm iodemo-cuda java knem mad
-                      mlx5 mlx5-dv rocm ugni xpmem ze],
+m4_foreach_w([name], [bfd cm cuda dc devx dm efa fuse3 gaudi gdrcopy go ib-hw-tm iodemo-cuda java knem
+                      mad mlx5 mlx5-dv rocm ugni xpmem ze],
              [AC_ARG_WITH(name, [], [AS_CASE([$withval], [no|guess], [],
                  [AC_MSG_ERROR([Weft has no ]name[; pass --without-]name[, and see docs/differences.md])])])])
 m4_foreach_w([name], [experimental-api fault-injection tuning ucg],
@@ -130,6 +130,15 @@ AS_IF([test "$have_VERBS" = yes], [: ${with_rdmacm=$with_verbs}], [
     with_rdmacm=no])
 WEFT_LIBRARY([$with_rdmacm], [RDMACM], [rdma/rdma_cma.h], [rdmacm], [rdma_establish],
              [librdmacm-dev or rdma-core-devel])
+
+dnl The sources use this header wherever the compiler finds it.
+AC_ARG_WITH([valgrind], [AS_HELP_STRING([--with-valgrind@<:@=DIR@:>@], [hints for memcheck; the default is if found])])
+AS_CASE([$with_valgrind], [''|no|guess], [],
+        [yes|/usr], [AC_CHECK_HEADER([valgrind/memcheck.h], [],
+                         [AC_MSG_ERROR([valgrind/memcheck.h is missing; install valgrind or valgrind-devel])])],
+        [AS_IF([test -e "$with_valgrind/include/valgrind/memcheck.h"],
+               [CPPFLAGS="$CPPFLAGS -isystem `cd "$with_valgrind" && pwd`/include"],
+               [AC_MSG_ERROR([there is no $with_valgrind/include/valgrind/memcheck.h])])])
 
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
 AS_IF([test "$enable_gtest$have_gtest" = yesno],
