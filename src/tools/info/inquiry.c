@@ -97,7 +97,7 @@ static bool is_among(pid_t pid, const pid_t *pids, size_t num_pids)
     return (num_pids > 0) && ((pids[0] == pid) || is_among(pid, pids + 1, num_pids - 1));
 }
 
-static void list_all_workers(status_view_t *view, const pid_t *pids, size_t num_pids)
+static void list_all_workers(status_view_t *view, const pid_t *pids, size_t num_pids, bool is_first)
 {
     for (size_t i = 0; i < num_pids; i++) {
         size_t before = view->count;
@@ -106,6 +106,9 @@ static void list_all_workers(status_view_t *view, const pid_t *pids, size_t num_
         }
 
         int error = list_workers(view, pids[i], true);
+        if (!is_first) {
+            continue; /* one that has ended is no reason to stop showing the others */
+        }
         if (error == ENOENT) {
             tool_fail("there is no process %d", pids[i]);
         } else if (error != 0) {
@@ -114,6 +117,9 @@ static void list_all_workers(status_view_t *view, const pid_t *pids, size_t num_
         } else if (view->count == before) {
             tool_fail("process %d has no Weft worker that you may see", pids[i]);
         }
+    }
+    if ((num_pids > 0) && (view->count == 0)) {
+        tool_fail("the workers that you asked about have ended");
     }
 
     DIR *proc = opendir("/proc");
@@ -158,6 +164,15 @@ static int open_report(const status_worker_t *worker)
     return open_theirs(worker->pid, worker->report_number, S_IFREG, worker->report_inode, O_RDONLY);
 }
 
+static bool has_ended(const status_worker_t *worker)
+{
+    struct stat file;
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/fd/%d", worker->pid, worker->report_number);
+    return (stat(path, &file) != 0) || (file.st_ino != worker->report_inode);
+}
+
 static void ring(status_worker_t *worker)
 {
     ucp_status_worker_t stale = {0};
@@ -176,7 +191,9 @@ static void ring(status_worker_t *worker)
     int bell   = open_theirs(worker->pid, worker->bell_number, S_IFIFO, worker->bell_inode, O_RDWR);
     if ((report < 0) || (bell < 0) || (read(report, &stale, sizeof(stale)) < 0) ||
         ((write(bell, "", 1) < 0) && (errno != EAGAIN))) {
-        worker->silence = "its descriptors cannot be opened";
+        /* A worker that ends closes its report first, and that is no fault. */
+        worker->is_asked = !has_ended(worker);
+        worker->silence  = worker->is_asked ? "its descriptors cannot be opened" : NULL;
     }
     worker->stale_time = stale.time;
     close(report);
@@ -270,11 +287,11 @@ static void collect(status_worker_t *worker, bool is_last_try)
     }
 }
 
-status_view_t status_inquire(const pid_t *pids, size_t num_pids)
+status_view_t status_inquire(const pid_t *pids, size_t num_pids, bool is_first)
 {
     status_view_t view = {0};
 
-    list_all_workers(&view, pids, num_pids);
+    list_all_workers(&view, pids, num_pids, is_first);
     for (size_t i = 0; i < view.count; i++) {
         if (view.workers[i].is_asked) {
             ring(&view.workers[i]);

@@ -363,7 +363,7 @@ static bool has_young_items(const status_view_t *view)
 
 bool info_print_status(const info_status_options_t *options)
 {
-    status_view_t earlier = {0}, view = status_inquire(options->pids, options->num_pids);
+    status_view_t earlier = {0}, view = status_inquire(options->pids, options->num_pids, true);
     scene_t scene  = {&view, &earlier, options->num_pids > 0};
     bool is_second = false;
 
@@ -388,6 +388,6 @@ bool info_print_status(const info_status_options_t *options)
         }
         status_release(&earlier);
         earlier = view;
-        view    = status_inquire(options->pids, options->num_pids);
+        view    = status_inquire(options->pids, options->num_pids, false);
     }
 }

@@ -39,8 +39,11 @@ typedef struct {
     size_t count;
 } status_view_t;
 
-/** Asks the workers of these processes, or all if there are none. Others are only listed. */
-status_view_t status_inquire(const pid_t *pids, size_t num_pids);
+/**
+ * Asks the workers of these processes, or all if there are none. Others are only listed.
+ * It exits if one of the processes has no worker at the first inquiry, or none has at a later one.
+ */
+status_view_t status_inquire(const pid_t *pids, size_t num_pids, bool is_first);
 void status_release(status_view_t *view);
 
 /** NULL if it is not on this host, or not the user's. */

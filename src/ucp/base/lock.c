@@ -143,6 +143,8 @@ ucs_status_t ucp_lock_take_for_helper(ucp_worker_t *worker)
 
     ucp_lock_take_mutex(lock);
     if (!ucp_lock_end_favour(lock)) {
+        /* The helper tries again while this is set. The favourite's next call clears it. */
+        ucp_lock_set_detour(lock, UCP_DETOUR_HELPER);
         status = UCS_ERR_BUSY;
     } else if (!ucp_lock_has_detour(lock, UCP_DETOUR_HELPER)) {
         ucp_lock_set_detour(lock, UCP_DETOUR_HELPER);

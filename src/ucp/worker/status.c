@@ -105,6 +105,7 @@ static int ucp_status_open_report(const ucp_worker_t *worker, int bell_fd)
     return memfd_create(name, MFD_CLOEXEC);
 }
 
+/* The report goes first: by that the tool tells a worker that has ended from one that fails. */
 static void ucp_status_free(ucp_status_desk_t *desk)
 {
     if (desk->report_fd >= 0) {

@@ -8,6 +8,7 @@
 #include <ucs/sys/checksum.h>
 
 #include <fcntl.h>
+#include <filesystem>
 #include <fstream>
 #include <sched.h>
 #include <sys/mman.h>
@@ -17,6 +18,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <utility>
 
 namespace
 {
@@ -399,6 +401,65 @@ TEST_P(status_tool, reaches_a_sleeper_and_a_worker_with_threads_and_skips_a_fork
     outcome result = status_with("Nothing looks wrong", pid_of(process));
     EXPECT_SAYS(result, "outside the library");
     status_with("sleeping between events", pid_of(process));
+}
+
+/* The thread is the lock's favourite, and the call that the helper finds it in is its last. */
+TEST_P(status_tool, is_answered_when_a_long_call_of_a_shared_worker_ends)
+{
+    child process([](side_channel &test) {
+        node self(with_thread_mode(UCS_THREAD_MODE_MULTI));
+        ucp_tag_recv_info_t info;
+        generic_bytes generic;
+        op receive;
+
+        REQUIRE_OK(op().send(self.connect(self.address()), "hello", 1).wait());
+        self.await_message(1);
+        for (int i = 0; i < 4096; i++) {
+            progress();
+            ucp_tag_probe_nb(self.worker, 2, FULL_TAG, 0, &info);
+        }
+        generic.on_call = [&, is_first = true]() mutable {
+            if (std::exchange(is_first, false)) {
+                test.send();
+                test.recv_away();
+            }
+        };
+        receive.datatype(generic.type).recv(self, 5, 1);
+        compute_on(test);
+    });
+
+    process.recv_away();
+    EXPECT_SAYS(status(pid_of(process)), "it may be in a callback");
+    process.send();
+    process.recv_away();
+
+    /* The tool would ring again, so this looks at the report itself. */
+    EXPECT_TRUE(wait_until([&] {
+        namespace fs = std::filesystem;
+        std::error_code closed;
+
+        for (const auto &fd : fs::directory_iterator("/proc/" + pid_of(process) + "/fd")) {
+            if (has(fs::read_symlink(fd, closed), "weft-status")) {
+                return fs::file_size(fd) > 0;
+            }
+        }
+        return false;
+    }));
+}
+
+TEST_P(status_tool, watches_until_the_last_process_has_ended)
+{
+    job stuck(take_greeting, greet_and_await_tag_6);
+    tool watch("ucx_info --status --watch " + pid_of(stuck.first) + " " + pid_of(stuck.second));
+
+    REQUIRE(wait_until([&] { return has(watch.out(), "Peers"); }));
+    stuck.first.kill();
+    EXPECT_TRUE(wait_until([&] { return has(watch.out(), ", is gone"); })) << watch.out();
+    stuck.second.kill();
+
+    outcome result = watch.wait();
+    EXPECT_EQ(1, result.status);
+    EXPECT_TRUE(has(result.err, "have ended")) << result;
 }
 
 TEST_P(status_tool, gives_up_on_a_worker_that_cannot_answer_and_harms_none)
