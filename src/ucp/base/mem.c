@@ -4,6 +4,7 @@
 #include <ucp/base/context.h>
 
 #include <ucp/base/export.h>
+#include <ucp/base/request.h>
 #include <ucs/debug/log.h>
 #include <ucs/debug/valgrind.h>
 #include <ucs/sys/barrier.h>
@@ -317,8 +318,12 @@ static ucs_status_t ucp_mem_check_params(const ucp_mem_map_params_t *params, con
     ucs_memory_type_t type =
         UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type, UCS_MEMORY_TYPE_HOST);
 
-    if ((type != UCS_MEMORY_TYPE_HOST) && (type != UCS_MEMORY_TYPE_UNKNOWN)) {
-        ucs_error("only host memory can be mapped");
+    if ((flags & UCP_MEM_MAP_ALLOCATE) && (type != UCS_MEMORY_TYPE_HOST) &&
+        (type != UCS_MEMORY_TYPE_UNKNOWN)) {
+        ucs_error("only host memory can be allocated");
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if (ucp_request_check_memory_type(type) != UCS_OK) {
         return UCS_ERR_UNSUPPORTED;
     }
     if (ucp_mem_exported(params) != NULL) {

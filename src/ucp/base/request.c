@@ -288,11 +288,19 @@ ucs_status_ptr_t ucp_request_refuse(ucp_request_t *req, ucs_status_t status)
 
 ucs_status_t ucp_request_check_memory_type(ucs_memory_type_t type)
 {
-    if ((type != UCS_MEMORY_TYPE_HOST) && (type != UCS_MEMORY_TYPE_UNKNOWN)) {
+    switch (type) {
+    case UCS_MEMORY_TYPE_HOST:
+    case UCS_MEMORY_TYPE_UNKNOWN:
+    /* UNKNOWN ends the enum, so it has these values in programs built for UCX 1.13 and 1.20. */
+    case UCS_MEMORY_TYPE_RDMA:
+    case UCS_MEMORY_TYPE_GAUDI:
+    /* This was its value in between, and is host memory in any case. */
+    case UCS_MEMORY_TYPE_ZE_HOST:
+        return UCS_OK;
+    default:
         ucs_error("only host memory is supported, and a buffer has memory type %d", type);
         return UCS_ERR_UNSUPPORTED;
     }
-    return UCS_OK;
 }
 
 ucs_status_t ucp_request_check_status(void *request)

@@ -128,6 +128,29 @@ TEST_P(memory, impossible_mappings_are_refused)
     EXPECT_GE(take_log().size(), 4u);
 }
 
+TEST_P(memory, the_unknown_type_of_older_headers_is_host_memory)
+{
+    char buffer[64];
+    ucp_mem_h memh;
+
+    for (int value : {5, 6, 9}) {
+        auto type = static_cast<ucs_memory_type_t>(value);
+        op receive;
+
+        receive.param.memory_type = type;
+        receive.with(UCP_OP_ATTR_FIELD_MEMORY_TYPE).recv(*receiver, 5, 1);
+        EXPECT_OK(op().send(ep, "hello", 1).wait());
+        EXPECT_BYTES("hello", receive.received());
+
+        REQUIRE_OK(map(buffer, sizeof(buffer), 0, &memh, type));
+        EXPECT_OK(ucp_mem_unmap(receiver->context, memh));
+        EXPECT_EQ(UCS_ERR_UNSUPPORTED, map(nullptr, 64, UCP_MEM_MAP_ALLOCATE, &memh, type));
+        EXPECT_TRUE(logged_once("only host memory"));
+    }
+    EXPECT_EQ(UCS_ERR_UNSUPPORTED, map(buffer, sizeof(buffer), 0, &memh, UCS_MEMORY_TYPE_CUDA));
+    EXPECT_TRUE(logged_once("only host memory"));
+}
+
 TEST_P(memory, a_key_travels_freely_and_outlives_its_endpoint_and_mapping)
 {
     for (region::kind kind : {region::HEAP, region::ALLOCATED}) {
