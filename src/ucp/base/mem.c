@@ -276,8 +276,9 @@ static ucs_status_t ucp_mem_allocate_near(ucp_mem_t *memh)
 /* Locks do not nest, so one on the user's memory could not be undone without undoing the user's. */
 static void ucp_mem_make_resident(const ucp_mem_t *memh)
 {
-    if ((memh->allocation.address == NULL) || (mlock(memh->address, memh->length) != 0)) {
-        ucs_prefault(memh->address, memh->length, memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE);
+    ucs_prefault(memh->address, memh->length, memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE);
+    if (memh->allocation.address != NULL) {
+        mlock(memh->address, memh->length); /* as far as ulimit -l allows */
     }
 }
 
