@@ -77,6 +77,7 @@ include src/ucs/module.am
 include src/ucm/module.am
 include src/uct/module.am
 include src/ucp/module.am
+include src/heap/module.am
 include src/tools/module.am
 include src/tools/run/module.am
 include contrib/packaging/module.am
@@ -104,6 +105,7 @@ include test/gtest/ucs/module.am
 include test/gtest/ucm/module.am
 include test/gtest/uct/module.am
 include test/gtest/ucp/module.am
+include test/gtest/heap/module.am
 include test/gtest/tools/module.am
 include examples/module.am
 

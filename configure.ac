@@ -140,6 +140,29 @@ AS_CASE([$with_valgrind], [''|no|guess], [],
                [CPPFLAGS="$CPPFLAGS -isystem `cd "$with_valgrind" && pwd`/include"],
                [AC_MSG_ERROR([there is no $with_valgrind/include/valgrind/memcheck.h])])])
 
+dnl The shared heap links jemalloc in. A sanitizer has a malloc of its own.
+AC_ARG_WITH([jemalloc], [AS_HELP_STRING([--with-jemalloc@<:@=DIR@:>@], [for weft-run --shared-heap; the default is if found])])
+AC_CHECK_TOOL([OBJCOPY], [objcopy])
+have_JEMALLOC=no
+AS_IF([test "$with_jemalloc" != no && test "$enable_sanitizer" = no && test "$enable_shared" = yes], [
+    AC_MSG_CHECKING([for libjemalloc_pic.a, version 5 or later])
+    AS_CASE([$with_jemalloc], [''|yes|guess|/usr], [JEMALLOC_ARCHIVE=`$CC -print-file-name=libjemalloc_pic.a`],
+            [weft_prefix=`cd "$with_jemalloc" 2>/dev/null && pwd`
+             JEMALLOC_CPPFLAGS="-isystem $weft_prefix/include"
+             JEMALLOC_ARCHIVE=$weft_prefix/lib64/libjemalloc_pic.a
+             test -e "$JEMALLOC_ARCHIVE" || JEMALLOC_ARCHIVE=$weft_prefix/lib/libjemalloc_pic.a])
+    weft_cppflags=$CPPFLAGS CPPFLAGS="$JEMALLOC_CPPFLAGS $CPPFLAGS"
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <jemalloc/jemalloc.h>]],
+                                       [[extent_hooks_t hooks; return !&mallocx + sizeof(hooks);]])],
+                      [test -e "$JEMALLOC_ARCHIVE" && test -n "$OBJCOPY" && have_JEMALLOC=yes])
+    CPPFLAGS=$weft_cppflags
+    AC_MSG_RESULT([$have_JEMALLOC])
+    AS_CASE([$have_JEMALLOC:$with_jemalloc], [yes:*|no:|no:guess], [],
+            [AC_MSG_ERROR([libjemalloc_pic.a or objcopy is missing; install libjemalloc-dev and binutils])])])
+AC_SUBST([JEMALLOC_ARCHIVE])
+AC_SUBST([JEMALLOC_CPPFLAGS])
+AM_CONDITIONAL([HAVE_JEMALLOC], [test "$have_JEMALLOC" = yes])
+
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
 AS_IF([test "$enable_gtest$have_gtest" = yesno],
       [AC_MSG_ERROR([googletest is missing; install libgtest-dev or gtest-devel])])
@@ -153,5 +176,5 @@ AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 AC_MSG_NOTICE([Weft $PACKAGE_VERSION will be installed in $prefix
-    verbs: $have_VERBS, rdmacm: $have_RDMACM, libnuma: $have_NUMA, googletest (for make check): $have_gtest
+    verbs: $have_VERBS, rdmacm: $have_RDMACM, libnuma: $have_NUMA, jemalloc: $have_JEMALLOC, googletest (for make check): $have_gtest
     debug: $enable_debug, profiling: $enable_profiling, stats: $enable_stats, sanitizer: $enable_sanitizer])

@@ -7,7 +7,7 @@ jobs=${JOBS:-$(nproc)}
 
 # shellcheck disable=SC2034 # for the scripts
 build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute2 nftables
-    libnuma-dev libibverbs-dev librdmacm-dev libgtest-dev)
+    libnuma-dev libibverbs-dev librdmacm-dev libjemalloc-dev libgtest-dev)
 
 # need PACKAGE...: on Debian and its relatives, installs those that are missing.
 need() {

@@ -137,11 +137,18 @@ typedef struct {
     bool offers_memory; /* the peer is on this host, and may be able to read our buffers */
     bool peer_cannot_write;
     bool peer_cannot_read;
+    bool peer_cannot_map;
+    bool peer_has_shares; /* so it may ask for writes even without a copy lane */
     bool is_outside;      /* the peer's circle, when its latest offer was made */
     bool is_write_stuck;  /* a request to write is behind a message that cannot be taken back */
     bool peer_is_prompt;  /* it asked for the last offered payload at once */
-    uint8_t advice_given; /* see choice.c */
-    uint8_t advice_taken;
+    uint8_t num_told;     /* see choice.c for these five */
+    uint8_t num_heard;
+    uint8_t crossings;
+    ucp_advice_t advice_given;
+    ucp_advice_t advice_taken;
+    unsigned num_offers;  /* of this side's, in shared memory, that are open */
+    unsigned num_hurried; /* those of them whose user wants the buffer back soon */
     unsigned num_running; /* offers being received */
     uint64_t prompt_id;   /* the transfer that takes the last tagged offer's head start, or 0 */
     ucs_list_link_t transfers[UCP_TRANSFER_WAITING];
@@ -151,6 +158,7 @@ typedef struct {
     uint64_t num_claimed;      /* of those, that the peer has been asked to fetch */
     uint64_t admission;        /* to the worker's circle, or 0 */
     struct ucp_tuners *tuners; /* NULL until the first large transfer */
+    struct ucp_shares *shares; /* NULL until either side announces one */
 } ucp_ep_xfer_t;
 
 typedef struct {

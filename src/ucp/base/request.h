@@ -64,18 +64,24 @@ typedef enum {
     UCP_ORIGIN_ATOMIC /* the old value of a word */
 } ucp_origin_t;
 
+typedef struct {
+    ucs_time_t start; /* 0 unless a tuner is timing the payload */
+    uint8_t choice;   /* which one; see xfer/choice.c */
+} ucp_timing_t;
+
 /* A request that receives a payload from where it lies at the peer; see xfer/transfer.c. */
 typedef struct {
     ucp_plan_t plan;
-    uint8_t origin;        /* ucp_origin_t */
-    uint8_t state;         /* ucp_transfer_state_t */
-    bool is_running;       /* its endpoint counts it, unless it reads mapped memory */
-    bool is_prompt;        /* its offer is being handled right now, so a head start may follow */
-    uint64_t id;           /* the request's, which an orphan is still known by */
-    uint64_t source;       /* the id of the offer, or of the region */
-    uint64_t address;      /* of the payload; 0 if it cannot be read there */
-    uint64_t witness;      /* the region's */
-    ucs_time_t start;      /* 0 unless a tuner is timing it */
+    uint8_t origin;   /* ucp_origin_t */
+    uint8_t state;    /* ucp_transfer_state_t */
+    bool is_running;  /* and counted by its endpoint */
+    bool is_prompt;   /* its offer is being handled right now, so a head start may follow */
+    uint64_t id;      /* the request's, which an orphan is still known by */
+    uint64_t source;  /* the id of the offer, or of the region */
+    uint64_t address; /* of the payload; 0 if it cannot be read there */
+    uint64_t witness; /* the region's */
+    uint64_t share;   /* the peer's that holds the payload and is mapped, or 0 */
+    ucp_timing_t timing;
     ucp_request_t *reader; /* prepared for UCP_MOVER_RDMA */
 } ucp_transfer_t;
 
@@ -84,6 +90,8 @@ typedef struct {
     uint64_t address;     /* where the peer may read it, or 0 */
     uint64_t recv_id;     /* the peer's request that it is pushed to */
     bool is_remote;       /* and counted by its worker */
+    bool is_local;        /* and counted by its endpoint */
+    bool is_hurried;      /* likewise */
     bool is_outside;      /* the sender's circle */
     uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
     ucs_list_link_t owed_link;
@@ -149,7 +157,7 @@ struct ucp_request {
         ucp_transfer_t transfer;
         ucp_offer_t offer;
         struct {
-            ucs_time_t start;
+            ucp_timing_t timing;
             size_t first_piece;
         } timed_eager;
     };
@@ -170,8 +178,9 @@ struct ucp_request {
             ucp_tag_t tag;
             uint64_t serial; /* of its UCP_MSG_TAG_FIRST, or 0 */
             bool is_sync;
+            bool is_mapped;   /* the peer could map its buffer, and its length is an eager one */
             bool is_fast;     /* the user wants the buffer back soon */
-            bool is_recalled; /* its endpoint counts it, unless it reads mapped memory */
+            bool is_recalled; /* and counted by its endpoint */
             bool is_fetched;  /* likewise */
         } tag;
         uint64_t sync_id; /* of the synchronous send that a receive is to answer */

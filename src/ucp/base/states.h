@@ -52,9 +52,9 @@ typedef struct {
 typedef enum {
     UCP_MOVER_NONE,
     UCP_MOVER_PUSH,  /* the sender sends them through the lane */
-    UCP_MOVER_WRITE, /* the sender writes them by its copy lane */
+    UCP_MOVER_WRITE, /* the sender writes them, by a mapping or its copy lane */
     UCP_MOVER_RDMA,  /* the card reads them */
-    UCP_MOVER_READ,  /* the receiver reads them by its copy lane, inside the call */
+    UCP_MOVER_READ,  /* the receiver reads them likewise, inside the call */
     UCP_MOVER_LAST
 } ucp_mover_t;
 

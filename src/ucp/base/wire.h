@@ -12,7 +12,7 @@
 
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 3
+#define UCP_WIRE_VERSION 4
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
@@ -30,7 +30,7 @@ typedef enum {
     UCP_MSG_MORE,       /* the next bytes of what the last _FIRST message began */
     UCP_MSG_STREAM,     /* bytes */
     UCP_MSG_THROTTLE,   /* one byte: 1 to hold tagged payloads back, 0 to send them again */
-    UCP_MSG_ADVICE,     /* one byte, with a bit for each size class of payloads to offer instead */
+    UCP_MSG_ADVICE,     /* ucp_advice_t */
     UCP_MSG_PUSH,       /* ucp_push_hdr_t */
     UCP_MSG_DATA,       /* ucp_data_hdr_t, bytes */
     UCP_MSG_WRITE,      /* ucp_write_hdr_t */
@@ -46,6 +46,7 @@ typedef enum {
     UCP_MSG_RAIL,       /* one byte: UCP_RAIL_ASK; in answer, 0 or the rail that has joined */
     UCP_MSG_JOIN,       /* ucp_join_hdr_t */
     UCP_MSG_TURN,       /* one byte: the rail that has the next message, or 0 for the lane */
+    UCP_MSG_SHARE,      /* ucp_share_hdr_t, a key as UCT packs it */
     UCP_MSG_LAST
 } ucp_msg_id_t;
 
@@ -155,9 +156,17 @@ typedef struct UCS_S_PACKED {
 typedef struct UCS_S_PACKED {
     uint64_t tag;
     uint64_t length;
-    uint64_t sync_id; /* wants UCP_MSG_DONE once matched, unless 0 */
-    uint64_t serial;  /* counts such messages on the lane, from 1 */
+    uint64_t sync_id;       /* wants UCP_MSG_DONE once matched, unless 0 */
+    uint64_t serial : 55;   /* counts such messages on the lane, from 1 */
+    uint64_t is_mapped : 1; /* the receiver could have mapped the payload */
+    uint64_t heard : 8;     /* counts these and tagged offers that its sender has received */
 } ucp_tag_first_hdr_t;
+
+/* How a receiver would have payloads sent. Each has a bit for each size class. */
+typedef struct {
+    uint16_t offered; /* those that would be eager */
+    uint16_t copied;  /* those that it could map, which would be offered */
+} ucp_advice_t;
 
 /* Cancels a tagged message that nothing has matched. Success is UCP_MSG_DONE with that status. */
 typedef struct UCS_S_PACKED {
@@ -166,14 +175,32 @@ typedef struct UCS_S_PACKED {
     uint8_t wants_answer; /* also if it is too late, since no other UCP_MSG_DONE would come */
 } ucp_recall_hdr_t;
 
-/* Announces a payload that stays with its sender. A key may follow: the index of its memory
- * domain in one byte, and then as UCT packs it. */
+/* Announces a payload that stays with its sender. A ucp_offer_note_t may follow, or a key: the
+ * index of its memory domain in one byte, and then as UCT packs it. */
 typedef struct UCS_S_PACKED {
     uint64_t send_id;
     uint64_t length : 63;
     uint64_t is_outside : 1; /* the receiver is outside the sender's circle; see xfer/circle.h */
     uint64_t address;        /* if not 0, the payload may be read here until UCP_MSG_DONE is sent */
 } ucp_offer_hdr_t;
+
+#define UCP_OFFER_NOTE 0xff
+
+/* What an offer adds in shared memory. */
+typedef struct UCS_S_PACKED {
+    uint8_t mark;   /* UCP_OFFER_NOTE, which is no domain's index */
+    uint8_t heard;  /* as in ucp_tag_first_hdr_t */
+    uint64_t share; /* that holds the payload, or 0 */
+} ucp_offer_note_t;
+
+/* Announces memory that the peer may map; see xfer/share.h. */
+typedef struct UCS_S_PACKED {
+    uint64_t serial; /* 0 says instead that this side cannot map the peer's */
+    uint64_t address;
+    uint64_t length;
+    uint16_t component_id;
+    uint8_t slot;
+} ucp_share_hdr_t;
 
 enum {
     UCP_AM_HDR_REPLY = UCS_BIT(0),
@@ -212,6 +239,7 @@ typedef struct UCS_S_PACKED {
     uint64_t offset;
     uint64_t length;
     uint64_t address;
+    uint64_t share; /* that holds the address, or 0 */
 } ucp_write_hdr_t;
 
 typedef struct UCS_S_PACKED {
@@ -244,7 +272,7 @@ typedef struct UCS_S_PACKED {
     uint8_t size;
 } ucp_atomic_hdr_t;
 
-/* The longest fixed header, which every lane must be able to carry. */
+/* The longest fixed header that every lane must be able to carry. A write can be done without. */
 #define UCP_MAX_HEADER sizeof(ucp_atomic_hdr_t)
 
 /* A change to any of these is a new UCP_WIRE_VERSION. */
@@ -255,7 +283,8 @@ _Static_assert(sizeof(ucp_join_hdr_t) == 17, "rails");
 _Static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
 _Static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
 _Static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&
-                   sizeof(ucp_write_hdr_t) == 40,
+                   sizeof(ucp_write_hdr_t) == 48 && sizeof(ucp_offer_note_t) == 10 &&
+                   sizeof(ucp_share_hdr_t) == 27,
                "transfers");
 _Static_assert(sizeof(ucp_rma_hdr_t) == 24 && sizeof(ucp_get_hdr_t) == 40 &&
                    sizeof(ucp_atomic_hdr_t) == 42,

@@ -21,12 +21,13 @@
 #define UCP_MIN_MESSAGE (UCP_MAX_HEADER + sizeof(uint64_t))
 
 const char *const ucp_proto_names[UCP_PROTO_LAST] = {
-    [UCP_PROTO_EAGER_SHORT] = "eager-short", [UCP_PROTO_EAGER_SINGLE] = "eager-single",
-    [UCP_PROTO_EAGER_MULTI] = "eager-multi", [UCP_PROTO_EAGER_ZCOPY] = "eager-zcopy",
-    [UCP_PROTO_RNDV_COPY] = "rndv-copy",     [UCP_PROTO_RNDV_SPLIT] = "rndv-split",
-    [UCP_PROTO_RNDV_PULL] = "rndv-pull",     [UCP_PROTO_RMA_MAPPED] = "rma-mapped",
-    [UCP_PROTO_RMA_SHORT] = "rma-short",     [UCP_PROTO_RMA_BCOPY] = "rma-bcopy",
-    [UCP_PROTO_RMA_ZCOPY] = "rma-zcopy",     [UCP_PROTO_RMA_EMULATED] = "rma-emulated"};
+    [UCP_PROTO_EAGER_SHORT] = "eager-short",  [UCP_PROTO_EAGER_SINGLE] = "eager-single",
+    [UCP_PROTO_EAGER_MULTI] = "eager-multi",  [UCP_PROTO_EAGER_ZCOPY] = "eager-zcopy",
+    [UCP_PROTO_RNDV_COPY] = "rndv-copy",      [UCP_PROTO_RNDV_SPLIT] = "rndv-split",
+    [UCP_PROTO_RNDV_PULL] = "rndv-pull",      [UCP_PROTO_RNDV_MAPPED] = "rndv-mapped",
+    [UCP_PROTO_RMA_MAPPED] = "rma-mapped",    [UCP_PROTO_RMA_SHORT] = "rma-short",
+    [UCP_PROTO_RMA_BCOPY] = "rma-bcopy",      [UCP_PROTO_RMA_ZCOPY] = "rma-zcopy",
+    [UCP_PROTO_RMA_EMULATED] = "rma-emulated"};
 
 static size_t ucp_setting_or(size_t setting, size_t automatic)
 {

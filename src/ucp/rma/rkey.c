@@ -27,17 +27,31 @@ static uct_mem_h ucp_mem_uct_handle(const ucp_mem_t *memh, unsigned md_index)
     return (memh->registrations != NULL) ? memh->registrations[md_index] : UCT_MEM_HANDLE_NULL;
 }
 
+/*
+ * Memory of the user's can be mapped too, if it lies in the shared heap or in an allocation. But it
+ * need not be whole pages, which an import takes.
+ */
+static bool ucp_rkey_pack_domain(const ucp_mem_t *memh, unsigned md_index, bool is_export,
+                                 void *key)
+{
+    uct_md_h md      = memh->context->mds[md_index].md;
+    uct_mem_h handle = ucp_mem_uct_handle(memh, md_index);
+    uct_shared_range_t range;
+
+    return (handle != UCT_MEM_HANDLE_NULL)
+               ? (uct_md_mkey_pack(md, handle, key) == UCS_OK)
+               : (!is_export && uct_md_find_shared(md, memh->address, memh->length, &range, key));
+}
+
 /* Returns the new length of the key. A domain that does not fit is left out. */
-static size_t ucp_rkey_pack_entry(const ucp_mem_t *memh, unsigned md_index, char *buffer,
-                                  size_t length)
+static size_t ucp_rkey_pack_entry(const ucp_mem_t *memh, unsigned md_index, bool is_export,
+                                  char *buffer, size_t length)
 {
     const ucp_md_t *md          = &memh->context->mds[md_index];
     ucp_rkey_entry_hdr_t *entry = (void *)(buffer + length);
-    uct_mem_h handle            = ucp_mem_uct_handle(memh, md_index);
     size_t end                  = length + sizeof(*entry) + md->attr.rkey_packed_size;
 
-    if ((handle == UCT_MEM_HANDLE_NULL) || (end > UCP_RKEY_MAX) ||
-        (uct_md_mkey_pack(md->md, handle, entry + 1) != UCS_OK)) {
+    if ((end > UCP_RKEY_MAX) || !ucp_rkey_pack_domain(memh, md_index, is_export, entry + 1)) {
         return length;
     }
     *entry = (ucp_rkey_entry_hdr_t){md->component_id, md_index, md->attr.rkey_packed_size};
@@ -63,7 +77,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
 
     size_t length = sizeof(*hdr);
     for (unsigned i = 0; i < memh->context->num_mds; i++) {
-        length = ucp_rkey_pack_entry(memh, i, (char *)hdr, length);
+        length = ucp_rkey_pack_entry(memh, i, is_export, (char *)hdr, length);
     }
     if (is_export) {
         ucp_export_offer(memh);

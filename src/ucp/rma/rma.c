@@ -133,7 +133,7 @@ static ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
     if (status != UCS_OK) {
         return status;
     }
-    req->rma.wants_direct = ucp_choice_begin_rma(req, UCP_OP_GET, &req->transfer.start);
+    req->rma.wants_direct = ucp_choice_begin_rma(req, UCP_OP_GET, &req->transfer.timing.start);
     req->step             = ucp_get_ask_step;
     return ucp_get_ask_step(req);
 }

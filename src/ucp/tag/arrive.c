@@ -162,6 +162,7 @@ void ucp_tag_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
     const ucp_tag_first_hdr_t *hdr = data;
     ucp_request_t *req             = ucp_tag_match(&ep->worker->tag, hdr->tag);
 
+    ucp_choice_note_heard(ep, hdr->heard);
     if (req != NULL) {
         ucp_request_expect(req, hdr->length);
         if (hdr->sync_id != 0) {
@@ -170,7 +171,7 @@ void ucp_tag_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
             req->sync_id   = hdr->sync_id;
             req->comp.func = ucp_tag_acknowledge;
         } else {
-            ucp_choice_time_eager(ep, req, length - sizeof(*hdr));
+            ucp_choice_time_eager(ep, req, length - sizeof(*hdr), hdr->is_mapped);
         }
     } else if ((req = ucp_tag_keep_first(ep, hdr)) == NULL) {
         return;
@@ -185,6 +186,8 @@ static void ucp_tag_take_offer(ucp_ep_t *ep, const void *data, size_t length, bo
     ucp_tag_t tag                = ucp_tag_of_message(data);
     ucp_request_t *req           = ucp_tag_match(&ep->worker->tag, tag);
 
+    const ucp_offer_note_t *note = ucp_offer_note(offer, size);
+    ucp_choice_note_heard(ep, (note != NULL) ? note->heard : ep->xfer.num_told);
     ucp_transfer_forget_head_start(ep);
     if (req != NULL) {
         ucp_transfer_accept(req, ep, offer, size, true);

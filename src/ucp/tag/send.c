@@ -12,10 +12,13 @@ static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
     size_t size;
 
     ucs_status_t status = ucp_offer_pack(req, offer, &size);
-    if (status != UCS_OK) {
-        return status;
+    if (status == UCS_OK) {
+        status = ucp_send_message(req->ep, id, &req->tag.tag, sizeof(ucp_tag_t), offer, size);
     }
-    return ucp_send_message(req->ep, id, &req->tag.tag, sizeof(ucp_tag_t), offer, size);
+    if (status == UCS_OK) {
+        ucp_choice_note_told(req->ep);
+    }
+    return status;
 }
 
 static ucs_status_t ucp_tag_send_rndv(ucp_request_t *req)
@@ -34,16 +37,23 @@ static ucs_status_t ucp_tag_send_held(ucp_request_t *req)
 
     if (status == UCS_OK) {
         ucp_offer_owe(req);
+        if (req->tag.is_mapped && req->tag.is_fast && !req->ep->link.is_throttled) {
+            ucp_offer_hurry(req);
+        }
     }
     return status;
 }
 
 static ucs_status_t ucp_tag_send_first(ucp_request_t *req)
 {
-    ucp_tag_first_hdr_t hdr = {req->tag.tag, req->cursor.length, req->id, ++req->ep->tag.serial};
+    ucp_tag_first_hdr_t hdr = {req->tag.tag,          req->cursor.length, req->id,
+                               ++req->ep->tag.serial, req->tag.is_mapped, req->ep->xfer.num_heard};
     ucs_status_t status     = ucp_send_first(req, UCP_MSG_TAG_FIRST, &hdr, sizeof(hdr));
 
     req->tag.serial = UCS_STATUS_IS_ERR(status) ? 0 : hdr.serial;
+    if (!UCS_STATUS_IS_ERR(status)) {
+        ucp_choice_note_told(req->ep);
+    }
     return status;
 }
 
@@ -58,10 +68,13 @@ static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
     req->offer.is_outside =
         ucp_circle_counts(ep, req->cursor.length) && (req->cursor.kind == UCP_DT_CONTIG) &&
         (ucp_protocol_is_rndv(row) || !req->tag.is_fast) && ucp_circle_admit(ep);
+    req->tag.is_mapped = !ucp_protocol_is_rndv(row) && (req->cursor.kind == UCP_DT_CONTIG) &&
+                         ucp_choice_is_mapped(ep, req->cursor.buffer, req->cursor.length);
     if (ucp_protocol_is_rndv(row)) {
         req->step = ucp_tag_send_rndv;
     } else if (ep->link.is_throttled || req->offer.is_outside ||
-               (row->is_timed && ucp_choice_is_offer(req))) {
+               ((row->is_timed || req->tag.is_mapped) &&
+                ucp_choice_is_offer(req, req->tag.is_mapped))) {
         req->step = req->tag.is_sync ? ucp_tag_send_rndv : ucp_tag_send_held;
     } else if (req->tag.is_sync) {
         req->step = ucp_tag_send_first;
@@ -69,7 +82,7 @@ static ucs_status_t ucp_tag_send_step(ucp_request_t *req)
         if (status != UCS_OK) {
             return status;
         }
-    } else if (!ucp_send_is_single(req, row, sizeof(ucp_tag_t))) {
+    } else if (req->tag.is_mapped || !ucp_send_is_single(req, row, sizeof(ucp_tag_t))) {
         return ucp_tag_send_first(req);
     } else {
         return ucp_send_single(req, UCP_MSG_TAG, &req->tag.tag, sizeof(ucp_tag_t));
@@ -182,14 +195,17 @@ static UCS_F_ALWAYS_INLINE bool ucp_tag_send_short(ucp_worker_t *worker, ucp_ep_
     return false;
 }
 
-/* Whether the send could go whole, and is kept from the fast path only for the circle's sake. */
-static bool ucp_tag_send_passes_circle(ucp_ep_t *ep, size_t count, const ucp_request_param_t *param)
+/* Whether a send that the fast path left, for the circle's or a mapping's sake, may go whole. */
+static bool ucp_tag_send_passes_circle(ucp_ep_t *ep, const void *buffer, size_t count,
+                                       const ucp_request_param_t *param)
 {
     const uint32_t hurried = UCP_OP_ATTR_FLAG_FAST_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
     size_t length;
 
     return (ep->link.tag_limit != 0) && ucp_param_is_plain(param, count, &length) &&
            (length >= ep->link.tag_limit) &&
+           ((param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
+            !ucp_choice_is_mapped(ep, buffer, length)) &&
            ((param->op_attr_mask & hurried) || !ucp_circle_counts(ep, length) ||
             ucp_circle_welcomes(ep));
 }
@@ -210,7 +226,7 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const v
     }
     /* A send that may have no request cannot be held, so the budget would never yield to it. */
     if ((ep->link.is_throttled && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) ||
-        ucp_tag_send_passes_circle(ep, count, param)) {
+        ucp_tag_send_passes_circle(ep, buffer, count, param)) {
         limit     = &ep->link.eager_limit;
         has_tried = false;
     }

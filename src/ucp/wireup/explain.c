@@ -98,6 +98,12 @@ void ucp_explain_ep(const ucp_ep_t *ep, char text[UCP_EXPLAIN_MAX])
         ucs_string_appendf(text, UCP_EXPLAIN_MAX,
                            "  memory from UCP_MEM_MAP_ALLOCATE: rma-mapped\n");
     }
+    if (iface->is_tuned) {
+        ucs_string_appendf(text, UCP_EXPLAIN_MAX,
+                           "  messages from %zu in that memory or a shared heap: rndv-mapped, "
+                           "unless a copy times faster\n",
+                           UCP_TIMED_MIN_LENGTH);
+    }
 }
 
 void ucp_explain_choice(const ucp_ep_t *ep, const char *const *reasons)

@@ -37,7 +37,8 @@ const ucp_message_t ucp_messages[UCP_MSG_LAST] = {
                             .locate = ucp_assemble_locate},
     [UCP_MSG_STREAM]     = {"stream", .header_size = 0, .handle = ucp_stream_on_bytes},
     [UCP_MSG_THROTTLE]   = {"throttle", .header_size = 1, .handle = ucp_tag_on_throttle},
-    [UCP_MSG_ADVICE]     = {"advice", .header_size = 1, .handle = ucp_choice_on_advice},
+    [UCP_MSG_ADVICE]     = {"advice", .header_size = sizeof(ucp_advice_t),
+                            .handle = ucp_choice_on_advice},
     [UCP_MSG_PUSH]  = {"push", .header_size = sizeof(ucp_push_hdr_t), .handle = ucp_offer_on_push},
     [UCP_MSG_DATA]  = {"data", .header_size = sizeof(ucp_data_hdr_t), .handle = ucp_push_on_data,
                        .locate = ucp_push_locate},
@@ -62,6 +63,8 @@ const ucp_message_t ucp_messages[UCP_MSG_LAST] = {
     [UCP_MSG_JOIN]       = {"join", .header_size = sizeof(ucp_join_hdr_t)},
     [UCP_MSG_TURN]       = {"turn", .header_size = 1, .handle = ucp_turns_on_turn,
                             .handle_after_gap = ucp_turns_on_turn},
+    [UCP_MSG_SHARE]      = {"share", .header_size = sizeof(ucp_share_hdr_t),
+                            .handle = ucp_share_on_message},
 };
 
 static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg_id_t id,

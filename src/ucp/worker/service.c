@@ -24,7 +24,8 @@ static bool ucp_service_needs_peer(const ucp_ep_t *ep)
 
     return ((ep->xfer.num_running > 0) && !can_read) || ep->xfer.is_write_stuck ||
            ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) || (ep->tag.num_recalls > 0) ||
-           (ep->tag.num_fetches > 0) || !ucp_offer_is_paid(ep, ep->xfer.num_claimed);
+           (ep->tag.num_fetches > 0) || (ep->xfer.num_hurried > 0) ||
+           !ucp_offer_is_paid(ep, ep->xfer.num_claimed);
 }
 
 /* Does a silent peer's work where this side can, and otherwise calls on its helper. */

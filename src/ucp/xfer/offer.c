@@ -22,6 +22,13 @@ void ucp_offer_finish(uct_completion_t *comp)
         ucp_rdma_deregister(req);
     }
     req->worker->xfer.num_remote_offers -= req->offer.is_remote;
+    if (req->offer.is_local) {
+        ep->xfer.num_offers--;
+    }
+    if (req->offer.is_hurried) {
+        ep->xfer.num_hurried--;
+        ucp_silence_end(ep);
+    }
     if (req->offer.owed_serial != 0) {
         ucs_list_del(&req->offer.owed_link);
         if (req->offer.owed_serial <= ep->xfer.num_claimed) {
@@ -34,8 +41,8 @@ void ucp_offer_finish(uct_completion_t *comp)
 
 static ucs_status_t ucp_offer_open(ucp_request_t *req)
 {
-    const ucp_ep_t *ep = req->ep;
-    bool is_exposed    = (req->cursor.kind == UCP_DT_CONTIG) && (req->cursor.length > 0) &&
+    ucp_ep_t *ep    = req->ep;
+    bool is_exposed = (req->cursor.kind == UCP_DT_CONTIG) && (req->cursor.length > 0) &&
                       (ep->worker->context->config.rndv_scheme != UCP_RNDV_SCHEME_AM);
 
     if (is_exposed && ucp_ep_has_rdma(ep)) {
@@ -43,7 +50,8 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
             (sizeof(ucp_offer_hdr_t) + ep->link.iface->md->attr.rkey_packed_size < UCP_OFFER_MAX) &&
             ucp_rdma_register(req, UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_REMOTE_GET);
     } else {
-        is_exposed &= ep->xfer.offers_memory;
+        is_exposed = is_exposed && (ep->xfer.offers_memory || ep->xfer.peer_has_shares ||
+                                    ucp_share_holds(ep, req->cursor.buffer, req->cursor.length));
     }
     req->offer.address = is_exposed ? (uintptr_t)req->cursor.buffer : 0;
 
@@ -51,6 +59,9 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
         req->offer.is_remote = true;
         req->worker->xfer.num_remote_offers++;
         ucp_watchdog_need(req->worker);
+    } else if (ep->link.iface->is_shm) {
+        req->offer.is_local = true;
+        ep->xfer.num_offers++;
     }
     return ucp_reply_expect(req, UCP_WAIT_OFFER);
 }
@@ -70,6 +81,12 @@ ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p)
         *key = req->ep->link.iface->resource->md_index;
         *size_p += 1 + md->attr.rkey_packed_size;
         status = uct_md_mkey_pack(md->md, req->memh, key + 1);
+    } else if ((status == UCS_OK) && req->ep->link.iface->is_shm) {
+        *(ucp_offer_note_t *)(hdr + 1) = (ucp_offer_note_t){
+            UCP_OFFER_NOTE, req->ep->xfer.num_heard,
+            (hdr->address != 0) ? ucp_share_expose(req->ep, req->cursor.buffer, req->cursor.length)
+                                : 0};
+        *size_p += sizeof(ucp_offer_note_t);
     }
     return status;
 }
@@ -78,6 +95,13 @@ void ucp_offer_owe(ucp_request_t *req)
 {
     req->offer.owed_serial = ++req->ep->xfer.num_owed;
     ucs_list_add_tail(&req->ep->xfer.owed, &req->offer.owed_link);
+}
+
+void ucp_offer_hurry(ucp_request_t *req)
+{
+    req->offer.is_hurried = true;
+    req->ep->xfer.num_hurried++;
+    ucp_silence_watch(req->ep);
 }
 
 uint64_t ucp_offer_claim_owed(ucp_ep_t *ep)

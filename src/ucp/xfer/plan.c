@@ -39,7 +39,8 @@ static ucp_mover_t ucp_plan_main_mover(const ucp_plan_t *plan)
     static const ucp_mover_t movers[] = {[UCP_WAY_COPY]  = UCP_MOVER_PUSH,
                                          [UCP_WAY_SPLIT] = UCP_MOVER_READ,
                                          [UCP_WAY_PULL]  = UCP_MOVER_READ,
-                                         [UCP_WAY_RDMA]  = UCP_MOVER_RDMA};
+                                         [UCP_WAY_RDMA]  = UCP_MOVER_RDMA,
+                                         [UCP_WAY_WRITE] = UCP_MOVER_WRITE};
 
     return ucp_plan_may_use(plan, movers[plan->way]) ? movers[plan->way] : UCP_MOVER_PUSH;
 }
@@ -53,6 +54,9 @@ ucp_move_t ucp_plan_next(const ucp_plan_t *plan, size_t piece)
     /* A write may yet be given back, and one request for a push is to cover all. */
     if (!ucp_plan_has(plan, UCP_MOVER_NONE) || ucp_plan_has(plan, UCP_MOVER_WRITE)) {
         return (ucp_move_t){.mover = UCP_MOVER_NONE};
+    }
+    if (chief == UCP_MOVER_WRITE) {
+        return (ucp_move_t){chief, {free.end - ucs_min(ucp_range_length(free), piece), free.end}};
     }
     if (chief != UCP_MOVER_READ) {
         return (ucp_move_t){chief, free};
@@ -152,6 +156,9 @@ ucp_plan_role_t ucp_plan_role(const ucp_plan_t *plan)
 {
     ucp_range_t next = ucp_plan_next_read(plan, SIZE_MAX);
 
+    if (ucp_plan_main_mover(plan) == UCP_MOVER_WRITE) {
+        return UCP_PLAN_WAITS;
+    }
     if (ucp_plan_main_mover(plan) != UCP_MOVER_READ) {
         return (ucp_range_length(next) > 0) ? UCP_PLAN_COULD_READ : UCP_PLAN_WAITS;
     }

@@ -1,5 +1,5 @@
 /*
- * read.c - the mover by which the receiver reads a range itself, through the copy lane.
+ * read.c - the mover by which the receiver reads a range itself, by a mapping or the copy lane.
  *
  * It reads its own part of every transfer first. With none left it takes what a sender has yet to
  * write, and after a silence what a sender has yet to push.
@@ -19,7 +19,16 @@ static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
     ucp_worker_xfer_t *shared = &req->worker->xfer;
     uint64_t address          = req->transfer.address + range.start;
     size_t length             = ucp_range_length(range);
+    const void *mapped        = ucp_share_map(req->ep, req->transfer.share, address, length);
 
+    if (mapped != NULL) {
+        req->cursor.offset = range.start;
+        ucp_request_unpack(req, mapped, length);
+        return UCS_OK;
+    }
+    if (req->ep->xfer.copy_lane == NULL) {
+        return UCS_ERR_UNSUPPORTED;
+    }
     if (req->cursor.kind == UCP_DT_CONTIG) {
         return ucp_copy_lane_copy(req->ep, req->cursor.buffer + range.start, length, address,
                                   UCP_DT_RECV);
@@ -36,12 +45,17 @@ static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
     return status;
 }
 
+static bool ucp_read_is_possible(const ucp_request_t *req)
+{
+    return (req->ep->xfer.copy_lane != NULL) || (req->transfer.share != 0);
+}
+
 /* Reads up to max more bytes of a transfer, which may end it. */
 static void ucp_read_piece(ucp_request_t *req, size_t max)
 {
     ucp_transfer_t *transfer = &req->transfer;
     ucp_ep_t *ep             = req->ep;
-    ucs_status_t status      = (ep->xfer.copy_lane != NULL) ? UCS_OK : UCS_ERR_UNSUPPORTED;
+    ucs_status_t status      = ucp_read_is_possible(req) ? UCS_OK : UCS_ERR_UNSUPPORTED;
     ucp_range_t range        = ucp_plan_next_read(
                &transfer->plan,
         (req->cursor.kind == UCP_DT_CONTIG) ? max : ucs_min(max, UCP_READ_BOUNCE_SIZE));
@@ -61,7 +75,7 @@ static void ucp_read_piece(ucp_request_t *req, size_t max)
     if (status == UCS_OK) {
         ucp_plan_land(&transfer->plan, UCP_MOVER_READ, &range);
     } else if (status == UCS_ERR_UNSUPPORTED) {
-        transfer->start = 0;
+        transfer->timing.start = 0;
         ucp_plan_ban(&transfer->plan, UCP_MOVER_READ);
         ucp_silence_watch(ep);
     } else if (status == UCS_ERR_INVALID_ADDR) {
@@ -86,7 +100,7 @@ unsigned ucp_read_service(ucp_ep_t *ep)
     ucp_request_t *req = ucp_request_first(&ep->xfer.transfers[state]);
 
     ucp_schedule(ep, UCP_WORK_READ);
-    if ((ep->xfer.copy_lane != NULL) &&
+    if (ucp_read_is_possible(req) &&
         (ucp_range_length(ucp_plan_next_read(&req->transfer.plan, 1)) == 0)) {
         /* One piece, since the sender may yet come for the others. */
         ep->xfer.is_write_stuck = (ucp_silence_revoke(ep, true) == UCS_INPROGRESS) &&
@@ -96,7 +110,7 @@ unsigned ucp_read_service(ucp_ep_t *ep)
         }
         return 0;
     }
-    ucp_read_piece(req, ucp_copy_lane_max(ep));
+    ucp_read_piece(req, ucp_xfer_piece(ep));
     return 1;
 }
 
@@ -108,7 +122,7 @@ bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence)
     }
     ucp_silence_note_absence(ep);
     ucp_read_piece(ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_PUSHED]),
-                   ucs_min(UCP_READ_TAKEOVER_PIECE, ucp_copy_lane_max(ep)));
+                   ucs_min(UCP_READ_TAKEOVER_PIECE, ucp_xfer_piece(ep)));
     return true;
 }
 

@@ -46,14 +46,15 @@ ucs_status_t ucp_transfer_open(ucp_request_t *req, ucp_origin_t origin, uint64_t
 {
     ucp_transfer_t *transfer = &req->transfer;
 
-    transfer->origin     = origin;
-    transfer->state      = UCP_TRANSFER_WAITING;
-    transfer->is_running = false;
-    transfer->is_prompt  = false;
-    transfer->source     = source;
-    transfer->address    = address;
-    transfer->witness    = witness;
-    transfer->start      = 0;
+    transfer->origin       = origin;
+    transfer->state        = UCP_TRANSFER_WAITING;
+    transfer->is_running   = false;
+    transfer->is_prompt    = false;
+    transfer->source       = source;
+    transfer->address      = address;
+    transfer->witness      = witness;
+    transfer->share        = 0;
+    transfer->timing.start = 0;
     ucp_plan_init(&transfer->plan, req->cursor.length, ucp_transfer_usable_movers(req));
 
     req->id             = 0;
@@ -98,7 +99,7 @@ void ucp_transfer_advance(ucp_request_t *req)
         ucp_transfer_end(req, UCS_OK);
         return;
     }
-    while ((move = ucp_plan_next(plan, ucp_copy_lane_max(req->ep))).mover != UCP_MOVER_NONE) {
+    while ((move = ucp_plan_next(plan, ucp_xfer_piece(req->ep))).mover != UCP_MOVER_NONE) {
         ucp_plan_start(plan, move);
         if (ucp_movers[move.mover](req, move.range) == UCS_OK) {
             break;
@@ -132,6 +133,56 @@ ucp_way_t ucp_transfer_usual_way(const ucp_ep_t *ep)
     return (scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) ? UCP_WAY_SPLIT : UCP_WAY_COPY;
 }
 
+/* Whether the sender could write into the receiver's buffer by a mapping, and should be asked. */
+static bool ucp_transfer_is_writable(const ucp_request_t *req)
+{
+    const ucp_ep_t *ep = req->ep;
+
+    return (req->transfer.address != 0) && (req->cursor.kind == UCP_DT_CONTIG) &&
+           (ep->link.source != NULL) && !ep->link.silence.is_absent && !ep->xfer.is_outside &&
+           ucp_share_holds(ep, req->cursor.buffer, req->cursor.length);
+}
+
+/* Returns false if neither side can map the other's buffer. */
+static bool ucp_transfer_choose_mapped(ucp_request_t *req, ucp_way_t *way_p)
+{
+    ucp_transfer_t *transfer   = &req->transfer;
+    ucp_ep_t *ep               = req->ep;
+    const ucp_config_t *config = &req->worker->context->config;
+    bool is_timed              = config->rndv_scheme == UCP_RNDV_SCHEME_AUTO;
+    unsigned write             = ucp_transfer_is_writable(req) ? UCS_BIT(UCP_MOVER_WRITE) : 0;
+
+    if ((req->cursor.length >= UCP_TIMED_MIN_LENGTH) &&
+        (config->rndv_scheme != UCP_RNDV_SCHEME_AM) &&
+        (ucp_share_map(ep, transfer->share, transfer->address, req->cursor.length) != NULL)) {
+        ucp_plan_init(&transfer->plan, req->cursor.length, write | UCS_BIT(UCP_MOVER_READ));
+        if (ep->link.silence.is_absent || ep->xfer.is_outside) {
+            *way_p = UCP_WAY_PULL;
+        } else if (is_timed) {
+            *way_p = ucp_choice_begin_mapped(req);
+        } else {
+            *way_p =
+                (config->rndv_scheme == UCP_RNDV_SCHEME_PUT_ZCOPY) ? UCP_WAY_SPLIT : UCP_WAY_PULL;
+        }
+        return true;
+    }
+    transfer->share = 0;
+    if (transfer->address == 0) {
+        /* A sender with no copy lane learns from this that its next offer is worth exposing. */
+        ucp_share_expose(ep, req->cursor.buffer,
+                         (req->cursor.kind == UCP_DT_CONTIG) ? req->cursor.length : 0);
+    }
+
+    /* A write is not taken over, so a sender that computes leaves it to its helper. */
+    if ((write == 0) || !config->helper || (config->rndv_scheme == UCP_RNDV_SCHEME_GET_ZCOPY)) {
+        return false;
+    }
+    ucp_plan_init(&transfer->plan, req->cursor.length, write | transfer->plan.usable);
+    ucp_silence_watch(ep);
+    *way_p = is_timed ? ucp_choice_begin_writable(req) : UCP_WAY_WRITE;
+    return true;
+}
+
 static ucp_way_t ucp_transfer_choose_way(ucp_request_t *req)
 {
     ucp_ep_t *ep    = req->ep;
@@ -151,7 +202,7 @@ static ucp_way_t ucp_transfer_choose_way(ucp_request_t *req)
         ((way == UCP_WAY_SPLIT) && (req->cursor.kind != UCP_DT_CONTIG))) {
         return UCP_WAY_PULL;
     }
-    return ((way == UCP_WAY_COPY) && ucp_choice_begin_offer(req)) ? UCP_WAY_SPLIT : way;
+    return (way == UCP_WAY_COPY) ? ucp_choice_begin_offer(req) : way;
 }
 
 static void ucp_transfer_run_offer(ucp_request_t *req)
@@ -159,12 +210,18 @@ static void ucp_transfer_run_offer(ucp_request_t *req)
     static const ucp_proto_t protocols[] = {[UCP_WAY_COPY]  = UCP_PROTO_RNDV_COPY,
                                             [UCP_WAY_SPLIT] = UCP_PROTO_RNDV_SPLIT,
                                             [UCP_WAY_PULL]  = UCP_PROTO_RNDV_PULL,
-                                            [UCP_WAY_RDMA]  = UCP_PROTO_RNDV_PULL};
-    ucp_way_t way                        = ucp_transfer_choose_way(req);
+                                            [UCP_WAY_RDMA]  = UCP_PROTO_RNDV_PULL,
+                                            [UCP_WAY_WRITE] = UCP_PROTO_RNDV_MAPPED};
+    ucp_way_t way;
 
+    if (!ucp_transfer_choose_mapped(req, &way)) {
+        way = ucp_transfer_choose_way(req);
+    }
+
+    bool is_mapped = (req->transfer.share != 0) && (way != UCP_WAY_COPY);
+    req->worker->protocols[is_mapped ? UCP_PROTO_RNDV_MAPPED : protocols[way]]++;
     req->ep->xfer.num_running++;
     req->transfer.is_running = true;
-    req->worker->protocols[protocols[way]]++;
     ucp_transfer_run(req, way);
 }
 
@@ -186,10 +243,14 @@ static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_
         ucp_link_fail(ep, status);
         return status;
     }
-    if ((size > sizeof(*offer)) &&
+
+    const ucp_offer_note_t *note = ucp_offer_note(offer, size);
+    req->transfer.share          = ((note != NULL) && (offer->address != 0)) ? note->share : 0;
+    if ((note == NULL) && (size > sizeof(*offer)) &&
         ucp_rdma_prepare(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
         ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_RDMA));
-    } else if ((ep->xfer.copy_lane != NULL) && (ep->xfer.num_running >= UCP_TRANSFER_MAX_RUNNING)) {
+    } else if (((ep->xfer.copy_lane != NULL) || (req->transfer.share != 0)) &&
+               (ep->xfer.num_running >= UCP_TRANSFER_MAX_RUNNING)) {
         ucp_transfer_set_state(req, UCP_TRANSFER_BACKLOG);
         return UCS_OK;
     }
@@ -221,18 +282,19 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
 
     /* A purge comes here too, and then there is nobody to tell and nothing to learn from. */
     if (ucp_ep_status(ep) != UCS_OK) {
-        transfer->start = 0;
+        transfer->timing.start = 0;
     } else if ((transfer->origin == UCP_ORIGIN_OFFER) && (transfer->address != 0)) {
         ucp_send_done(ep, transfer->source, status, req);
     }
 
     ucp_transfer_set_state(req, UCP_TRANSFER_WAITING);
-    if (transfer->start == 0) {
+    if (transfer->timing.start == 0) {
         /* No tuner is timing it. */
     } else if (transfer->origin == UCP_ORIGIN_OFFER) {
         ucp_choice_end_offer(req);
     } else {
-        ucp_choice_end_rma(req, UCP_OP_GET, transfer->start, transfer->plan.way != UCP_WAY_COPY);
+        ucp_choice_end_rma(req, UCP_OP_GET, transfer->timing.start,
+                           transfer->plan.way != UCP_WAY_COPY);
     }
 
     ep->xfer.num_running -= transfer->is_running;

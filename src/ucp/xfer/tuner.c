@@ -11,27 +11,62 @@
 #define UCP_TUNER_MAX_SAMPLES 16
 #define UCP_TUNER_PHASE_BYTES UCS_MBYTE
 
-/* Copied before each trial: shared pages that are new, or have left the caches, are slow. */
-#define UCP_TUNER_COLD_BYTES (3 * UCS_MBYTE)
+/* With gaps, the peer's change of way shows too, a message later; and each sample says more. */
+#define UCP_TUNER_GAP_WARM_UP     3
+#define UCP_TUNER_GAP_MAX_SAMPLES 8
 
 #define UCP_TUNER_RUN_BYTES  (8 * UCS_MBYTE)
 #define UCP_TUNER_MIN_RUN    32
 #define UCP_TUNER_MAX_STREAK 2
 
-/* A split ties up the sender until the receiver is done, which the receiver's clock does not show.
+/*
+ * Without gaps it is charged to the later ways, which tie up the sender until the receiver is done.
+ * With gaps it is charged to the last trial's losers, or noise would often end a winner's streak.
  */
-#define UCP_TUNER_SPLIT_HANDICAP 1.08F
+#define UCP_TUNER_HANDICAP 1.08F
 
-static unsigned ucp_tuner_cold_count(unsigned class_index)
+/* A longer gap than this for each byte is the program's own work, and counts for no more. */
+#define UCP_TUNER_MAX_GAP_NS 1
+
+/* Below this cost the bytes hardly leave the caches, and a dear warm-up can wait for a later trial.
+ */
+#define UCP_TUNER_CACHED_NS 0.2F
+
+static unsigned ucp_tuner_cold_messages(unsigned class_index)
 {
     return (UCP_TUNER_COLD_BYTES / UCP_TIMED_MIN_LENGTH) >> class_index;
 }
 
-void ucp_tuner_init(ucp_tuner_t *tuner)
+/* How many messages take the first way before a trial. */
+static unsigned ucp_tuner_cold_count(const ucp_tuner_t *tuner, unsigned class_index)
 {
-    for (unsigned i = 0; i < UCP_TUNER_CLASSES; i++) {
-        tuner->classes[i].run_left = ucp_tuner_cold_count(i);
+    return (tuner->flags & UCP_TUNER_WARMS_UP) ? ucp_tuner_cold_messages(class_index) : 0;
+}
+
+static unsigned ucp_tuner_warm_up(const ucp_tuner_t *tuner, unsigned class_index)
+{
+    const ucp_tuner_class_t *class = &tuner->classes[class_index];
+    bool is_cold                   = (tuner->flags & UCP_TUNER_WARMS_UP_LAST) &&
+                   (class->way + 1 == tuner->num_ways) && (class->winner != class->way);
+
+    return ((tuner->flags & UCP_TUNER_COUNTS_GAPS) ? UCP_TUNER_GAP_WARM_UP : UCP_TUNER_WARM_UP) +
+           (is_cold ? ucp_tuner_cold_messages(class_index) : 0);
+}
+
+void ucp_tuner_init(ucp_tuner_t *tuner, unsigned num_ways, unsigned flags)
+{
+    tuner->num_ways = num_ways;
+    tuner->flags    = flags;
+    for (unsigned i = 0; !(flags & UCP_TUNER_COUNTS_GAPS) && (i < UCP_TUNER_CLASSES); i++) {
+        tuner->classes[i].run_left = ucp_tuner_cold_count(tuner, i);
     }
+}
+
+static void ucp_tuner_set_way(ucp_tuner_t *tuner, unsigned class_index, unsigned way)
+{
+    tuner->classes[class_index].way = way;
+    tuner->in_last_way &= ~(1U << class_index);
+    tuner->in_last_way |= (way + 1 == tuner->num_ways) << class_index;
 }
 
 ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)
@@ -39,61 +74,78 @@ ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)
     unsigned index           = ucp_tuner_class(length);
     ucp_tuner_class_t *class = &tuner->classes[index];
 
-    if ((class->run_left > 0) && (--class->run_left <= ucp_tuner_cold_count(index))) {
-        class->splits = false;
+    if ((class->run_left > 0) && (--class->run_left <= ucp_tuner_cold_count(tuner, index))) {
+        ucp_tuner_set_way(tuner, index, 0);
     }
     return (class->run_left == 0) ? ucs_get_time() : 0;
 }
 
-static void ucp_tuner_decide(ucp_tuner_class_t *class, float split_cost, size_t length)
+static void ucp_tuner_decide(ucp_tuner_t *tuner, size_t length, unsigned num_tried)
 {
-    bool splits  = split_cost < class->copy_cost;
-    float lead   = splits ? class->copy_cost / split_cost : split_cost / class->copy_cost;
-    size_t run   = ucs_max(UCP_TUNER_RUN_BYTES / length, (size_t)UCP_TUNER_MIN_RUN);
-    float dearer = ucs_max(2 * (lead - 1), 1.0F);
+    unsigned index           = ucp_tuner_class(length);
+    ucp_tuner_class_t *class = &tuner->classes[index];
+    unsigned best = 0, worst = 0;
 
-    class->streak =
-        (splits == class->split_won) ? ucs_min(class->streak + 1, UCP_TUNER_MAX_STREAK) : 0;
-    class->splits    = splits;
-    class->split_won = splits;
-    class->run_left  = run << (2 * class->streak);
+    for (unsigned way = 0; way < num_tried; way++) {
+        best  = (class->costs[way] < class->costs[best]) ? way : best;
+        worst = (class->costs[way] > class->costs[worst]) ? way : worst;
+    }
+
+    size_t run   = ucs_max(UCP_TUNER_RUN_BYTES / length, (size_t)UCP_TUNER_MIN_RUN);
+    float dearer = ucs_max(2 * (class->costs[worst] / class->costs[best] - 1), 1.0F);
+
+    class->streak = (best == class->winner) ? ucs_min(class->streak + 1, UCP_TUNER_MAX_STREAK) : 0;
+    class->winner = best;
+    class->run_left = run << (2 * class->streak);
     if (class->streak > 0) {
         class->run_left *= (unsigned)ucs_min(dearer, 8.0F);
     }
-    class->run_left += ucp_tuner_cold_count(ucp_tuner_class(length));
+    class->has_decided = true;
+    class->run_left += ucp_tuner_cold_count(tuner, index);
+    ucp_tuner_set_way(tuner, index, best);
 }
 
-void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, bool was_split, bool is_pure,
+void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, unsigned way, bool is_pure,
                       ucs_time_t start, ucs_time_t end)
 {
     ucp_tuner_class_t *class = &tuner->classes[ucp_tuner_class(length)];
+    bool counts_gaps         = tuner->flags & UCP_TUNER_COUNTS_GAPS;
+    unsigned warm_up         = ucp_tuner_warm_up(tuner, ucp_tuner_class(length));
+    unsigned max_samples     = counts_gaps ? UCP_TUNER_GAP_MAX_SAMPLES : UCP_TUNER_MAX_SAMPLES;
     /* In a stream, a message is charged only for the time since the one before it ended. */
     ucs_time_t time = end - ucs_max(start, tuner->last_end);
 
+    if (way != (counts_gaps ? class->winner : 0)) {
+        time = (ucs_time_t)((float)time * UCP_TUNER_HANDICAP);
+    }
+    if (counts_gaps && (start > tuner->last_end)) {
+        time += ucs_min(start - tuner->last_end, length * UCP_TUNER_MAX_GAP_NS);
+    }
     tuner->last_end = end;
-    if ((class->run_left > 0) || (was_split != class->splits) || !is_pure ||
-        (++class->samples <= UCP_TUNER_WARM_UP)) {
+    if ((class->run_left > 0) || (way != class->way) || !is_pure || (++class->samples <= warm_up)) {
         return;
     }
 
     class->bytes += length;
     class->time += time + 1;
+    class->costs[way] = (float)class->time / (float)class->bytes;
 
-    unsigned count = class->samples - UCP_TUNER_WARM_UP;
-    float cost     = (float)class->time / (float)class->bytes;
-    bool is_lost   = was_split && (cost > 2 * class->copy_cost);
+    unsigned count = class->samples - warm_up;
+    bool is_lost   = (way > 0) && (class->costs[way] > 2 * class->costs[0]);
     if ((count < UCP_TUNER_MIN_SAMPLES) ||
-        ((count < UCP_TUNER_MAX_SAMPLES) && (class->bytes < UCP_TUNER_PHASE_BYTES) && !is_lost)) {
+        ((count < max_samples) && (class->bytes < UCP_TUNER_PHASE_BYTES) && !is_lost)) {
         return;
     }
 
     class->samples = 0;
     class->bytes   = 0;
     class->time    = 0;
-    if (was_split) {
-        ucp_tuner_decide(class, cost * UCP_TUNER_SPLIT_HANDICAP, length);
+
+    bool skips_last = (tuner->flags & UCP_TUNER_WARMS_UP_LAST) && !class->has_decided &&
+                      (ucs_min(class->costs[0], class->costs[way]) < UCP_TUNER_CACHED_NS);
+    if (way + 1 + skips_last < tuner->num_ways) {
+        ucp_tuner_set_way(tuner, ucp_tuner_class(length), way + 1);
     } else {
-        class->copy_cost = cost;
-        class->splits    = true;
+        ucp_tuner_decide(tuner, length, way + 1);
     }
 }

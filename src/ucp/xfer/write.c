@@ -7,6 +7,9 @@
 #include <ucp/xfer/xfer.h>
 
 #include <ucs/debug/valgrind.h>
+#include <ucs/sys/copy.h>
+
+#define UCP_WRITE_FAULT_AROUND (64 * UCS_KBYTE)
 
 /* A request that cannot enter the lane at once could not be taken back from there. */
 ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
@@ -14,12 +17,16 @@ ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
     const ucp_transfer_t *transfer = &req->transfer;
     ucp_ep_t *ep                   = req->ep;
     bool is_get                    = transfer->origin == UCP_ORIGIN_REGION;
-    ucp_write_hdr_t hdr            = {transfer->source, req->id,
-                                      range.start + (is_get ? transfer->address : 0), ucp_range_length(range),
-                                      (uintptr_t)req->cursor.buffer + range.start};
+    uint64_t share                 = ucp_share_expose(ep, req->cursor.buffer, req->cursor.length);
+    ucp_write_hdr_t hdr            = {transfer->source,
+                                      req->id,
+                                      range.start + (is_get ? transfer->address : 0),
+                                      ucp_range_length(range),
+                                      (uintptr_t)req->cursor.buffer + range.start,
+                                      share};
 
     if ((sizeof(hdr) >= ep->link.control_limit) || (hdr.length == 0) ||
-        ep->xfer.peer_cannot_write) {
+        ((share == 0) && (ep->xfer.peer_cannot_write || (ep->xfer.copy_lane == NULL)))) {
         return UCS_ERR_NO_RESOURCE;
     }
     ucs_valgrind_expect_write(req->cursor.buffer + range.start, hdr.length);
@@ -27,12 +34,27 @@ ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
                           0);
 }
 
+/* A read that faults maps the pages around it too, and a write only its own. */
+static void ucp_write_mapped(char *to, const void *from, size_t length)
+{
+    for (size_t at = 0; (length > UCP_WRITE_FAULT_AROUND) && (at < length);
+         at += UCP_WRITE_FAULT_AROUND) {
+        (void)*(volatile char *)(to + at);
+    }
+    ucs_copy(to, from, length);
+}
+
 void ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
 {
     ucp_reply_hdr_t reply = {hdr->recv_id, UCS_ERR_UNSUPPORTED};
+    void *mapped          = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
 
-    if ((ep->xfer.copy_lane != NULL) && (hdr->length <= ucp_copy_lane_max(ep)) &&
-        ucp_copy_lane_peer_has_stayed(ep)) {
+    if ((ucp_ep_status(ep) != UCS_OK) || !ucp_copy_lane_peer_has_stayed(ep)) {
+        /* Its buffer may be in other use by now. */
+    } else if (mapped != NULL) {
+        ucp_write_mapped(mapped, source, hdr->length);
+        reply.status = UCS_OK;
+    } else if ((ep->xfer.copy_lane != NULL) && (hdr->length <= ucp_copy_lane_max(ep))) {
         reply.status = ucp_copy_lane_copy(ep, source, hdr->length, hdr->address, UCP_DT_SEND);
         if ((reply.status == UCS_ERR_UNSUPPORTED) && (ep->xfer.copy_lane != NULL)) {
             reply.status =

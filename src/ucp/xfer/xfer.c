@@ -66,6 +66,7 @@ void ucp_xfer_purge(ucp_ep_t *ep)
             ucp_reply_end(req, ucp_ep_status(ep));
         }
     }
+    ucp_share_cleanup(ep);
 }
 
 void ucp_xfer_release_orphans(ucp_ep_t *ep)
@@ -82,7 +83,8 @@ void ucp_xfer_cleanup(ucp_ep_t *ep)
 {
     ucs_assert((ep->xfer.num_running == 0) && !ucp_offer_has_owed(ep));
     ucs_assert(!ucp_xfer_has(ep, UCP_TRANSFER_ORPHANED));
-    free(ep->xfer.tuners);
+    ucp_share_cleanup(ep);
+    ucp_choice_cleanup(ep);
 }
 
 void ucp_xfer_cleanup_worker(ucp_worker_t *worker)

@@ -11,6 +11,7 @@
 
 #include <ucp/link/send.h>
 #include <ucp/xfer/plan.h>
+#include <ucp/xfer/share.h>
 
 #define UCP_OFFER_MAX 128UL /* a ucp_offer_hdr_t and a key */
 
@@ -37,6 +38,8 @@ static inline bool ucp_xfer_has(const ucp_ep_t *ep, ucp_transfer_state_t state)
 static inline void ucp_offer_init(ucp_request_t *req)
 {
     req->offer.is_remote   = false;
+    req->offer.is_local    = false;
+    req->offer.is_hurried  = false;
     req->offer.is_outside  = false;
     req->offer.owed_serial = 0;
 }
@@ -54,6 +57,18 @@ void ucp_offer_send_head_start(ucp_request_t *req);
 
 /* Records that an offer stands for an eager message, which a flush has to cover. */
 void ucp_offer_owe(ucp_request_t *req);
+
+/* Records that its sender waits for an offer, so a peer that is not polling is to be nudged. */
+void ucp_offer_hurry(ucp_request_t *req);
+
+/* The note of an offer of this size, or NULL. */
+static inline const ucp_offer_note_t *ucp_offer_note(const ucp_offer_hdr_t *offer, size_t size)
+{
+    const ucp_offer_note_t *note = (const void *)(offer + 1);
+
+    return ((size == sizeof(*offer) + sizeof(*note)) && (note->mark == UCP_OFFER_NOTE)) ? note
+                                                                                        : NULL;
+}
 
 /* Asks the peer to fetch every owed offer. Returns the number to pass to the call below. */
 uint64_t ucp_offer_claim_owed(ucp_ep_t *ep);
@@ -171,20 +186,47 @@ static inline size_t ucp_copy_lane_max(const ucp_ep_t *ep)
                : 0;
 }
 
-/* choice.c. Whether to split an offer that begins. If it sets transfer.start, report the end. */
-bool ucp_choice_begin_offer(ucp_request_t *req);
+/* The most that one read or write moves, by the copy lane or a mapping. */
+static inline size_t ucp_xfer_piece(const ucp_ep_t *ep)
+{
+    return ucp_copy_lane_max(ep) ?: UCS_MBYTE;
+}
+
+/* choice.c. The way of an offer that begins. If it sets transfer.timing.start, report the end. */
+ucp_way_t ucp_choice_begin_offer(ucp_request_t *req);
+
+/* The same if this side has mapped the sender's buffer, and if only the sender can map. */
+ucp_way_t ucp_choice_begin_mapped(ucp_request_t *req);
+ucp_way_t ucp_choice_begin_writable(ucp_request_t *req);
 void ucp_choice_end_offer(const ucp_request_t *req);
 
+/* A tagged offer or a UCP_MSG_TAG_FIRST has left; or has come, with this count of its sender's. */
+static inline void ucp_choice_note_told(ucp_ep_t *ep)
+{
+    ep->xfer.num_told++;
+}
+
+void ucp_choice_note_heard(ucp_ep_t *ep, uint8_t heard);
+
 /* The same for an eager message that has found its receive; the end is reported by itself. */
-void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece);
+void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece, bool is_mapped);
 
 /* Whether an emulated put or get is to use the copy lane. If it sets *start_p, report the end. */
 bool ucp_choice_begin_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t *start_p);
 void ucp_choice_end_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t start, bool was_direct);
 
 /* Whether the receiver would rather have an eager payload offered, whose row is timed. */
-bool ucp_choice_is_offer(const ucp_request_t *req);
+bool ucp_choice_is_offer(const ucp_request_t *req, bool is_mapped);
+
+/* Whether an eager payload is timed as one that the receiver can map. */
+static inline bool ucp_choice_is_mapped(const ucp_ep_t *ep, const void *buffer, size_t length)
+{
+    return (length >= UCP_TIMED_MIN_LENGTH) && (ep->link.iface->advice_end != 0) &&
+           ucp_share_holds(ep, buffer, length);
+}
+
 void ucp_choice_advise(ucp_ep_t *ep);
 ucp_msg_handler_t ucp_choice_on_advice;
+void ucp_choice_cleanup(ucp_ep_t *ep);
 
 #endif

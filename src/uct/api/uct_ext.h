@@ -329,6 +329,20 @@ bool uct_md_tl_joins_devices(uct_md_h md, const char *tl_name);
  */
 void uct_md_mem_retire(uct_md_h md, uct_mem_h memh);
 
+/** Memory of this process that others on its host can map as a whole. */
+typedef struct {
+    uint64_t serial; /**< Never 0, and never used again. A range that grows keeps it. */
+    uint64_t address;
+    uint64_t length;
+} uct_shared_range_t;
+
+/**
+ * Whether a buffer lies in such a range: one that this kind of domain has allocated, or the shared
+ * heap. If so, and @a key is not NULL, it also packs a key for uct_rkey_ptr() to the whole range.
+ */
+bool uct_md_find_shared(uct_md_h md, const void *address, size_t length, uct_shared_range_t *range,
+                        void *key);
+
 /**
  * Whether an address from a peer is well formed for @a iface. The calls of uct.h take no lengths,
  * so they may be given only addresses that passed this check.

@@ -134,6 +134,12 @@ void uct_md_mem_retire(uct_md_h md, uct_mem_h memh)
     }
 }
 
+bool uct_md_find_shared(uct_md_h md, const void *address, size_t length, uct_shared_range_t *range,
+                        void *key)
+{
+    return (md->ops->find_shared != NULL) && md->ops->find_shared(md, address, length, range, key);
+}
+
 ucs_status_t uct_md_mem_dereg(uct_md_h md, uct_mem_h memh)
 {
     return (md->ops->mem_dereg != NULL) ? md->ops->mem_dereg(md, memh) : UCS_ERR_UNSUPPORTED;

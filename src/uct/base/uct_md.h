@@ -4,6 +4,7 @@
 #ifndef UCT_MD_H
 #define UCT_MD_H
 
+#include <uct/api/uct_ext.h>
 #include <uct/base/uct_component.h>
 
 BEGIN_C_DECLS
@@ -26,6 +27,9 @@ struct uct_md_ops {
     void (*mem_retire)(uct_md_h md, uct_mem_h memh);
     /** Writes rkey_packed_size bytes. May be NULL if that is 0. */
     ucs_status_t (*mkey_pack)(uct_md_h md, uct_mem_h memh, void *buffer);
+    /** May be NULL if peers can map nothing. */
+    bool (*find_shared)(uct_md_h md, const void *address, size_t length, uct_shared_range_t *range,
+                        void *key);
 };
 
 /** A component's md_open fills both members. */

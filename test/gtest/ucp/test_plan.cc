@@ -18,7 +18,7 @@ public:
                                   UCS_BIT(UCP_MOVER_READ) | UCS_BIT(UCP_MOVER_WRITE)};
         usable                 = kinds[roll.below(4)];
         ucp_plan_init(&plan, landed.size(), usable);
-        ucp_plan_set_way(&plan, ucp_way_t(roll.below(4)));
+        ucp_plan_set_way(&plan, ucp_way_t(roll.below(5)));
     }
 
     void run(bool is_abandoned)
@@ -113,7 +113,7 @@ double share_split(ucp_tuner_t &tuner, size_t length, ucs_time_t copy_cost, ucs_
     int splits      = 0;
     for (int i = 0; i < count; ++i) {
         bool is_timed    = ucp_tuner_begin(&tuner, length) != 0;
-        bool is_split    = ucp_tuner_splits(&tuner, length);
+        bool is_split    = ucp_tuner_way(&tuner, length);
         ucs_time_t start = tuner.last_end + 1;
         if (is_timed) {
             ucp_tuner_record(&tuner, length, is_split, true, start,
@@ -148,12 +148,12 @@ TEST(plan, a_push_that_skips_bytes_is_refused)
 TEST(tuner, follows_the_faster_way_for_each_size_and_notices_a_change)
 {
     ucp_tuner_t tuner = {};
-    ucp_tuner_init(&tuner);
+    ucp_tuner_init(&tuner, 2, UCP_TUNER_WARMS_UP);
     for (size_t length : {64 * KiB, 100 * MiB}) {
         EXPECT_LT(share_split(tuner, length, 10000, 20000), 0.05);
     }
     EXPECT_GT(share_split(tuner, MiB, 20000, 10000), 0.9);
-    EXPECT_FALSE(ucp_tuner_splits(&tuner, 64 * KiB));
+    EXPECT_FALSE(ucp_tuner_way(&tuner, 64 * KiB));
     EXPECT_GT(share_split(tuner, 64 * KiB, 20000, 10000), 0.7);
     EXPECT_LT(share_split(tuner, MiB, 10000, 20000), 0.1);
 }
@@ -161,6 +161,83 @@ TEST(tuner, follows_the_faster_way_for_each_size_and_notices_a_change)
 TEST(tuner, prefers_copying_when_the_two_are_close)
 {
     ucp_tuner_t tuner = {};
-    ucp_tuner_init(&tuner);
+    ucp_tuner_init(&tuner, 2, UCP_TUNER_WARMS_UP);
     EXPECT_LT(share_split(tuner, MiB, 10000, 9700), 0.05);
+}
+
+TEST(tuner, may_count_the_work_between_messages_but_not_a_long_computation)
+{
+    /* Splitting ends a message sooner, and costs more before the next. */
+    auto share_split_with_gaps = [](ucs_time_t copy_gap, ucs_time_t split_gap) {
+        ucp_tuner_t tuner = {};
+        ucs_time_t clock  = 1;
+        int splits        = 0;
+
+        ucp_tuner_init(&tuner, 2, UCP_TUNER_COUNTS_GAPS);
+        for (int i = 0; i < 10000; ++i) {
+            bool is_timed    = ucp_tuner_begin(&tuner, MiB) != 0;
+            bool is_split    = ucp_tuner_way(&tuner, MiB);
+            ucs_time_t start = clock + (is_split ? split_gap : copy_gap);
+
+            clock = start + (is_split ? 10000 : 20000);
+            if (is_timed) {
+                ucp_tuner_record(&tuner, MiB, is_split, true, start, clock);
+            }
+            splits += is_split;
+        }
+        return splits / 10000.0;
+    };
+
+    EXPECT_LT(share_split_with_gaps(10000, 40000), 0.1);
+    EXPECT_GT(share_split_with_gaps(10000000, 40000000), 0.9);
+}
+
+TEST(tuner, finds_the_best_of_three_ways)
+{
+    for (unsigned best = 0; best < 3; ++best) {
+        ucp_tuner_t tuner = {};
+        int hits          = 0;
+
+        ucp_tuner_init(&tuner, 3, UCP_TUNER_COUNTS_GAPS);
+        for (int i = 0; i < 10000; ++i) {
+            bool is_timed = ucp_tuner_begin(&tuner, MiB) != 0;
+            unsigned way  = ucp_tuner_way(&tuner, MiB);
+
+            EXPECT_EQ(way == 2, tuner.in_last_way != 0);
+            if (is_timed) {
+                ucp_tuner_record(&tuner, MiB, way, true, tuner.last_end,
+                                 tuner.last_end + ((way == best) ? 10000 : 20000));
+            }
+            hits += way == best;
+        }
+        EXPECT_GT(hits, 9500);
+    }
+}
+
+TEST(tuner, warms_the_last_way_up_and_puts_that_off_while_the_first_is_very_fast)
+{
+    /* The last way wins, but only after two cold mebibytes. Returns when it is first tried. */
+    auto first_try = [](ucs_time_t cost) {
+        ucp_tuner_t tuner = {};
+        int first = 0, uses = 0;
+
+        ucp_tuner_init(&tuner, 2, UCP_TUNER_COUNTS_GAPS | UCP_TUNER_WARMS_UP_LAST);
+        for (int i = 1; i <= 3000; ++i) {
+            bool is_timed = ucp_tuner_begin(&tuner, 64 * KiB) != 0;
+            unsigned way  = ucp_tuner_way(&tuner, 64 * KiB);
+
+            first = (first == 0 && way == 1) ? i : first;
+            uses += way;
+            if (is_timed) {
+                ucs_time_t time = (way == 0) ? cost : (uses <= 32) ? 4 * cost : cost / 2;
+                ucp_tuner_record(&tuner, 64 * KiB, way, true, tuner.last_end,
+                                 tuner.last_end + time);
+            }
+        }
+        EXPECT_GT(uses, 2000);
+        return first;
+    };
+
+    EXPECT_LT(first_try(14000), 20);
+    EXPECT_GT(first_try(12000), 100);
 }

@@ -274,11 +274,16 @@ void uct_mm_offer_add(uct_mm_offer_t *offer)
     pthread_mutex_unlock(&uct_mm_agent.list_lock);
 }
 
-void uct_mm_offer_remove(uct_mm_offer_t *offer)
+void uct_mm_offer_withdraw(uct_mm_offer_t *offer)
 {
     pthread_mutex_lock(&uct_mm_agent.list_lock);
     ucs_list_del_init(&offer->list);
     pthread_mutex_unlock(&uct_mm_agent.list_lock);
+}
+
+void uct_mm_offer_remove(uct_mm_offer_t *offer)
+{
+    uct_mm_offer_withdraw(offer);
     uct_mm_socket_close(&offer->fd);
 }
 

@@ -54,7 +54,9 @@ void uct_mm_agent_meet(uct_mm_process_t process);
 
 void uct_mm_offer_add(uct_mm_offer_t *offer);
 
-/** Closes the descriptor too. */
+void uct_mm_offer_withdraw(uct_mm_offer_t *offer);
+
+/** The same, and closes the descriptor. */
 void uct_mm_offer_remove(uct_mm_offer_t *offer);
 
 /** Given the signals, makes the lifeline. */

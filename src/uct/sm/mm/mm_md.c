@@ -40,6 +40,7 @@ ucs_config_field_t uct_mm_md_config_table[] = {
 
 static void uct_mm_md_close(uct_md_h md)
 {
+    uct_mm_heap_close(&((uct_mm_md_t *)md)->heap);
     free(md);
 }
 
@@ -66,6 +67,7 @@ static ucs_status_t uct_mm_mem_alloc(uct_md_h tl_md, size_t *length_p, void **ad
 
     ucs_status_t status = uct_mm_seg_create(md->mapper, &params, &seg);
     if (status == UCS_OK) {
+        uct_mm_share_add(seg);
         *address_p = seg->base;
         *length_p  = seg->size;
         *memh_p    = seg;
@@ -75,6 +77,7 @@ static ucs_status_t uct_mm_mem_alloc(uct_md_h tl_md, size_t *length_p, void **ad
 
 static ucs_status_t uct_mm_mem_free(uct_md_h md, uct_mem_h memh)
 {
+    uct_mm_share_remove(memh);
     uct_mm_seg_destroy(memh);
     return UCS_OK;
 }
@@ -89,12 +92,32 @@ static ucs_status_t uct_mm_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
     return UCS_OK;
 }
 
+static bool uct_mm_find_shared(uct_md_h tl_md, const void *address, size_t length,
+                               uct_shared_range_t *range, void *buffer)
+{
+    const uct_mm_md_t *md = (uct_mm_md_t *)tl_md;
+    uct_mm_share_t share;
+
+    if (!uct_mm_share_find(md->mapper, &md->heap, address, length, &share)) {
+        return false;
+    }
+    *range = share.range;
+    if (buffer != NULL) {
+        uct_mm_packed_rkey_t key = {uct_sm_host_id(), share.id, range->address, range->length,
+                                    share.offset};
+
+        memcpy(buffer, &key, sizeof(key));
+    }
+    return true;
+}
+
 static const uct_md_ops_t uct_mm_md_ops = {
-    .close     = uct_mm_md_close,
-    .query     = uct_mm_md_query,
-    .mem_alloc = uct_mm_mem_alloc,
-    .mem_free  = uct_mm_mem_free,
-    .mkey_pack = uct_mm_mkey_pack,
+    .close       = uct_mm_md_close,
+    .query       = uct_mm_md_query,
+    .mem_alloc   = uct_mm_mem_alloc,
+    .mem_free    = uct_mm_mem_free,
+    .mkey_pack   = uct_mm_mkey_pack,
+    .find_shared = uct_mm_find_shared,
 };
 
 static const uct_mm_mapper_t *uct_mm_component_mapper(uct_component_h component)
@@ -118,6 +141,9 @@ ucs_status_t uct_mm_md_open(uct_component_h component, const char *md_name,
                         .mapper  = uct_mm_component_mapper(component),
                         .hugetlb = mm_config->hugetlb};
     memcpy(md->dir, mm_config->dir, dir_size);
+    if (md->mapper->has_descriptors) {
+        uct_mm_heap_open(&md->heap, md->dir);
+    }
     *md_p = &md->super;
     return UCS_OK;
 }

@@ -4,7 +4,7 @@
 #ifndef UCT_MM_MD_H
 #define UCT_MM_MD_H
 
-#include "mm_seg.h"
+#include "mm_share.h"
 
 #include <uct/base/uct_md.h>
 #include <uct/sm/base/sm_rma.h>
@@ -23,6 +23,7 @@ typedef struct uct_mm_md {
     uct_md_t super;
     const uct_mm_mapper_t *mapper;
     ucs_ternary_auto_value_t hugetlb;
+    uct_mm_heap_t heap;
     char dir[];
 } uct_mm_md_t;
 

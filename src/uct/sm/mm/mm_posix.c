@@ -134,8 +134,9 @@ static const char *uct_posix_create(uct_mm_seg_t *seg, bool huge)
 }
 
 /* Looks before it opens: the descriptor may by now be a device or a pipe of another process. */
-static int uct_posix_open_by_proc(const uct_mm_seg_id_t *id)
+static int uct_posix_open_by_proc(const uct_mm_seg_t *seg)
 {
+    const uct_mm_seg_id_t *id = &seg->id;
     char path[UCT_POSIX_PATH_MAX], expected[UCT_POSIX_PATH_MAX], target[UCT_POSIX_PATH_MAX];
 
     snprintf(path, sizeof(path), "/proc/%d/fd/%d", uct_mm_process_pid(id->process), id->handle);
@@ -145,8 +146,10 @@ static int uct_posix_open_by_proc(const uct_mm_seg_id_t *id)
     }
 
     snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", path_fd);
-    int length =
-        snprintf(expected, sizeof(expected), "/memfd:" UCT_POSIX_NAME_FMT, UCT_POSIX_NAME_ARG(id));
+    int length = uct_mm_seg_is_heap(seg)
+                     ? snprintf(expected, sizeof(expected), "/memfd:" WEFT_HEAP_NAME_FMT, id->stamp)
+                     : snprintf(expected, sizeof(expected), "/memfd:" UCT_POSIX_NAME_FMT,
+                                UCT_POSIX_NAME_ARG(id));
     bool found = (readlink(path, target, sizeof(target)) >= length) &&
                  (memcmp(target, expected, length) == 0);
     int fd = found ? open(path, O_RDWR | O_CLOEXEC) : -1;
@@ -167,6 +170,10 @@ static ucs_status_t uct_posix_map_peer(uct_mm_seg_t *seg, int fd)
 
     if (seg->offset == 0) {
         seg->size = file.st_size;
+    } else if (uct_mm_seg_is_heap(seg)) {
+        if ((seg->size == 0) || (seg->size > (size_t)file.st_size)) {
+            return UCS_ERR_UNREACHABLE;
+        }
     } else if (!uct_mm_store_has_part(fd, file.st_size, seg)) {
         return UCS_ERR_UNREACHABLE;
     }
@@ -175,7 +182,7 @@ static ucs_status_t uct_posix_map_peer(uct_mm_seg_t *seg, int fd)
 
 static ucs_status_t uct_posix_attach(uct_mm_seg_t *seg)
 {
-    int fd = uct_posix_open_by_proc(&seg->id);
+    int fd = uct_posix_open_by_proc(seg);
 
     seg->was_asked_for = fd < 0;
     ucs_status_t status =

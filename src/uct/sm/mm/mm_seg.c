@@ -66,7 +66,8 @@ bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd)
 
     /* Under mlockall(), the kernel fills a new mapping at once unless it is inaccessible. */
     seg->base = mmap(seg->base, seg->size, seg->is_sparse ? PROT_NONE : access,
-                     MAP_SHARED | (seg->fixed ? MAP_FIXED : 0), fd, seg->offset);
+                     MAP_SHARED | (seg->fixed ? MAP_FIXED : 0), fd,
+                     uct_mm_seg_is_heap(seg) ? 0 : seg->offset);
     if ((seg->base == MAP_FAILED) || !seg->is_sparse) {
         return seg->base != MAP_FAILED;
     }

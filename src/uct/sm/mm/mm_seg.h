@@ -35,7 +35,18 @@ typedef struct uct_mm_seg {
     unsigned refs;
     size_t offset;              /**< Of a part in its store; 0 for a segment that stands alone. */
     struct uct_mm_store *store; /**< The owner's, for a part. */
+    uint64_t serial;            /**< Not 0 while mm_share.c lists it. */
+    bool was_found;             /**< There, so that peers may map it with no remote key. */
 } uct_mm_seg_t;
+
+/** In place of an offset: the first @a _size bytes of a shared heap. No part starts at an odd one.
+ */
+#define UCT_MM_HEAP_FRONT(_size) ((_size) | 1)
+
+static inline bool uct_mm_seg_is_heap(const uct_mm_seg_t *seg)
+{
+    return seg->offset & 1;
+}
 
 typedef struct uct_mm_mapper {
     bool has_descriptors;     /**< A handle is one. */

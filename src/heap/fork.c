@@ -1,0 +1,143 @@
+/*
+ * fork.c - gives a forked child a heap of its own.
+ *
+ * The heap's handlers must be the first that are registered. Then the copy is taken when all others
+ * hold their locks, and is in place before any of them writes in the child. The order of
+ * constructors cannot ensure that, so this file stands in for the call behind pthread_atfork().
+ */
+#include <heap/keeper.h>
+#include <heap/snapshot.h>
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+/* For fork() and everybody's handlers. */
+#define HEAP_FORK_STACK_SIZE (UINT64_C(1) << 20)
+
+typedef void heap_handler_t(void);
+typedef int heap_register_t(heap_handler_t *prepare, heap_handler_t *parent, heap_handler_t *child,
+                            void *library);
+
+heap_register_t __register_atfork; /* NOLINT: glibc's name */
+
+/* Set before there is a second thread: making one allocates, and jemalloc then registers. */
+static heap_register_t *heap_libc_register;
+static pid_t (*heap_libc_fork)(void);
+
+/* Under the space's lock. */
+static heap_snapshot_t heap_fork_snapshot;
+static sigset_t heap_fork_signals;
+
+static __thread pid_t heap_fork_result __attribute__((tls_model("initial-exec")));
+
+/* A signal handler in the child would write to the parent's heap, so signals wait. */
+static void heap_fork_prepare(void)
+{
+    int error = errno;
+    sigset_t all;
+
+    pthread_mutex_lock(&heap_space.lock);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &heap_fork_signals);
+    if (heap_space.is_shared) {
+        heap_snapshot_take(&heap_fork_snapshot);
+    }
+    errno = error;
+}
+
+static void heap_fork_finish(int error)
+{
+    sigset_t signals = heap_fork_signals;
+
+    pthread_mutex_unlock(&heap_space.lock);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    errno = error;
+}
+
+static void heap_fork_parent(void)
+{
+    int error = errno;
+
+    if (heap_space.is_shared) {
+        heap_snapshot_drop(&heap_fork_snapshot);
+    }
+    heap_fork_finish(error);
+}
+
+static void heap_fork_child(void)
+{
+    static const char message[] = "weft: a forked child has no memory for a copy of the heap\n";
+    int error                   = errno;
+
+    if (heap_space.is_shared && !heap_snapshot_install(&heap_fork_snapshot)) {
+        (void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+        _exit(127);
+    }
+    heap_keeper_forget();
+    heap_fork_finish(error);
+}
+
+/* dlsym() may allocate, and so come back here through jemalloc's start. */
+static void heap_fork_init(void)
+{
+    if (heap_libc_register != NULL) {
+        return;
+    }
+
+    heap_libc_fork         = dlsym(RTLD_NEXT, "fork");
+    heap_register_t *found = dlsym(RTLD_NEXT, "__register_atfork");
+    if (heap_libc_register == NULL) {
+        heap_libc_register = found;
+        found(heap_fork_prepare, heap_fork_parent, heap_fork_child, NULL);
+    }
+}
+
+/* NOLINTNEXTLINE: glibc's name */
+int __register_atfork(heap_handler_t *prepare, heap_handler_t *parent, heap_handler_t *child,
+                      void *library)
+{
+    heap_fork_init();
+    return heap_libc_register(prepare, parent, child, library);
+}
+
+static void heap_fork_run(void)
+{
+    heap_fork_result = heap_libc_fork();
+}
+
+/* A coroutine's stack may come from malloc, and the two processes would then both run on it. */
+static __attribute__((noinline)) pid_t heap_fork_on_private_stack(void)
+{
+    ucontext_t caller, detour;
+
+    getcontext(&detour);
+    detour.uc_link = &caller;
+    detour.uc_stack =
+        (stack_t){.ss_sp   = heap_map(NULL, HEAP_FORK_STACK_SIZE, MAP_PRIVATE | MAP_ANONYMOUS, -1),
+                  .ss_size = HEAP_FORK_STACK_SIZE};
+    if (detour.uc_stack.ss_sp == NULL) {
+        return -1;
+    }
+    makecontext(&detour, heap_fork_run, 0);
+    swapcontext(&caller, &detour);
+    heap_unmap(detour.uc_stack.ss_sp, HEAP_FORK_STACK_SIZE);
+    return heap_fork_result;
+}
+
+pid_t fork(void)
+{
+    heap_fork_init();
+    if (!heap_space.is_shared || !heap_space_contains(__builtin_frame_address(0))) {
+        return heap_libc_fork();
+    }
+    /* The thread's own record lies on a stack that was given to pthread_create(). */
+    if (heap_space_contains((void *)pthread_self())) {
+        errno = ENOSYS;
+        return -1;
+    }
+    return heap_fork_on_private_stack();
+}

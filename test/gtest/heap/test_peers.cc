@@ -1,0 +1,172 @@
+/*
+ * test_peers.cc - what a shared heap gives the processes of one host.
+ */
+#include "mappings.h"
+
+#include <algorithm>
+#include <sys/syscall.h>
+
+namespace
+{
+UCP_SUITE(heap_peers, ON_CMA | ON_POSIX);
+
+constexpr size_t sizes[] = {8 * KiB, 20000, 100000, 3 * MiB + 1};
+
+void echo(side_channel &parent, node &self, size_t count)
+{
+    parent.send(self.address());
+    ucp_ep_h back = self.connect(parent.recv());
+
+    while (count-- > 0) {
+        EXPECT_OK(op().send(back, op().recv(self, self.await_message(1), 1).received(), 2).wait());
+    }
+    parent.recv();
+}
+
+ucp_ep_h meet(node &self, child &peer)
+{
+    ucp_ep_h ep = self.connect(peer.recv(), UCP_ERR_HANDLING_MODE_PEER);
+
+    peer.send(self.address());
+    return ep;
+}
+
+void expect_echo(node &self, ucp_ep_h ep, size_t size)
+{
+    op recv;
+
+    recv.recv(self, size, 2);
+    EXPECT_OK(op().send(ep, noise(size), 1).wait());
+    EXPECT_BYTES(noise(size), recv.received());
+}
+
+std::vector<mapping> other_heaps()
+{
+    const ino_t own          = mapping_of(block(malloc(MiB)).get()).inode;
+    std::vector<mapping> all = mappings();
+
+    all.erase(std::remove_if(all.begin(), all.end(),
+                             [&](mapping &each) { return !each.is_heap || each.inode == own; }),
+              all.end());
+    return all;
+}
+} // namespace
+
+TEST_P(heap_peers, messages_take_one_copy_and_no_cma)
+{
+    SKIP_WITHOUT_SECCOMP();
+    in_child([] {
+        for (long call : {SYS_process_vm_readv, SYS_process_vm_writev}) {
+            ASSERT_TRUE(refuse_syscall(call, ESRCH)); /* which would fail the endpoint */
+        }
+        child peer([](side_channel &parent) {
+            node self;
+            echo(parent, self, std::size(sizes));
+            EXPECT_EQ(std::size(sizes), self.used("rndv-mapped"));
+        });
+        node self;
+        ucp_ep_h ep = meet(self, peer);
+
+        for (size_t size : sizes) {
+            expect_echo(self, ep, size);
+        }
+        EXPECT_EQ(std::size(sizes), self.used("rndv-mapped"));
+        EXPECT_OK(self.close(ep));
+        peer.send();
+        peer.join();
+    });
+}
+
+TEST_P(heap_peers, a_heap_that_has_grown_is_mapped_again)
+{
+    connect();
+    transfer(ep, *receiver, MiB);
+
+    std::vector<block> ballast;
+    for (int i = 0; i < 12; ++i) {
+        op recv;
+        char *far = ballast.emplace_back(malloc(200 * MiB)).get() + 199 * MiB;
+
+        pattern_fill(far, MiB, i);
+        recv.recv(*receiver, MiB, 1);
+        const ucp_request_param_t plain = {};
+        EXPECT_OK(wait_for(ucp_tag_send_nbx(ep, far, MiB, 1, &plain)));
+        EXPECT_TRUE(pattern_check(recv.received().data(), MiB, i));
+    }
+    EXPECT_EQ(13u, receiver->used("rndv-mapped"));
+}
+
+TEST_P(heap_peers, a_window_is_reached_by_loads_and_stores_while_its_owner_is_stopped)
+{
+    child peer([](side_channel &parent) {
+        node self;
+        region memory(self, 2000, region::HEAP);
+        parent.send(self.address());
+        parent.send(memory.describe());
+        parent.recv();
+        EXPECT_BYTES(noise(1000), memory.read(1000, 1000));
+    });
+    node self;
+    ucp_ep_h ep = self.connect(peer.recv());
+    window far(ep, peer.recv());
+    uint64_t word = (far.base + 7) & ~uint64_t(7);
+
+    EXPECT_OK(op().flush(ep).wait());
+    peer.kill(SIGSTOP);
+    EXPECT_EQ(nullptr, op().put(ep, noise(1000), far.base + 1000, far.rkey).request);
+    EXPECT_BYTES(noise(1000), op().get(ep, 1000, far.base + 1000, far.rkey).received());
+
+    op first, second;
+    EXPECT_OK(first.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, word, far.rkey).wait());
+    EXPECT_OK(second.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, word, far.rkey).wait());
+    EXPECT_EQ(first.reply + 5, second.reply);
+
+    /* The rest of the heap is mapped too, and is not the key's. */
+    void *pointer;
+    EXPECT_OK(ucp_rkey_ptr(far.rkey, far.base + 1999, &pointer));
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, ucp_rkey_ptr(far.rkey, far.base + 2000, &pointer));
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, op().put(ep, "xx", far.base + 1999, far.rkey).wait());
+    EXPECT_TRUE(logged_once("outside the remote key's region"));
+
+    peer.kill(SIGCONT);
+    EXPECT_OK(self.close(ep));
+    peer.send();
+    peer.join();
+}
+
+TEST_P(heap_peers, a_process_without_one_says_so_once_and_talks_to_one_with_it)
+{
+    child peer([](side_channel &parent) {
+        close(heap_descriptor());
+        node self, another;
+        EXPECT_TRUE(logged_once("running without a shared heap"));
+        echo(parent, self, std::size(sizes));
+    });
+    node self;
+    ucp_ep_h ep = meet(self, peer);
+
+    for (size_t size : sizes) {
+        expect_echo(self, ep, size);
+    }
+    EXPECT_TRUE(other_heaps().empty());
+    EXPECT_OK(self.close(ep));
+    peer.send();
+    peer.join();
+}
+
+TEST_P(heap_peers, a_peers_heap_is_in_no_core_file_and_goes_when_it_is_killed)
+{
+    child peer([](side_channel &parent) {
+        node self;
+        echo(parent, self, 1);
+    });
+    node self;
+
+    expect_echo(self, meet(self, peer), MiB);
+    ASSERT_EQ(1u, other_heaps().size());
+    EXPECT_FALSE(other_heaps()[0].is_dumped);
+
+    peer.kill();
+    EXPECT_TRUE(progress_until([&] { return !self.failures.empty(); }));
+    EXPECT_TRUE(other_heaps().empty());
+}
