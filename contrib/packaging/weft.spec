@@ -1,6 +1,9 @@
 # Build with: rpmbuild -tb weft-VERSION.tar.gz. Add "--with check" to run the tests.
 %bcond_with check
 
+# For weft-run --shared-heap. It needs libjemalloc_pic.a, which not every jemalloc-devel has.
+%bcond_with jemalloc
+
 # The libraries and tools have UCX's names, so they stay out of every default search path, and other
 # packages must not take them for UCX's.
 %global weft /usr/lib/weft
@@ -20,6 +23,9 @@ ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  gcc gcc-c++ make pkgconfig numactl-devel
 BuildRequires:  rdma-core-devel >= 35
+%if %{with jemalloc}
+BuildRequires:  jemalloc-devel >= 5.3
+%endif
 %if %{with check}
 BuildRequires:  gtest-devel iproute nftables
 %endif
@@ -37,7 +43,7 @@ It lives in %{weft}, where a job finds it only through weft-run or
 
 %build
 %set_build_flags
-./configure --prefix=%{weft} --with-verbs --with-numa
+./configure --prefix=%{weft} --with-verbs --with-numa --with%{!?with_jemalloc:out}-jemalloc
 %make_build
 
 %install

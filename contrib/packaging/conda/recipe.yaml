@@ -14,7 +14,8 @@ build:
   string: weft_${{ weft_version }}_h${{ hash }}
   script:
     - test -e configure || ./autogen.sh
-    - ./configure --prefix="$PREFIX" --with-verbs="$PREFIX" --with-numa="$PREFIX"
+    # The shared heap needs libjemalloc_pic.a, and conda-forge's jemalloc has no archive.
+    - ./configure --prefix="$PREFIX" --with-verbs="$PREFIX" --with-numa="$PREFIX" --without-jemalloc
     - make -j"$CPU_COUNT" install
     - rm "$PREFIX"/lib/libuc?.la
     - install -D -m 644 "$RECIPE_DIR/activate.sh" "$PREFIX/etc/conda/activate.d/weft.sh"

@@ -17,6 +17,7 @@ class Weft(AutotoolsPackage):
 
     variant("verbs", default=True, description="InfiniBand and RoCE")
     variant("numa", default=True, description="Place shared memory near its reader")
+    variant("heap", default=True, description="weft-run --shared-heap")
     variant("debug", default=False, description="Assertions and tracing")
 
     depends_on("c", type="build")
@@ -24,6 +25,7 @@ class Weft(AutotoolsPackage):
         depends_on(tool, type="build")
     depends_on("rdma-core@35:", when="+verbs")
     depends_on("numactl", when="+numa")
+    depends_on("jemalloc@5.3: libs=static", when="+heap")
 
     requires("platform=linux")
 
@@ -37,4 +39,8 @@ class Weft(AutotoolsPackage):
                 args.append(f"--with-{name}={self.spec[package].prefix}")
             else:
                 args.append(f"--without-{name}")
+        if self.spec.satisfies("+heap"):
+            args.append(f"--with-jemalloc={self.spec['jemalloc'].prefix}")
+        else:
+            args.append("--without-jemalloc")
         return args
