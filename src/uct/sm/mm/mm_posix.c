@@ -171,7 +171,8 @@ static ucs_status_t uct_posix_map_peer(uct_mm_seg_t *seg, int fd)
     if (seg->offset == 0) {
         seg->size = file.st_size;
     } else if (uct_mm_seg_is_heap(seg)) {
-        if ((seg->size == 0) || (seg->size > (size_t)file.st_size)) {
+        if ((seg->offset != UCT_MM_HEAP_FRONT(seg->size)) || (seg->size == 0) ||
+            (seg->size > (size_t)file.st_size)) {
             return UCS_ERR_UNREACHABLE;
         }
     } else if (!uct_mm_store_has_part(fd, file.st_size, seg)) {
