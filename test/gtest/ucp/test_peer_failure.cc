@@ -35,6 +35,10 @@ void serve(side_channel &parent, const std::function<void(node &, region &)> &af
     parent.send();
     parent.recv_away();
     if (afterwards) {
+        /* ThreadSanitizer sees no order by way of the parent, so take the worker from its helper.
+         */
+        ucp_tag_recv_info_t info;
+        ucp_tag_probe_nb(self.worker, 0, FULL_TAG, 0, &info);
         afterwards(self, memory);
     }
 }
