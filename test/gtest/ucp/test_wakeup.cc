@@ -222,6 +222,9 @@ TEST_P(sleepers, miss_no_event_of_any_protocol)
 TEST_P(sleepers, a_sender_blocked_on_a_full_queue_sleeps)
 {
     const int count = 4000;
+    /* Nothing but the peer's own calls may make room. */
+    configure("HELPER", "n");
+    configure("TCP_RCVBUF", "256k");
     child peer([&](side_channel &parent) {
         node self;
         parent.send(self.address());
