@@ -10,6 +10,7 @@
 #include <ucp/base/watchdog.h>
 #include <ucp/link/send.h>
 #include <ucp/tag/tag.h>
+#include <ucs/sys/sigmask.h>
 #include <ucs/sys/sys.h>
 
 #include <errno.h>
@@ -257,19 +258,14 @@ static void *ucp_helper_main(void *arg)
     return NULL;
 }
 
-/* The thread takes no signal but those that its own accesses raise, which the program may handle.
- */
 static int ucp_helper_create_thread(ucp_helper_t *helper)
 {
-    sigset_t blocked, before;
+    sigset_t before;
     pthread_attr_t attr;
 
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
     pthread_attr_init(&attr);
     pthread_attr_setstacksize(&attr, UCP_HELPER_STACK_SIZE);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    ucs_sigmask_for_new_thread(&before);
     int err = pthread_create(&helper->thread, &attr, ucp_helper_main, helper);
     if (err == EINVAL) {
         /* The program's thread-local data does not fit in so small a stack. */

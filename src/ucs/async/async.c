@@ -18,6 +18,7 @@
 #include <ucs/datastruct/hash.h>
 #include <ucs/debug/assert.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/sigmask.h>
 #include <ucs/sys/sys.h>
 #include <ucs/time/time.h>
 
@@ -326,14 +327,12 @@ static void *ucs_async_thread_main(void *arg)
 
 #define UCS_ASYNC_SMALL_STACK (2 * UCS_MBYTE)
 
-/* Signals are the application's: the thread inherits a mask that blocks them all. */
 static int ucs_async_thread_spawn(ucs_async_thread_t *thread)
 {
     pthread_attr_t attr;
-    sigset_t all, old;
+    sigset_t old;
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
+    ucs_sigmask_for_new_thread(&old);
     int err = pthread_create(&thread->id, NULL, ucs_async_thread_main, thread);
     if (err == EAGAIN) { /* The default stack follows ulimit -s, which may be past ulimit -v. */
         pthread_attr_init(&attr);

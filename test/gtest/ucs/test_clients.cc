@@ -3,11 +3,13 @@
  */
 #include <common/test.h>
 
+#include <ucs/async/async.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 #include <ucs/memory/heap.h>
 #include <ucs/memory/memtype_cache.h>
 #include <ucs/sys/string.h>
+#include <ucs/time/time.h>
 #include <ucs/type/thread_mode.h>
 
 #include <fcntl.h>
@@ -194,6 +196,23 @@ TEST(crash, backtrace_names_a_static_function_and_the_signal_still_kills)
     EXPECT_TRUE(process.has_said("caught signal SEGV at address 0x8\n")) << process.text;
     EXPECT_TRUE(process.has_said("unexported_culprit")) << process.text;
     EXPECT_FALSE(process.has_said("ucs_crash_report")) << process.text;
+}
+
+TEST(crash, backtrace_comes_from_the_librarys_own_thread_too)
+{
+    doomed process([] {
+        int id;
+
+        ucs_global_opts_set_value("HANDLE_ERRORS", "bt");
+        ucs_async_add_timer(
+            UCS_ASYNC_MODE_THREAD, ucs_time_from_sec(1e-3),
+            [](int, ucs_event_set_types_t, void *) { unexported_culprit(); }, nullptr, nullptr,
+            &id);
+        wait_until([] { return false; });
+    });
+
+    EXPECT_EQ(SIGSEGV, process.end());
+    EXPECT_TRUE(process.has_said("unexported_culprit")) << process.text;
 }
 
 TEST(crash, freeze_waits_for_a_debugger)

@@ -10,6 +10,7 @@
 
 #include <ucs/debug/log.h>
 #include <ucs/sys/math.h>
+#include <ucs/sys/sigmask.h>
 #include <ucs/sys/sys.h>
 
 #include <fcntl.h>
@@ -101,10 +102,9 @@ static void uct_ib_watch_handle_forks(void)
 
 static bool uct_ib_watch_spawn(void)
 {
-    sigset_t all, saved;
+    sigset_t saved;
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    ucs_sigmask_for_new_thread(&saved);
     int err = pthread_create(&uct_ib_watch.thread, NULL, uct_ib_watch_thread, NULL);
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     return err == 0;

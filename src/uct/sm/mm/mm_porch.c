@@ -5,6 +5,7 @@
 #include "mm_porch.h"
 
 #include <ucs/debug/log.h>
+#include <ucs/sys/sigmask.h>
 #include <ucs/time/time.h>
 
 #include <errno.h>
@@ -126,11 +127,9 @@ static void *uct_mm_porch_main(void *arg)
 static bool uct_mm_porch_start_thread(uct_mm_porch_t *porch)
 {
     pthread_attr_t attr;
-    sigset_t all, saved;
+    sigset_t saved;
 
-    /* The program's signals are for its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    ucs_sigmask_for_new_thread(&saved);
     pthread_attr_init(&attr);
     pthread_attr_setstacksize(&attr, UCT_MM_PORCH_STACK_SIZE);
 
