@@ -17,15 +17,6 @@ static const char *ucp_rndv_scheme_names[] = {[UCP_RNDV_SCHEME_AUTO]      = "aut
                                               "rkey_ptr",
                                               NULL};
 
-/* UCX also takes "used", or a pattern, to choose what is printed. Weft prints only what is used. */
-static int ucs_config_sscanf_proto_info(const char *text, void *dest, const void *arg)
-{
-    if (!ucs_config_sscanf_bool(text, dest, arg)) {
-        *(int *)dest = (*text != '\0') && (strcasecmp(text, "auto") != 0);
-    }
-    return 1;
-}
-
 static ucs_config_field_t ucp_config_table[] = {
     {"TLS", "all",
      "Transports to use: all, a list, or ^ and a list to leave out. Aliases: sm and shm (posix,\n"
@@ -76,10 +67,10 @@ static ucs_config_field_t ucp_config_table[] = {
      "endpoints is woken.",
      offsetof(ucp_config_t, keepalive_interval), UCS_CONFIG_TYPE_TIME_UNITS},
     {"PROTO_INFO", "n",
-     "Print the transports and protocols chosen, once for each kind of endpoint.",
-     offsetof(ucp_config_t, proto_info),
-     UCS_CONFIG_TYPE(proto_info, bool, int, nop, generic,
-                     "y or n; auto is n, and other text is y")},
+     "y prints the transports and protocols chosen, once for each kind of endpoint. auto does so\n"
+     "from log level debug on, and a pattern such as *tag* if it matches an operation on host\n"
+     "memory. used prints how often each protocol was used, when a worker is destroyed.",
+     offsetof(ucp_config_t, proto_info), UCS_CONFIG_TYPE_STRING},
     {"WARN_INVALID_CONFIG", "y",
      "Warn of transports and devices that are asked for and missing, and of falling back from\n"
      "RDMA to TCP.",

@@ -36,7 +36,7 @@ struct ucp_config {
     size_t seg_size; /* only printed */
     size_t unexpected_limit;
     ucs_time_t keepalive_interval;
-    int proto_info;
+    char *proto_info;
     int warn_invalid_config;
     int yield;
     int helper;

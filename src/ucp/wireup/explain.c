@@ -6,6 +6,9 @@
 #include <ucp/link/rails.h>
 #include <ucp/xfer/xfer.h>
 
+#include <fnmatch.h>
+#include <strings.h>
+
 static const char *ucp_explain_rndv(const ucp_ep_t *ep)
 {
     switch (ucp_transfer_usual_way(ep)) {
@@ -106,10 +109,50 @@ void ucp_explain_ep(const ucp_ep_t *ep, char text[UCP_EXPLAIN_MAX])
     }
 }
 
+static bool ucp_explain_is_wanted(const char *setting)
+{
+    /* The words that patterns written for UCX look for, in the order in which they do. */
+    static const char *const operations[] = {
+        "tagged message by ucp_tag_send (fast-completion, multi) from host memory",
+        "active message by ucp_am_send (fast-completion, multi) from host memory",
+        "stream by ucp_stream_send from host memory",
+        "rendezvous data fetch into host memory from host",
+        "remote memory write by ucp_put (fast-completion, multi) from host memory to host",
+        "remote memory read by ucp_get (fast-completion, multi) into host memory from host"};
+    int is_wanted;
+
+    if (ucs_config_sscanf_bool(setting, &is_wanted, NULL)) {
+        return is_wanted;
+    }
+    if (strcasecmp(setting, "auto") == 0) {
+        return ucs_log_is_enabled(UCS_LOG_LEVEL_DEBUG);
+    }
+    for (size_t i = 0; i < ucs_static_array_size(operations); i++) {
+        if (fnmatch(setting, operations[i], FNM_CASEFOLD) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void ucp_explain_use(const ucp_worker_t *worker)
+{
+    if (strcasecmp(worker->context->config.proto_info, "used") != 0) {
+        return;
+    }
+    for (unsigned i = 0; i < UCP_PROTO_LAST; i++) {
+        if (worker->protocols[i] > 0) {
+            ucs_print("worker %s: protocol %s: %lu", worker->name, ucp_proto_names[i],
+                      worker->protocols[i]);
+        }
+    }
+}
+
 void ucp_explain_choice(const ucp_ep_t *ep, const char *const *reasons)
 {
     ucp_worker_t *worker       = ep->worker;
-    bool has_rails             = worker->context->config.proto_info && ucp_rails_are_possible(ep);
+    bool is_wanted             = ucp_explain_is_wanted(worker->context->config.proto_info);
+    bool has_rails             = is_wanted && ucp_rails_are_possible(ep);
     uint64_t *announced        = &worker->wireup.announced[ep->xfer.copy_lane != NULL][has_rails];
     uint64_t bit               = UCS_BIT(ucp_iface_index(ep->link.iface));
     char text[UCP_EXPLAIN_MAX] = "";
@@ -119,7 +162,7 @@ void ucp_explain_choice(const ucp_ep_t *ep, const char *const *reasons)
         return;
     }
     *announced |= bit;
-    if (!worker->context->config.proto_info) {
+    if (!is_wanted) {
         ucp_explain_lanes(ep, text);
         ucs_info("worker %s: %s", worker->name, text);
         return;

@@ -56,6 +56,9 @@ void ucp_explain_ep(const ucp_ep_t *ep, char text[UCP_EXPLAIN_MAX]);
  */
 void ucp_explain_choice(const ucp_ep_t *ep, const char *const *reasons);
 
+/* For UCX_PROTO_INFO=used: how often the worker has used each protocol. */
+void ucp_explain_use(const ucp_worker_t *worker);
+
 /*
  * sockaddr.c. Makes a new endpoint a client's or a server's, which knows its partner from the
  * start. It uses up a connection request in the parameters, even if it fails.

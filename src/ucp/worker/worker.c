@@ -196,6 +196,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
 
     ucp_request_run_postponed(worker);
     ucp_close_all(worker);
+    ucp_explain_use(worker);
     ucp_listeners_destroy(worker);
     ucp_tag_cleanup_worker(worker);
     ucp_worker_close(worker);

@@ -96,3 +96,14 @@ unsigned ucs_foreign_translate(ucs_config_var_t *var, char *buf)
     }
     return 0;
 }
+
+bool ucs_foreign_is_slip(const ucs_config_var_t *var)
+{
+    for (const ucs_foreign_slip_t *slip = ucs_foreign_slips; slip->names != NULL; ++slip) {
+        if (ucs_foreign_list_has(slip->names, var->name) &&
+            ucs_foreign_list_has(slip->values, var->value)) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -43,4 +43,15 @@ unsigned ucs_foreign_translate(ucs_config_var_t *var, char *buf);
 
 #define UCS_FOREIGN_MAX_RANK 4
 
+/** Malformed values that UCX runs with. Both lists are of shell patterns. */
+typedef struct {
+    const char *names;
+    const char *values;
+} ucs_foreign_slip_t;
+
+extern const ucs_foreign_slip_t ucs_foreign_slips[];
+
+/** Whether UCX would run with @a var, whose value Weft cannot read. */
+bool ucs_foreign_is_slip(const ucs_config_var_t *var);
+
 #endif

@@ -40,6 +40,7 @@ const ucs_foreign_row_t ucs_foreign_rows[] = {
     WORKS(UD, "TX_MIN_INLINE", "64", "UD_"),
     WORKS(RC, "ALLOC", "thp,mmap,heap", "RC_"),
     WORKS(UD, "ALLOC", "thp,mmap,heap", "UD_"),
+    WORKS("MAX_RNDV_", "LANES", NULL, "MAX_RNDV_RAILS"),
     WORKS("RDMA_CM_", "REUSEADDR", "n", "RDMA_CM_CM_"),
     WORKS("RCACHE_", "MAX_REGIONS", "inf", "IB_RCACHE_"),
     {UCS_FOREIGN_WORKS, "RCACHE_", "ENABLE", "try y yes on true 1", "IB_RCACHE_MAX_REGIONS", "0",
@@ -131,4 +132,19 @@ const ucs_foreign_row_t ucs_foreign_rows[] = {
 
     /* Not settings: where to find files, and what environment modules export. */
     HARMLESS(NULL, "CONFIG_DIR HOME DIR ROOT PREFIX VERSION"),
+    {0}};
+
+/* UCX reads a number with sscanf(), which stops at stray text and wraps a negative one round. */
+#define NUMBER "[0-9]* -[0-9]*"
+
+const ucs_foreign_slip_t ucs_foreign_slips[] = {
+    {"TCP_AF_PRIO", "*"},
+    {"TLS *_DEVICES", "^all"},
+    {"MAX_*_RAILS *_FIFO_SIZE *_FIFO_ELEM_SIZE *_RELEASE_FACTOR *_QUEUE_LEN *_RETRY_COUNT "
+     "*_MAX_REGIONS *_GID_INDEX *_SL *_TRAFFIC_CLASS TCP_KEEPCNT",
+     NUMBER},
+    {"KEEPALIVE_INTERVAL TCP_KEEPIDLE TCP_KEEPINTVL RC_TIMEOUT UD_TIMEOUT", "-[0-9]*"},
+    {"RNDV_THRESH ZCOPY_THRESH *SEG_SIZE TCP_SNDBUF TCP_RCVBUF *_TX_MIN_INLINE",
+     "-[0-9]* [0-9]*[kmgt]b?*"},
+    {"RNDV_THRESH", "[0-9]*,[0-9]*"},
     {0}};

@@ -300,6 +300,7 @@ typedef struct {
     const ucs_config_job_t *job;
     int rank;
     char fault[1024]; /* empty if its value was good */
+    bool is_slip;     /* UCX runs with that fault, so it must not stop a job */
 } ucs_config_choice_t;
 
 static ucs_status_t ucs_config_consider(const ucs_config_var_t *as_written, void *arg)
@@ -327,22 +328,26 @@ static ucs_status_t ucs_config_consider(const ucs_config_var_t *as_written, void
 
     /* Not an error yet: a stronger variable may override it. */
     ucs_config_describe_fault(choice->leaf, &var, choice->fault, sizeof(choice->fault));
+    choice->is_slip = ucs_foreign_is_slip(&var);
     return UCS_OK;
 }
 
 static ucs_status_t ucs_config_fill_leaf(const ucs_config_leaf_t *leaf, void *arg)
 {
     const ucs_config_job_t *job = arg;
-    ucs_config_choice_t choice  = {leaf, job, 0, ""};
+    ucs_config_choice_t choice  = {.leaf = leaf, .job = job};
     ucs_status_t status = ucs_config_for_each_var(job->env_prefix, ucs_config_consider, &choice);
 
     if ((status != UCS_OK) || (choice.fault[0] == '\0')) {
         return status;
     }
+
+    bool is_ignored = job->ignore_errors || choice.is_slip;
     if (ucs_config_first_mention(choice.fault)) {
-        ucs_log(job->ignore_errors ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_ERROR, "%s", choice.fault);
+        ucs_log(is_ignored ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_ERROR, "%s%s", choice.fault,
+                choice.is_slip ? "; it is ignored" : "");
     }
-    return job->ignore_errors ? UCS_OK : UCS_ERR_INVALID_PARAM;
+    return is_ignored ? UCS_OK : UCS_ERR_INVALID_PARAM;
 }
 
 ucs_status_t ucs_config_parser_fill_opts(void *opts, ucs_config_global_list_entry_t *entry,

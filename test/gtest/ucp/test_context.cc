@@ -147,6 +147,62 @@ TEST_P(settings, values_that_only_ucx_has_a_use_for_stop_no_job)
     }
 }
 
+TEST_P(settings, proto_info_prints_at_the_first_endpoint_or_at_the_end_or_never)
+{
+    const struct {
+        const char *value;
+        bool at_first, at_end;
+    } cases[] = {{"y", true, false},
+                 {"*tag*host*", true, false},
+                 {"*tag*gpu*", false, false},
+                 {"", false, false},
+                 {"used", false, true}};
+    for (const auto &each : cases) {
+        configure("PROTO_INFO", each.value);
+        {
+            node self;
+            transfer(self.connect(self.address()), self, 8);
+            EXPECT_EQ(each.at_first, !take_log().empty()) << each.value;
+        }
+        EXPECT_TRUE(each.at_end ? bool(logged_once(": protocol ")) : take_log().empty())
+            << each.value;
+    }
+}
+
+TEST_P(settings, a_slip_that_ucx_lets_pass_draws_a_warning_and_stops_no_job)
+{
+    child fresh([](side_channel &) {
+        for (auto [name, value] : {std::pair{"TCP_AF_PRIO", "ipv4"},
+                                   {"NET_DEVICES", "^all"},
+                                   {"MAX_RNDV_RAILS", "2x"},
+                                   {"KEEPALIVE_INTERVAL", "-5s"},
+                                   {"ZCOPY_THRESH", "8kbytes"},
+                                   {"RNDV_THRESH", "8k,16k"}}) {
+            configure(name, value);
+            node self;
+            EXPECT_TRUE(logged_once("; it is ignored")) << name;
+            transfer(self.connect(self.address()), self, 8);
+        }
+
+        ucp_config_t *config;
+        configure("RNDV_THRESH", "8q");
+        EXPECT_EQ(UCS_ERR_INVALID_PARAM, ucp_config_read(nullptr, nullptr, &config));
+        EXPECT_TRUE(logged_once("8q"));
+    });
+    fresh.join();
+}
+
+TEST_P(settings, lanes_is_the_older_name_for_rails)
+{
+    ucp_config_t *config;
+    configure("MAX_RNDV_LANES", "1");
+    REQUIRE_OK(ucp_config_read(nullptr, nullptr, &config));
+    EXPECT_TRUE(contains(
+        printed([&](FILE *out) { ucp_config_print(config, out, "", UCS_CONFIG_PRINT_CONFIG); }),
+        "UCX_MAX_RNDV_RAILS=1\n"));
+    ucp_config_release(config);
+}
+
 TEST_P(settings, modify_takes_ucxs_names_and_refuses_others_as_ucx_does)
 {
     child fresh([](side_channel &) {
