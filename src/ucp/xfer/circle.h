@@ -11,11 +11,15 @@
 
 #include <ucp/base/ep.h>
 
-/* Whether a payload concerns the circle. None does if a setting has fixed the protocols. */
+/*
+ * Whether a payload concerns the circle. None does if a setting has fixed the protocols. Nor does
+ * one that UCX would send eagerly, as it does with error handling: programs count on such a send to
+ * end without its receiver.
+ */
 static inline bool ucp_circle_counts(const ucp_ep_t *ep, size_t length)
 {
-    return (length >= UCP_TIMED_MIN_LENGTH) && (ep->xfer.copy_lane != NULL) &&
-           (ep->link.iface->advice_end != 0) && !ep->xfer.peer_cannot_read;
+    return (length >= ep->link.iface->tag_limit) && (ep->xfer.copy_lane != NULL) &&
+           !ep->xfer.peer_cannot_read && (ep->user.err_mode == UCP_ERR_HANDLING_MODE_NONE);
 }
 
 /* Whether the peer is a member, or has become one because there was room. */

@@ -9,7 +9,7 @@
 namespace
 {
 
-constexpr size_t circle_size = 16, least = 8 * KiB;
+constexpr size_t circle_size = 16, least = 8249;
 
 struct circle : ucp_test {
     /* Each endpoint counts as a peer, so one receiver can stand for them all. */
@@ -42,7 +42,7 @@ struct circle : ucp_test {
         for (ucp_ep_h each : eps) {
             size_t tag = sends.size() + 1;
 
-            sends.emplace_back().send(each, noise(2 * least, tag), tag);
+            sends.emplace_back().send(each, noise(16 * KiB, tag), tag);
         }
         for (int i = 0; i < 100; ++i) {
             progress();
@@ -108,6 +108,20 @@ TEST_P(circle, a_given_threshold_holds_for_every_peer)
     EXPECT_EQ(0u, pulled(least) + pulled(least));
 }
 
+TEST_P(circle, sends_with_error_handling_do_not_wait_for_their_receiver)
+{
+    connect();
+    while (eps.size() < 2 * circle_size) {
+        eps.push_back(sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER));
+    }
+
+    std::deque<op> sends;
+    EXPECT_EQ(0u, pulled(least));
+    receiver->away = true;
+    EXPECT_EQ(0u, send_unexpected(sends));
+    receiver->away = false;
+}
+
 TEST_P(circle, payloads_wait_at_their_senders_but_need_no_receive)
 {
     connect_many(4 * circle_size);
@@ -121,7 +135,7 @@ TEST_P(circle, payloads_wait_at_their_senders_but_need_no_receive)
 
     EXPECT_EQ(0u, send_unexpected(sends)) << "it has stalled once already";
     for (size_t tag = 1; tag <= sends.size(); ++tag) {
-        EXPECT_BYTES(noise(2 * least, tag), op().recv(*receiver, 2 * least, tag).received());
+        EXPECT_BYTES(noise(16 * KiB, tag), op().recv(*receiver, 16 * KiB, tag).received());
     }
 }
 
