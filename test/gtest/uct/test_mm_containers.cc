@@ -9,6 +9,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -226,12 +227,18 @@ TEST_P(mm_containers, the_next_start_clears_the_doors_of_the_dead_and_no_other_f
         child_process stopped([&](channel &parent) { idle_until_killed(GetParam(), parent); });
         stopped.recv();
 
-        std::ofstream("/dev/shm/weft-door-0000000000000001") << "no socket";
+        std::string door = std::filesystem::directory_iterator("/dev/shm")->path();
+        std::ofstream(door.substr(0, door.rfind('-')) + "-0000000000000001") << "no socket";
+
+        /* This is how a network file system shows the door of a live process on another host. */
+        door[strlen("/dev/shm/weft-door-")] =
+            (door[strlen("/dev/shm/weft-door-")] == '0') ? '1' : '0';
+        ASSERT_EQ(0, mknod(door.c_str(), S_IFSOCK | 0600, 0));
         dead.kill();
         stopped.kill(SIGSTOP);
-        EXPECT_EQ(3u, files());
+        EXPECT_EQ(4u, files());
         mm_node(GetParam()).close();
-        EXPECT_EQ(2u, files());
+        EXPECT_EQ(3u, files());
     });
 }
 
@@ -262,13 +269,13 @@ TEST_P(mm_containers, the_next_start_clears_a_porch_that_was_never_attached_and_
 TEST_P(mm_containers, a_directory_too_long_for_a_socket_stops_nothing)
 {
     ON_A_FRESH_HOST([&] {
-        for (size_t length : {80, 81, 200}) {
+        for (size_t length : {71, 72, 200}) {
             std::string dir = "/dev/shm/" + std::string(length - strlen("/dev/shm/"), 'd');
             std::filesystem::create_directory(dir);
             scoped_env setting("UCX_MM_DIR", dir);
             mm_node node(GetParam());
 
-            EXPECT_EQ(length > 80, std::filesystem::is_empty(dir)) << length;
+            EXPECT_EQ(length > 71, std::filesystem::is_empty(dir)) << length;
             EXPECT_EQ(UCS_OK, mm_node::send(node.connect(node.address()), 0));
         }
     });

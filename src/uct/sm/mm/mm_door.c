@@ -4,6 +4,7 @@
 #include "mm_door.h"
 
 #include <ucs/debug/log.h>
+#include <uct/sm/base/sm_host.h>
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,7 +17,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define UCT_MM_DOOR_PREFIX "weft-door-"
+/* The directory may be on a network file system, where another host's doors all seem dead. So a
+ * name tells the host, and then the process. */
+#define UCT_MM_DOOR_PREFIX "weft-door-%08" PRIx32 "-"
 
 static struct {
     pthread_mutex_t lock;
@@ -27,7 +30,7 @@ static bool uct_mm_door_name(const char *dir, uct_mm_process_t process, struct s
 {
     *addr = (struct sockaddr_un){.sun_family = AF_UNIX};
     return (size_t)snprintf(addr->sun_path, sizeof(addr->sun_path),
-                            "%s/" UCT_MM_DOOR_PREFIX "%016" PRIx64, dir,
+                            "%s/" UCT_MM_DOOR_PREFIX "%016" PRIx64, dir, (uint32_t)uct_sm_host_id(),
                             process) < sizeof(addr->sun_path);
 }
 
@@ -101,7 +104,8 @@ static void uct_mm_door_remove_if_dead(const struct sockaddr_un *addr)
 
 void uct_mm_door_clear_dead(const char *dir)
 {
-    const size_t skip = strlen(UCT_MM_DOOR_PREFIX);
+    char prefix[UCT_MM_DOOR_PATH_MAX];
+    const size_t skip = sprintf(prefix, UCT_MM_DOOR_PREFIX, (uint32_t)uct_sm_host_id());
     DIR *listing      = opendir(dir);
     const struct dirent *entry;
     struct sockaddr_un addr;
@@ -110,7 +114,7 @@ void uct_mm_door_clear_dead(const char *dir)
         return;
     }
     while ((entry = readdir(listing)) != NULL) {
-        if (!strncmp(entry->d_name, UCT_MM_DOOR_PREFIX, skip) &&
+        if (!strncmp(entry->d_name, prefix, skip) &&
             uct_mm_door_name(dir, strtoull(entry->d_name + skip, NULL, 16), &addr)) {
             uct_mm_door_remove_if_dead(&addr);
         }

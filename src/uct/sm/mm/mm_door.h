@@ -24,7 +24,7 @@ void uct_mm_door_forget(void);
 /** Where the door of @a process would be. False unless this process has one itself. */
 bool uct_mm_door_address(uct_mm_process_t process, struct sockaddr_un *addr);
 
-/** Removes the doors that this user's dead processes have left in @a dir. */
+/** Removes the doors that this user's dead processes on this host have left in @a dir. */
 void uct_mm_door_clear_dead(const char *dir);
 
 #endif
