@@ -278,6 +278,24 @@ TEST_P(mm_limits, locking_all_memory_does_not_fill_an_inbox)
     peers.expect(0);
 }
 
+TEST_P(mm_limits, locking_all_memory_later_fills_no_unused_rings)
+{
+    rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (limit.rlim_cur < 256 * mib && !may_lock_past(limit.rlim_cur)) {
+        GTEST_SKIP() << "this process may not lock enough memory";
+    }
+    in_a_child([&] {
+        mm_node node(GetParam());
+        ASSERT_EQ(0, mlockall(MCL_CURRENT));
+        for (size_t i = 0; i < 100; ++i) {
+            ASSERT_EQ(UCS_OK, mm_node::send(node.connect(node.address()), i));
+        }
+        EXPECT_TRUE(node.sleep_until([&] { return node.received.size() == 100; }));
+        EXPECT_LE(footprint().resident, 10 * mib);
+    });
+}
+
 TEST_P(mm_limits, an_inbox_shrinks_to_the_limit_on_file_size)
 {
     if (GetParam() != "posix") {

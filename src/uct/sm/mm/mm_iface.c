@@ -290,6 +290,9 @@ static ucs_status_t uct_mm_iface_create_inbox(uct_mm_iface_t *iface,
 
     ((uct_mm_header_t *)seg->base)->geometry = geometry;
     uct_mm_inbox_open(&iface->inbox, seg);
+    if (md->hugetlb == UCS_NO) {
+        uct_mm_seg_shut(seg, uct_mm_inbox_ring_offset(&iface->inbox, UCT_MM_MIN_RINGS));
+    }
 
     iface->credit_batch =
         uct_mm_clamp(config->release_factor * geometry.ring_lines, 1, geometry.ring_lines / 2);

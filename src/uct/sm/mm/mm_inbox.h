@@ -270,7 +270,7 @@ static inline size_t uct_mm_inbox_ring_offset(const uct_mm_inbox_t *inbox, unsig
 /** Only for the receiver, which has all of them mapped. */
 static inline uct_mm_ring_t *uct_mm_ring(const uct_mm_inbox_t *inbox, unsigned index)
 {
-    return (uct_mm_ring_t *)((char *)inbox->header + uct_mm_inbox_ring_offset(inbox, index));
+    return uct_mm_seg_reach(inbox->seg, uct_mm_inbox_ring_offset(inbox, index), inbox->ring_stride);
 }
 
 static inline uct_mm_line_t *uct_mm_ring_line(const uct_mm_inbox_t *inbox, uct_mm_ring_t *ring,

@@ -369,13 +369,37 @@ void *uct_mm_seg_widen(uct_mm_seg_t *seg, size_t size)
     return wide;
 }
 
+void uct_mm_seg_shut(uct_mm_seg_t *seg, size_t offset)
+{
+    offset = ucs_align_up(offset, ucs_get_page_size());
+    if ((offset < seg->size) &&
+        (mprotect((char *)seg->base + offset, seg->size - offset, PROT_NONE) == 0)) {
+        atomic_store(&seg->shut, seg->size - offset);
+    }
+}
+
+/* Threads that race may leave the count too high, which only costs another call. */
+void *uct_mm_seg_reach(uct_mm_seg_t *seg, size_t offset, size_t size)
+{
+    if (offset + size > seg->size - atomic_load(&seg->shut)) {
+        size_t end = ucs_align_up(offset + size, ucs_get_page_size());
+
+        /* It moves the border between two mappings, and so runs into no limit. */
+        if (mprotect(seg->base, end, PROT_READ | PROT_WRITE) != 0) {
+            ucs_fatal("cannot make shared memory accessible: %m");
+        }
+        atomic_store(&seg->shut, seg->size - end);
+    }
+    return (char *)seg->base + offset;
+}
+
 void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_new_p)
 {
     size_t page = ucs_get_page_size();
 
     *is_new_p = offset + size > seg->mapped;
     if (!*is_new_p) {
-        return (char *)seg->base + offset;
+        return uct_mm_seg_reach(seg, offset, size);
     }
 
     size_t first  = ucs_align_down(offset, page);

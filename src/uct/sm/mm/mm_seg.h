@@ -26,7 +26,8 @@ typedef struct uct_mm_seg {
     size_t mapped; /**< From the base on. Less than the size only after uct_mm_seg_narrow(). */
     void *wide;    /**< See uct_mm_seg_widen(); or NULL. */
     size_t wide_size;
-    bool is_sparse; /**< Neither a core file nor mlockall() is to take it in. */
+    _Atomic size_t shut; /**< Bytes at the end that may be inaccessible; see uct_mm_seg_shut(). */
+    bool is_sparse;      /**< Neither a core file nor mlockall() is to take it in. */
     bool is_own;
     bool was_asked_for;  /**< It came from the owner's agent, as /proc did not lead to it. */
     uct_mm_offer_t file; /**< The owner's, if it has a file to itself. */
@@ -94,6 +95,12 @@ void uct_mm_seg_narrow(uct_mm_seg_t *seg, size_t size);
 
 /** A second mapping of the first @a size bytes, which lasts as long as the segment; or NULL. */
 void *uct_mm_seg_widen(uct_mm_seg_t *seg, size_t size);
+
+/** Makes an own segment inaccessible from @a offset on, so that a later mlockall() skips that. */
+void uct_mm_seg_shut(uct_mm_seg_t *seg, size_t offset);
+
+/** The address of @a size mapped bytes at @a offset, which are accessible from now on. */
+void *uct_mm_seg_reach(uct_mm_seg_t *seg, size_t offset, size_t size);
 
 /** The address of @a size bytes at @a offset, mapped now if need be; NULL and errno if that fails.
  */
