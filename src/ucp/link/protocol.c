@@ -15,9 +15,6 @@
 /* Below this, a copy is cheaper than a registration. */
 #define UCP_RDMA_ZCOPY_THRESH (4 * UCS_KBYTE)
 
-/* UCX may send anything shorter in one eager message. See xfer/circle.h. */
-#define UCP_CIRCLE_MIN_LENGTH 8249
-
 #define UCP_SHM_PIECE (16 * UCS_KBYTE)
 
 /* The longest header, and a word of payload. */
@@ -89,7 +86,7 @@ static void ucp_protocols_init_sends(ucp_iface_t *iface, const ucp_config_t *con
     bool is_timed      = iface->is_tuned && (config->rndv_thresh.intra == UCS_MEMUNITS_AUTO);
 
     iface->short_limit = ucs_min(most_short, most_whole);
-    iface->tag_limit   = is_timed ? UCP_CIRCLE_MIN_LENGTH : SIZE_MAX;
+    iface->tag_limit   = is_timed ? UCP_TIMED_MIN_LENGTH : SIZE_MAX;
     iface->advice_end  = is_timed ? UCP_RNDV_THRESH_FAST : 0;
     ucp_protocols_fill_send(iface, UCP_OP_SEND, rndv_thresh, is_timed);
     ucp_protocols_fill_send(iface, UCP_OP_SEND_FAST, is_timed ? UCP_RNDV_THRESH_FAST : rndv_thresh,

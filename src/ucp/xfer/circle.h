@@ -11,6 +11,9 @@
 
 #include <ucp/base/ep.h>
 
+/* UCX may send anything shorter in one eager message. */
+#define UCP_CIRCLE_MIN_LENGTH 8249
+
 /*
  * Whether a payload concerns the circle. None does if a setting has fixed the protocols. Nor does
  * one that UCX would send eagerly, as it does with error handling: programs count on such a send to
@@ -18,8 +21,9 @@
  */
 static inline bool ucp_circle_counts(const ucp_ep_t *ep, size_t length)
 {
-    return (length >= ep->link.iface->tag_limit) && (ep->xfer.copy_lane != NULL) &&
-           !ep->xfer.peer_cannot_read && (ep->user.err_mode == UCP_ERR_HANDLING_MODE_NONE);
+    return (length >= UCP_CIRCLE_MIN_LENGTH) && (ep->link.iface->advice_end != 0) &&
+           (ep->xfer.copy_lane != NULL) && !ep->xfer.peer_cannot_read &&
+           (ep->user.err_mode == UCP_ERR_HANDLING_MODE_NONE);
 }
 
 /* Whether the peer is a member, or has become one because there was room. */
