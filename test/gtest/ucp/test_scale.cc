@@ -4,6 +4,7 @@
 #include "ucp_test.h"
 
 #include <algorithm>
+#include <cmath>
 
 UCP_SUITE(scale, ON_CMA | ON_NET);
 
@@ -56,7 +57,7 @@ TEST_P(scale, a_lagging_receiver_holds_only_its_budget_and_loses_nothing)
     /* The wanted message behind the flood. */
     transfer(ep, *receiver, 8);
     size_t left = std::count_if(sends.begin(), sends.end(), [](op &send) { return send.done(); });
-    EXPECT_LE(left * size, (2 + now() - start) * MiB);
+    EXPECT_LE(left * size, (1 + std::exp2(now() - start)) * MiB); /* It doubles each second. */
 
     for (op &send : sends) {
         ASSERT_TRUE(same_bytes(send.data, op().recv(*receiver, size, 1).received()));
