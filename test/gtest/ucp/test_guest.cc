@@ -316,7 +316,7 @@ TEST_P(container, a_kill_at_any_moment_leaves_no_file_and_no_segment_past_the_ne
         }
         dirent **files;
         EXPECT_EQ(2, scandir("/dev/shm", &files, nullptr, nullptr));
-        node{};
+        std::make_unique<node>().reset();
         std::ifstream segments("/proc/sysvipc/shm");
         std::string line;
         EXPECT_FALSE(std::getline(segments, line) && std::getline(segments, line)) << line;
