@@ -136,6 +136,17 @@ static void ucp_dispatch_put_off(void *iface)
     ucp_watchdog_hurry(((ucp_iface_t *)iface)->worker);
 }
 
+/*
+ * Open MPI fills in a buffered send's request after the call has returned, and crashes if another
+ * thread completes it first. UCX gives a small send no request, so it is safe there.
+ */
+static bool ucp_dispatch_may_gather(void *iface)
+{
+    ucp_worker_t *worker = ((ucp_iface_t *)iface)->worker;
+
+    return (worker->thread_mode != UCS_THREAD_MODE_MULTI) || ucp_lock_is_favoured(&worker->lock);
+}
+
 static void ucp_dispatch_source_closed(void *iface, uct_source_t *source)
 {
     ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)iface)->worker, source->owner);
@@ -174,6 +185,7 @@ ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface)
                           .locate        = ucp_dispatch_locate,
                           .located       = ucp_dispatch_located,
                           .put_off       = ucp_dispatch_put_off,
+                          .may_gather    = ucp_dispatch_may_gather,
                           .arg           = iface};
     if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY)) {
         return UCS_OK;

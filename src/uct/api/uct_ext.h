@@ -63,6 +63,9 @@ typedef void (*uct_am_located_cb_t)(void *arg);
  */
 typedef void (*uct_put_off_cb_t)(void *arg);
 
+/** Whether a send may be refused now only to be gathered with others. The same rules hold. */
+typedef bool (*uct_may_gather_cb_t)(void *arg);
+
 /** How long an endpoint waits while there is no path to its peer. */
 typedef enum {
     UCT_PATIENCE_SHARED, /**< As long as the others between the two interfaces. The default. */
@@ -124,9 +127,10 @@ typedef struct uct_ext_hooks {
     uint32_t revocable_ids; /**< Bit map of the ids that uct_ep_am_revoke() may withdraw. */
     uct_source_closed_cb_t source_closed;
     uct_am_locate_cb_t locate;
-    void *arg;                   /**< For each of the callbacks. */
-    uct_am_located_cb_t located; /**< May be NULL, even if locate is not. */
-    uct_put_off_cb_t put_off;    /**< May be NULL. */
+    void *arg;                      /**< For each of the callbacks. */
+    uct_am_located_cb_t located;    /**< May be NULL, even if locate is not. */
+    uct_put_off_cb_t put_off;       /**< May be NULL. */
+    uct_may_gather_cb_t may_gather; /**< NULL says yes. */
 } uct_ext_hooks_t;
 
 /** Each may be NULL. See the calls of the same names below. */

@@ -305,6 +305,13 @@ static void uct_tcp_put_off(const uct_tcp_iface_t *iface)
     }
 }
 
+static bool uct_tcp_may_gather(const uct_tcp_iface_t *iface)
+{
+    const uct_ext_hooks_t *hooks = &iface->super.super.hooks;
+
+    return (hooks->may_gather == NULL) || hooks->may_gather(hooks->arg);
+}
+
 static bool uct_tcp_conn_has_room(uct_tcp_conn_t *conn)
 {
     if (conn->state == UCT_TCP_CONNECTING) {
@@ -331,7 +338,7 @@ static bool uct_tcp_conn_takes_copy(uct_tcp_conn_t *conn)
 
     /* Output that is held was promised a next send, which must not be refused. */
     if ((conn->out.written == conn->out.queued) &&
-        (uct_tcp_conn_burst(conn) >= UCT_TCP_BURST_WRITES)) {
+        (uct_tcp_conn_burst(conn) >= UCT_TCP_BURST_WRITES) && uct_tcp_may_gather(conn->iface)) {
         /* Only progress ends it now, however long the user takes to queue the send. */
         conn->out.burst_end       = UCS_TIME_INFINITY;
         conn->iface->refused_turn = conn->iface->turn;

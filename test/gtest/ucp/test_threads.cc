@@ -1,7 +1,7 @@
 /*
  * test_threads.cc - workers and contexts that threads share.
  */
-#include "ucp_test.h"
+#include "ucp_scene.h"
 
 #include <atomic>
 #include <thread>
@@ -198,6 +198,24 @@ TEST_P(threads, exclude_each_other_whether_they_are_favoured_or_not)
         thread.join();
     }
     EXPECT_TRUE(progress_until([&] { return count.calls == total; }));
+}
+
+/* Open MPI's buffered sends crash if another thread completes a request that has just been made. */
+TEST_P(threads, that_share_a_worker_get_no_request_for_a_burst_of_small_sends)
+{
+    if (uses_verbs()) {
+        GTEST_SKIP() << "a burst may pass a card's window";
+    }
+    transfer(ep, *receiver, 8);
+    for (int turn = 0; turn < 3; ++turn) {
+        std::thread([&] { ucp_worker_progress(sender->worker); }).join();
+        for (int i = 0; i < 12; ++i) {
+            ASSERT_EQ(nullptr, ucp_tag_send_nbx(ep, &i, sizeof(i), 1, &PLAIN));
+        }
+        for (int i = 0; i < 12; ++i) {
+            EXPECT_OK(op().recv(*receiver, sizeof(i), 1).wait());
+        }
+    }
 }
 
 TEST_P(threads, may_take_turns_on_a_single_threaded_worker)
