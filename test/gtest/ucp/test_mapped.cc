@@ -58,13 +58,17 @@ TEST_P(mapped, either_buffer_is_enough_for_one_copy_with_no_system_call)
                 to(*receiver, 3 * MiB, region::ALLOCATED);
             pages ordinary(3 * MiB);
 
-            /* Without CMA, one opens the way back, and the next tells the sender it may write. */
-            move(ordinary.base, to.base, least);
-            move(ordinary.base, to.base, least);
+            /* With CMA, a receiver reads an ordinary buffer itself if its sender is slow. */
+            bool must_write = !on(ON_CMA);
+
+            /* One opens the way back, and the next tells the sender that it may write. */
+            for (int i = 0; must_write && i < 2; ++i) {
+                move(ordinary.base, to.base, least);
+            }
             for (size_t size : {least, size_t(100001), 2 * MiB + 77}) {
                 EXPECT_TRUE(move(from.base + 3, to.base + 5, size));
                 EXPECT_TRUE(move(from.base + 3, ordinary.base, size));
-                EXPECT_TRUE(move(ordinary.base, to.base + 5, size));
+                EXPECT_TRUE(!must_write || move(ordinary.base, to.base + 5, size));
             }
         }
         disconnect();

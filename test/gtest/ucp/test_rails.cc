@@ -353,6 +353,7 @@ TEST_P(rails, deliver_what_a_sender_finished_before_it_exited)
 
 TEST_P(rails, fail_the_receive_of_a_message_whose_sender_died_part_way)
 {
+    configure("HELPER", "n"); /* It would go on sending while a sanitizer delays the exit. */
     watch_a_sender_leave(
         40 * MiB, [](op &last) { progress_for(0.1), _exit(last.done()); },
         [](op &last) { EXPECT_EQ(UCS_ERR_CONNECTION_RESET, last.wait()); });
@@ -505,9 +506,9 @@ TEST_P(rails, are_served_by_helpers_while_both_users_compute)
     run_on_links(2, [](side_channel &other_host, int host) {
         partner me(other_host, host);
         region memory(me.self, 4 * MiB, region::HEAP);
+        memory.write(0, noise(MiB));
         window far(me.ep, swap(other_host, memory.describe()));
 
-        memory.write(0, noise(MiB));
         me.until_links_are_used(2, [&] {
             swap(other_host);
             if (me.gives) {
@@ -533,6 +534,7 @@ TEST_P(rails, are_served_by_helpers_while_both_users_compute)
         }
         EXPECT_TRUE(!me.gives || (put.wait() == UCS_OK && op().flush(me.ep).wait() == UCS_OK));
         swap(other_host);
+        progress(); /* ThreadSanitizer sees no order with the helper by way of the other host. */
         EXPECT_TRUE(me.gives || same_bytes(noise(4 * MiB, 1), memory.read(0, 4 * MiB)));
         finish(other_host);
     });
