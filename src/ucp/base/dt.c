@@ -13,14 +13,6 @@ static ucp_dt_generic_t *ucp_dt_generic(ucp_datatype_t datatype)
     return (ucp_dt_generic_t *)(uintptr_t)(datatype & ~(ucp_datatype_t)UCP_DATATYPE_CLASS_MASK);
 }
 
-static void ucp_dt_generic_unref(ucp_dt_generic_t *type)
-{
-    /* Every use precedes the free. Pairs with this same decrement in other threads. */
-    if (atomic_fetch_sub_explicit(&type->refs, 1, memory_order_acq_rel) == 1) {
-        free(type);
-    }
-}
-
 ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t *ops, void *context,
                                    ucp_datatype_t *datatype_p)
 {
@@ -32,15 +24,14 @@ ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t *ops, void *contex
     }
     type->ops     = *ops;
     type->context = context;
-    atomic_init(&type->refs, 1);
-    *datatype_p = (uintptr_t)type | UCP_DATATYPE_GENERIC;
+    *datatype_p   = (uintptr_t)type | UCP_DATATYPE_GENERIC;
     return UCS_OK;
 }
 
 void ucp_dt_destroy(ucp_datatype_t datatype)
 {
     if ((datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_GENERIC) {
-        ucp_dt_generic_unref(ucp_dt_generic(datatype));
+        free(ucp_dt_generic(datatype));
     }
 }
 
@@ -78,16 +69,19 @@ static void ucp_dt_open_iov(ucp_dt_cursor_t *cursor, const ucp_dt_iov_t *iov, si
 }
 
 static void ucp_dt_open_generic(ucp_dt_cursor_t *cursor, const void *buffer, size_t count,
-                                ucp_dt_generic_t *type, ucp_dt_direction_t direction)
+                                const ucp_dt_generic_t *type, ucp_dt_direction_t direction)
 {
-    atomic_fetch_add_explicit(&type->refs, 1, memory_order_relaxed);
-    cursor->kind          = UCP_DT_GENERIC;
-    cursor->offset        = 0;
-    cursor->generic.type  = type;
-    cursor->generic.state = (direction == UCP_DT_SEND)
-                                ? type->ops.start_pack(type->context, buffer, count)
-                                : type->ops.start_unpack(type->context, (void *)buffer, count);
-    cursor->length        = type->ops.packed_size(cursor->generic.state);
+    cursor->kind           = UCP_DT_GENERIC;
+    cursor->offset         = 0;
+    cursor->generic.finish = type->ops.finish;
+    if (direction == UCP_DT_SEND) {
+        cursor->generic.pack  = type->ops.pack;
+        cursor->generic.state = type->ops.start_pack(type->context, buffer, count);
+    } else {
+        cursor->generic.unpack = type->ops.unpack;
+        cursor->generic.state  = type->ops.start_unpack(type->context, (void *)buffer, count);
+    }
+    cursor->length = type->ops.packed_size(cursor->generic.state);
 }
 
 ucs_status_t ucp_dt_open_scattered(ucp_dt_cursor_t *cursor, const void *buffer, size_t count,
@@ -108,45 +102,36 @@ ucs_status_t ucp_dt_open_scattered(ucp_dt_cursor_t *cursor, const void *buffer, 
 
 void ucp_dt_close_generic(ucp_dt_cursor_t *cursor)
 {
-    ucp_dt_generic_t *type = cursor->generic.type;
-
     cursor->kind = UCP_DT_DISCARD;
-    type->ops.finish(cursor->generic.state);
-    ucp_dt_generic_unref(type);
-}
-
-void ucp_dt_abandon(ucp_dt_cursor_t *cursor)
-{
-    if (ucp_dt_is_generic(cursor)) {
-        ucp_dt_generic_unref(cursor->generic.type);
-    }
-    cursor->kind = UCP_DT_DISCARD;
+    cursor->generic.finish(cursor->generic.state);
 }
 
 /* Moves length bytes between the entries and packed memory. */
-static void ucp_dt_walk_iov(ucp_dt_cursor_t *cursor, char *packed, size_t length,
-                            ucp_dt_direction_t direction)
+static UCS_F_ALWAYS_INLINE void ucp_dt_walk_iov(ucp_dt_cursor_t *cursor, char *packed,
+                                                size_t length, ucp_dt_direction_t direction)
 {
+    const ucp_dt_iov_t *entry = cursor->iov.entry;
+    size_t offset             = cursor->iov.offset;
+
     while (length > 0) {
-        const ucp_dt_iov_t *entry = cursor->iov.entry;
-        size_t piece              = ucs_min(entry->length - cursor->iov.offset, length);
+        size_t piece = ucs_min(entry->length - offset, length);
+        char *user   = UCS_PTR_BYTE_OFFSET(entry->buffer, offset);
 
-        if (piece == 0) {
-            cursor->iov.entry++;
-            cursor->iov.offset = 0;
-            continue;
-        }
-
-        char *user = (char *)entry->buffer + cursor->iov.offset;
         if (direction == UCP_DT_SEND) {
             ucp_copy(packed, user, piece);
         } else {
             ucp_copy(user, packed, piece);
         }
-        cursor->iov.offset += piece;
         packed += piece;
         length -= piece;
+        offset += piece;
+        if (offset == entry->length) {
+            entry++;
+            offset = 0;
+        }
     }
+    cursor->iov.entry  = entry;
+    cursor->iov.offset = offset;
 }
 
 size_t ucp_dt_list(ucp_dt_cursor_t *cursor, size_t length, uct_iov_t *iov, size_t max_iov)
@@ -180,8 +165,8 @@ static size_t ucp_dt_pack_generic(ucp_dt_cursor_t *cursor, char *dest, size_t le
     size_t piece;
 
     do {
-        piece = cursor->generic.type->ops.pack(cursor->generic.state, cursor->offset + done,
-                                               dest + done, length - done);
+        piece = cursor->generic.pack(cursor->generic.state, cursor->offset + done, dest + done,
+                                     length - done);
         done += ucs_min(piece, length - done);
     } while (is_rest && (piece > 0) && (done < length));
     return done;
@@ -211,7 +196,7 @@ ucs_status_t ucp_dt_unpack_generic(ucp_dt_cursor_t *cursor, size_t offset, const
     ucs_status_t status = UCS_OK;
 
     if ((cursor->kind == UCP_DT_GENERIC) && (length > 0)) {
-        status = cursor->generic.type->ops.unpack(cursor->generic.state, offset, data, length);
+        status = cursor->generic.unpack(cursor->generic.state, offset, data, length);
     }
     if (status != UCS_OK) {
         ucp_dt_discard(cursor);

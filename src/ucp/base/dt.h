@@ -13,7 +13,6 @@
 typedef struct {
     ucp_generic_dt_ops_t ops;
     void *context;
-    atomic_uint refs; /* the user's, and one for each cursor */
 } ucp_dt_generic_t;
 
 typedef enum {
@@ -34,9 +33,14 @@ typedef struct {
             const ucp_dt_iov_t *entry;
             size_t offset; /* within that entry */
         } iov;
+        /* The functions are copied, since the user may destroy a datatype that is in use. */
         struct {
-            ucp_dt_generic_t *type;
             void *state;
+            union {
+                size_t (*pack)(void *state, size_t offset, void *dest, size_t max);
+                ucs_status_t (*unpack)(void *state, size_t offset, const void *data, size_t length);
+            };
+            void (*finish)(void *state);
         } generic;
     };
 } ucp_dt_cursor_t;
@@ -110,7 +114,10 @@ static inline void ucp_dt_close(ucp_dt_cursor_t *cursor)
 }
 
 /* Closes it without a word to the user, whose datatype may no longer be able to take one. */
-void ucp_dt_abandon(ucp_dt_cursor_t *cursor);
+static inline void ucp_dt_abandon(ucp_dt_cursor_t *cursor)
+{
+    cursor->kind = UCP_DT_DISCARD;
+}
 
 /* From now on the user's buffer is left alone. */
 static inline void ucp_dt_discard(ucp_dt_cursor_t *cursor)
