@@ -17,6 +17,8 @@
 /* The most buffers that a message is gathered from. More are packed instead. */
 #define UCP_SEND_MAX_IOV 32
 
+#define UCP_SEND_MAX_STAGED (2 * UCS_KBYTE) /* a shorter iov is joined on the stack */
+
 typedef struct {
     const void *header;
     size_t header_length;
@@ -59,6 +61,22 @@ static ucs_status_t ucp_send_outcome(const ucp_request_t *req)
     return (ucp_dt_remaining(&req->cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
 }
 
+/* Many short stores into lines that the receiver holds cost more than one more copy in the cache.
+ */
+static ucs_status_t ucp_send_staged(ucp_request_t *req, ucp_msg_id_t id, const void *header,
+                                    size_t header_length, size_t length)
+{
+    ucp_dt_cursor_t cursor = req->cursor;
+    char stage[UCP_SEND_MAX_STAGED];
+
+    ucp_dt_pack(&cursor, stage, length);
+    ucs_status_t status = ucp_send_message(req->ep, id, header, header_length, stage, length);
+    if (status == UCS_OK) {
+        req->cursor = cursor;
+    }
+    return status;
+}
+
 /*
  * Shared memory picks the place and the way to copy for what it gathers, which it cannot do for
  * what is packed. UCS_ERR_EXCEEDS_LIMIT if this message has to be packed.
@@ -72,6 +90,9 @@ static ucs_status_t ucp_send_gathered(ucp_request_t *req, ucp_msg_id_t id, const
 
     if (!iface->is_shm || (header_length + length > iface->max_short)) {
         return UCS_ERR_EXCEEDS_LIMIT;
+    }
+    if (length <= UCP_SEND_MAX_STAGED) {
+        return ucp_send_staged(req, id, header, header_length, length);
     }
 
     size_t count = ucp_dt_list(&cursor, length, iov + 1,

@@ -138,6 +138,32 @@ TEST_P(mm, copies_past_the_cache_keep_every_byte_and_spare_their_neighbours)
     EXPECT_EQ(seeds(2000), node.received);
 }
 
+TEST_P(mm, packed_messages_keep_every_byte_when_copies_go_past_the_cache)
+{
+    scoped_env nontemporal("UCX_MM_NONTEMPORAL", "y");
+    mm_node node(GetParam());
+    uct_ep_h ep = node.connect(node.address());
+    std::vector<uint8_t> data;
+    auto pack = [](void *to, void *arg) {
+        auto *bytes = static_cast<std::vector<uint8_t> *>(arg);
+
+        memcpy(to, bytes->data(), bytes->size());
+        return bytes->size();
+    };
+    uct_iface_attr_t attr;
+
+    ASSERT_EQ(UCS_OK, uct_iface_query(ep->iface, &attr));
+    node.handler = [&](void *seen, size_t length, unsigned) {
+        EXPECT_EQ(data, std::vector<uint8_t>((uint8_t *)seen, (uint8_t *)seen + length));
+        return UCS_OK;
+    };
+    for (size_t length : {1UL, 1023UL, 1024UL, 5001UL, attr.cap.am.max_bcopy}) {
+        data = pattern(length, length);
+        ASSERT_EQ(ssize_t(length), uct_ep_am_bcopy(ep, mm_node::plain_id, pack, &data, 0));
+        ASSERT_EQ(1u, node.progress());
+    }
+}
+
 TEST_P(mm, old_payload_never_passes_for_a_header)
 {
     mm_node node(GetParam());

@@ -376,6 +376,7 @@ static void uct_mm_iface_release(uct_mm_iface_t *iface)
     pthread_mutex_destroy(&iface->watch.probe_lock);
     pthread_mutex_destroy(&iface->lock);
     free(iface->sources);
+    free(iface->stage);
 }
 
 static UCS_CLASS_INIT_FUNC(uct_mm_iface_t, uct_md_h md, uct_worker_h worker,

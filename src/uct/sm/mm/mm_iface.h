@@ -75,6 +75,7 @@ typedef struct uct_mm_iface {
     uint64_t block_bytes; /**< That all its endpoints have sent in blocks. */
     uint64_t clearings;   /**< Of lines ahead, by all its endpoints: a measure of their records. */
     uct_recv_desc_t release_desc;
+    char *stage; /**< Where a message is packed before it is streamed. Made at first use. */
 
     int signal_fd; /**< The event descriptor; signals to others leave from it too. */
     uct_mm_presence_t presence;

@@ -9,6 +9,7 @@
 #include <ucs/sys/copy.h>
 #include <uct/base/uct_iov.h>
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Beyond the head, room for a record like the last and so many lines more is kept cleared. */
@@ -357,6 +358,20 @@ static bool uct_mm_ep_prefers_ring(const uct_mm_ep_t *ep, size_t length)
            ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines));
 }
 
+static UCS_F_ALWAYS_INLINE void uct_mm_ep_fill_block(uct_mm_ep_t *ep, uint8_t id, size_t offset,
+                                                     const uct_iov_t *iov, size_t iovcnt,
+                                                     size_t length)
+{
+    if (uct_mm_ep_streams(ep, length)) {
+        uct_mm_stream_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
+        uct_mm_ep_publish_block(ep, id, offset, length);
+    } else {
+        uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
+        uct_mm_ep_publish_block(ep, id, offset, length);
+        uct_mm_ep_expect_another(ep, length);
+    }
+}
+
 /* Any message, in any state of the endpoint. */
 static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, const uct_iov_t *iov,
                                                   size_t iovcnt)
@@ -386,14 +401,7 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
     if (ucs_likely(status == UCS_OK)) {
         size_t offset = uct_mm_ep_block_offset(ep, (iovcnt > 1) ? uct_iov_length(iov) : 0);
 
-        if (uct_mm_ep_streams(ep, length)) {
-            uct_mm_stream_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
-            uct_mm_ep_publish_block(ep, id, offset, length);
-        } else {
-            uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
-            uct_mm_ep_publish_block(ep, id, offset, length);
-            uct_mm_ep_expect_another(ep, length);
-        }
+        uct_mm_ep_fill_block(ep, id, offset, iov, iovcnt, length);
     }
     return status;
 }
@@ -502,6 +510,20 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t 
     return uct_mm_ep_send_iov_pair(ep, id, iov);
 }
 
+/* Where to pack so that the result can be streamed, or NULL to pack into the block. */
+static char *uct_mm_ep_stage(uct_mm_ep_t *ep)
+{
+    uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
+
+    if (!ep->streams) {
+        return NULL;
+    }
+    if (iface->stage == NULL) {
+        iface->stage = malloc(iface->seg_size);
+    }
+    return iface->stage;
+}
+
 ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
                            unsigned flags)
 {
@@ -517,9 +539,15 @@ ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_
     }
 
     size_t offset = uct_mm_ep_block_offset(ep, 0);
-    size_t length = pack_cb(uct_mm_ep_block_data(ep, offset), arg);
+    char *stage   = uct_mm_ep_stage(ep);
+    size_t length = pack_cb(stage ?: uct_mm_ep_block_data(ep, offset), arg);
 
-    uct_mm_ep_publish_block(ep, id, offset, length);
-    uct_mm_ep_expect_another(ep, length);
+    if (stage != NULL) {
+        uct_mm_ep_fill_block(
+            ep, id, offset, &(uct_iov_t){.buffer = stage, .length = length, .count = 1}, 1, length);
+    } else {
+        uct_mm_ep_publish_block(ep, id, offset, length);
+        uct_mm_ep_expect_another(ep, length);
+    }
     return length;
 }
