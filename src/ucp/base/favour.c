@@ -65,6 +65,7 @@ void ucp_favour_count_call(ucp_favour_t *favour)
 {
     pthread_t self = ucp_favour_self();
 
+    favour->is_shared |= (favour->last != 0) && (favour->last != self);
     favour->streak = (favour->last == self) ? (favour->streak + 1) : 1;
     favour->last   = self;
     if ((favour->streak != UCP_FAVOUR_STREAK) || favour->is_refused) {

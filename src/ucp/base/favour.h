@@ -34,6 +34,7 @@ typedef struct ucp_favour {
     pthread_t last;
     unsigned streak;
     bool is_refused; /* the barrier is */
+    bool is_shared;  /* a second thread has made a call */
 
     ucp_seat_t nobody, seats[UCP_FAVOUR_SEATS];
 } ucp_favour_t;

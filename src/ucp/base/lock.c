@@ -86,9 +86,10 @@ static UCS_F_ALWAYS_INLINE bool ucp_lock_enter_by_favour(ucp_lock_t *lock)
     return (lock->favour != NULL) && ucp_favour_enter(lock->favour);
 }
 
-bool ucp_lock_is_favoured(const ucp_lock_t *lock)
+bool ucp_lock_has_one_user(const ucp_lock_t *lock)
 {
-    return (lock->favour != NULL) && (ucp_favour_own_seat(lock->favour) != NULL);
+    return (lock->favour != NULL) && (ucp_favour_own_seat(lock->favour) != NULL) &&
+           !lock->favour->is_shared;
 }
 
 void ucp_lock_leave(ucp_lock_t *lock)

@@ -68,8 +68,8 @@ void ucp_lock_cleanup(ucp_lock_t *lock);
 /* After ucp_lock_count_in() has said no: waits until this thread holds the worker. */
 void ucp_lock_detour(ucp_worker_t *worker);
 
-/* Whether the calling thread has had a shared worker to itself for long. */
-bool ucp_lock_is_favoured(const ucp_lock_t *lock);
+/* Whether the caller is the favourite, and no other thread has ever made a call. */
+bool ucp_lock_has_one_user(const ucp_lock_t *lock);
 
 /* Ends a call's hold on a worker that has a mutex. */
 void ucp_lock_leave(ucp_lock_t *lock);

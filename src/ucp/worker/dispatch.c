@@ -144,7 +144,7 @@ static bool ucp_dispatch_may_gather(void *iface)
 {
     ucp_worker_t *worker = ((ucp_iface_t *)iface)->worker;
 
-    return (worker->thread_mode != UCS_THREAD_MODE_MULTI) || ucp_lock_is_favoured(&worker->lock);
+    return (worker->thread_mode != UCS_THREAD_MODE_MULTI) || ucp_lock_has_one_user(&worker->lock);
 }
 
 static void ucp_dispatch_source_closed(void *iface, uct_source_t *source)

@@ -209,6 +209,9 @@ TEST_P(threads, that_share_a_worker_get_no_request_for_a_burst_of_small_sends)
     transfer(ep, *receiver, 8);
     for (int turn = 0; turn < 3; ++turn) {
         std::thread([&] { ucp_worker_progress(sender->worker); }).join();
+        for (int i = 0; i < 2000 * turn; ++i) { /* enough to become the lock's favourite */
+            ucp_worker_progress(sender->worker);
+        }
         for (int i = 0; i < 12; ++i) {
             ASSERT_EQ(nullptr, ucp_tag_send_nbx(ep, &i, sizeof(i), 1, &PLAIN));
         }
