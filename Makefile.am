@@ -17,7 +17,7 @@ public_headers  =
 TESTS           =
 CLEANFILES      =
 EXTRA_DIST      = CONTRIBUTING.md LICENSE autogen.sh contrib debian test/adios2 test/fuzz test/mpi \
-                  $(srcdir)/docs/*.md $(srcdir)/docs/*.svg
+                  test/sharded $(srcdir)/docs/*.md $(srcdir)/docs/*.svg
 
 # Libraries
 
@@ -84,7 +84,7 @@ include contrib/packaging/module.am
 
 # Tests
 
-LOG_COMPILER = timeout --foreground 1200 $(srcdir)/contrib/isolate
+LOG_COMPILER = timeout --foreground 1200 $(srcdir)/test/sharded
 
 test_common = test/gtest/common/main.cc test/gtest/common/old_linux.cc \
               test/gtest/common/old_linux.h test/gtest/common/test.cc test/gtest/common/test.h
