@@ -116,7 +116,7 @@ static __attribute__((noinline)) int heap_arena_choose(void)
 
 int heap_arena_flags(void)
 {
-    return heap_thread_flags ?: heap_arena_choose();
+    return heap_space.heap.is_overlaid ? 0 : (heap_thread_flags ?: heap_arena_choose());
 }
 
 void heap_arena_purge(bool is_total)

@@ -11,7 +11,9 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -33,6 +35,7 @@ static heap_snapshot_t heap_fork_snapshot;
 static sigset_t heap_fork_signals;
 
 static __thread pid_t heap_fork_result __attribute__((tls_model("initial-exec")));
+static __thread bool heap_fork_has_no_copy __attribute__((tls_model("initial-exec")));
 
 /* A signal handler in the child would write to the parent's heap, so signals wait. */
 static void heap_fork_prepare(void)
@@ -45,6 +48,7 @@ static void heap_fork_prepare(void)
     pthread_sigmask(SIG_SETMASK, &all, &heap_fork_signals);
     if (heap_space.is_shared) {
         heap_snapshot_take(&heap_fork_snapshot);
+        heap_fork_has_no_copy = heap_fork_snapshot.copy == NULL;
     }
     errno = error;
 }
@@ -93,6 +97,9 @@ static void heap_fork_init(void)
     if (heap_libc_register == NULL) {
         heap_libc_register = found;
         found(heap_fork_prepare, heap_fork_parent, heap_fork_child, NULL);
+
+        /* jemalloc's must be next, or another's would run while it holds its locks. */
+        free(malloc(1));
     }
 }
 
@@ -104,9 +111,16 @@ int __register_atfork(heap_handler_t *prepare, heap_handler_t *parent, heap_hand
     return heap_libc_register(prepare, parent, child, library);
 }
 
+/* A handler cannot call a fork off, so a child that gets no copy exits, and is reaped here. */
 static void heap_fork_run(void)
 {
-    heap_fork_result = heap_libc_fork();
+    heap_fork_has_no_copy = false;
+    heap_fork_result      = heap_libc_fork();
+    if ((heap_fork_result > 0) && heap_fork_has_no_copy) {
+        TEMP_FAILURE_RETRY(waitpid(heap_fork_result, NULL, 0));
+        heap_fork_result = -1;
+        errno            = ENOMEM;
+    }
 }
 
 /* A coroutine's stack may come from malloc, and the two processes would then both run on it. */
@@ -132,12 +146,37 @@ pid_t fork(void)
 {
     heap_fork_init();
     if (!heap_space.is_shared || !heap_space_contains(__builtin_frame_address(0))) {
-        return heap_libc_fork();
+        heap_fork_run();
+        return heap_fork_result;
     }
-    /* The thread's own record lies on a stack that was given to pthread_create(). */
+    /* The thread's own record lies on a stack that was given to pthread_attr_setstackaddr(). */
     if (heap_space_contains((void *)pthread_self())) {
         errno = ENOSYS;
         return -1;
     }
     return heap_fork_on_private_stack();
+}
+
+/*
+ * A thread's record lies on its stack, and a child's C library writes to those of all threads
+ * before any handler runs. So in place of a shared stack, the thread gets an ordinary one of that
+ * size.
+ */
+int pthread_attr_setstack(pthread_attr_t *attributes, void *stack, size_t size)
+{
+    int (*set)(pthread_attr_t *, void *, size_t) = dlsym(RTLD_NEXT, "pthread_attr_setstack");
+    size_t earlier_size;
+    void *earlier;
+
+    if (!heap_space_contains(stack)) {
+        return set(attributes, stack, size);
+    }
+    pthread_attr_getstack(attributes, &earlier, &earlier_size);
+    if ((earlier == NULL) || ((uintptr_t)earlier + earlier_size == 0)) {
+        return pthread_attr_setstacksize(attributes, size);
+    }
+
+    /* No call takes an earlier address back, nor tells when this stack could be unmapped. */
+    stack = heap_map(NULL, size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1);
+    return (stack != NULL) ? set(attributes, stack, size) : ENOMEM;
 }

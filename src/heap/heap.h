@@ -19,9 +19,13 @@ typedef struct {
     size_t size;         /* of the file, which is sealed and sparse */
     int fd;
     uint32_t stamp;
+    atomic_bool is_overlaid; /* the program has put other pages in place of some of the file's */
 } weft_heap_t;
 
 /* For a process that is about to talk to peers. Returns why its heap is not shared, or NULL. */
 const char *weft_heap_open(const weft_heap_t **heap_p);
+
+/* Once for each open that succeeded in this process. */
+void weft_heap_close(void);
 
 #endif

@@ -11,8 +11,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Only a process that has threads of Weft's anyway gets one. Later calls do nothing. */
-void heap_keeper_start(void);
+/* It runs only while Weft has threads anyway: one left over would keep its process from ending. */
+void heap_keeper_hold(void);
+void heap_keeper_release(void);
 
 /* The allocator has begun or ceased to use a range. */
 void heap_keeper_note(const char *start, size_t length, bool is_used);

@@ -29,6 +29,9 @@ static const char *heap_obstacle(void)
     if (!heap_space.is_shared) {
         return heap_space.obstacle;
     }
+    if (heap_space.heap.is_overlaid) {
+        return "the program has mapped other memory over a block";
+    }
     if (!heap_space_has_descriptor()) {
         return "the program has closed its descriptor";
     }
@@ -40,10 +43,15 @@ const char *weft_heap_open(const weft_heap_t **heap_p)
     const char *obstacle = heap_obstacle();
 
     if (obstacle == NULL) {
-        heap_keeper_start();
+        heap_keeper_hold();
         *heap_p = &heap_space.heap;
     }
     return obstacle;
+}
+
+void weft_heap_close(void)
+{
+    heap_keeper_release();
 }
 
 __attribute__((constructor)) static void heap_answer_probe(void)

@@ -12,14 +12,21 @@
 #include <unistd.h>
 
 /* A process has fewer mappings than this, unless vm.max_map_count was raised. */
-#define HEAP_MAX_PROTECTED 65536
+#define HEAP_MAX_PARTS 65536
 
-/* Pages to which the program has given a protection of its own, such as guard pages. */
+/* One mapping of the heap's file. The program may have changed its protection, as for a guard. */
 typedef struct {
-    void *start;
+    char *start;
     size_t length;
     int protection;
-} heap_protected_t;
+    bool is_dumped;
+} heap_part_t;
+
+typedef struct {
+    heap_part_t *parts;
+    size_t count;
+    bool is_in_part; /* the lines that come are about the last part */
+} heap_layout_t;
 
 /* Pages of zeros are left out, so that they take no memory in the child. */
 static void heap_snapshot_copy_range(char *to, const char *from, size_t start, size_t end)
@@ -120,64 +127,106 @@ void heap_snapshot_drop(const heap_snapshot_t *snapshot)
     }
 }
 
-/* Given the start of a line of /proc/self/maps, as in "3f80-3f90 r--s". */
-static bool heap_snapshot_parse(const char *line, heap_protected_t *range)
+/* Takes a line of /proc/self/smaps. Returns false for the first mapping past the heap. */
+static bool heap_snapshot_parse(const char *line, heap_layout_t *layout)
 {
-    char *rest;
-    uintptr_t start = strtoul(line, &rest, 16);
-    uintptr_t end   = strtoul(rest + 1, &rest, 16);
+    char *base = heap_space.heap.base, *rest;
 
-    *range = (heap_protected_t){(void *)start, end - start,
-                                ((rest[1] == 'r') ? PROT_READ : 0) |
-                                    ((rest[2] == 'w') ? PROT_WRITE : 0) |
-                                    ((rest[3] == 'x') ? PROT_EXEC : 0)};
-    return heap_space_contains(range->start) && (range->protection != (PROT_READ | PROT_WRITE));
+    if (layout->is_in_part && (strncmp(line, "VmFlags:", strlen("VmFlags:")) == 0)) {
+        layout->parts[layout->count - 1].is_dumped = strstr(line, " dd") == NULL;
+    }
+
+    /* As in "3f80-3f90 r--s 00001000 00:01 77". */
+    char *start = (char *)strtoul(line, &rest, 16);
+    if (*rest != '-') {
+        return true;
+    }
+
+    char *end          = (char *)strtoul(rest + 1, &rest, 16);
+    const char *access = rest + 1;
+    size_t offset      = strtoul(access + strlen("rwxs"), &rest, 16);
+    ino_t inode        = strtoul(strchrnul(rest + 1, ' '), NULL, 10);
+
+    layout->is_in_part = (inode == heap_space.inode) && (start == base + offset);
+    if (layout->is_in_part) {
+        layout->parts[layout->count++] = (heap_part_t){start, end - start,
+                                                       ((access[0] == 'r') ? PROT_READ : 0) |
+                                                           ((access[1] == 'w') ? PROT_WRITE : 0) |
+                                                           ((access[2] == 'x') ? PROT_EXEC : 0),
+                                                       true};
+    }
+    return start <= base + heap_space_used();
 }
 
-static size_t heap_snapshot_list_protected(heap_protected_t *ranges)
+/* Returns whether the layout is complete. */
+static bool heap_snapshot_read_layout(heap_layout_t *layout)
 {
-    int fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    char text[1024], line[48] = "";
-    size_t count = 0, column = 0;
+    int fd = open("/proc/self/smaps", O_RDONLY | O_CLOEXEC);
+    char text[1024], line[128];
+    bool is_complete = false;
+    size_t column    = 0;
     ssize_t length;
 
     if (fd < 0) {
-        return 0;
+        return false;
     }
-    while ((length = read(fd, text, sizeof(text))) > 0) {
-        for (ssize_t i = 0; (i < length) && (count < HEAP_MAX_PROTECTED); i++) {
+    while (!is_complete && ((length = read(fd, text, sizeof(text))) > 0)) {
+        for (ssize_t i = 0; !is_complete && (i < length) && (layout->count < HEAP_MAX_PARTS); i++) {
             if (text[i] == '\n') {
-                count += heap_snapshot_parse(line, &ranges[count]);
-                column = 0;
+                line[column] = '\0';
+                column       = 0;
+                is_complete  = !heap_snapshot_parse(line, layout);
             } else if (column < sizeof(line) - 1) {
                 line[column++] = text[i];
             }
         }
     }
     close(fd);
-    return count;
+    return is_complete && (layout->count > 0);
+}
+
+static bool heap_snapshot_install_part(const heap_snapshot_t *snapshot, heap_part_t part)
+{
+    if (heap_remap(snapshot->copy + (part.start - heap_space.heap.base), part.length, part.length,
+                   MREMAP_MAYMOVE | MREMAP_FIXED, part.start) == NULL) {
+        return false;
+    }
+    mprotect(part.start, part.length, part.protection);
+    if (!part.is_dumped) {
+        heap_advise(part.start, part.length, MADV_DONTDUMP);
+    }
+    return true;
+}
+
+/* What the program has mapped between the parts stays as the fork left it. */
+static bool heap_snapshot_install_parts(const heap_snapshot_t *snapshot)
+{
+    const size_t size    = HEAP_MAX_PARTS * sizeof(heap_part_t);
+    heap_layout_t layout = {.parts = heap_map(NULL, size, MAP_PRIVATE | MAP_ANONYMOUS, -1)};
+    heap_part_t whole    = {heap_space.heap.base, snapshot->length, PROT_READ | PROT_WRITE, true};
+    bool is_installed    = true;
+
+    if ((layout.parts != NULL) && heap_snapshot_read_layout(&layout)) {
+        for (size_t i = 0; is_installed && (i < layout.count); i++) {
+            is_installed = heap_snapshot_install_part(snapshot, layout.parts[i]);
+        }
+    } else {
+        is_installed = !heap_space.heap.is_overlaid && heap_snapshot_install_part(snapshot, whole);
+    }
+    heap_unmap(snapshot->copy, snapshot->length);
+    if (layout.parts != NULL) {
+        heap_unmap(layout.parts, size);
+    }
+    return is_installed;
 }
 
 bool heap_snapshot_install(const heap_snapshot_t *snapshot)
 {
-    const size_t list_size = HEAP_MAX_PROTECTED * sizeof(heap_protected_t);
-
     if (heap_space_has_descriptor()) {
         close(heap_space.heap.fd);
     }
-
-    heap_protected_t *ranges = heap_map(NULL, list_size, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    size_t count             = (ranges != NULL) ? heap_snapshot_list_protected(ranges) : 0;
-    if ((snapshot->copy == NULL) ||
-        (heap_remap(snapshot->copy, snapshot->length, snapshot->length,
-                    MREMAP_MAYMOVE | MREMAP_FIXED, heap_space.heap.base) == NULL)) {
+    if ((snapshot->copy == NULL) || !heap_snapshot_install_parts(snapshot)) {
         return false;
-    }
-    for (size_t i = 0; i < count; i++) {
-        mprotect(ranges[i].start, ranges[i].length, ranges[i].protection);
-    }
-    if (ranges != NULL) {
-        heap_unmap(ranges, list_size);
     }
 
     heap_space.obstacle  = snapshot->obstacle;

@@ -196,5 +196,13 @@ void *heap_space_take(size_t size, size_t alignment)
 /* Through the C library, where an MPI's registration cache listens for it. */
 bool heap_space_release(void *address, size_t size)
 {
+    /* The advice would punch a hole in a file of the program's that is mapped there. */
+    if (heap_space.heap.is_overlaid) {
+        if (heap_space_has_descriptor()) {
+            fallocate(heap_space.heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      (char *)address - heap_space.heap.base, (off_t)size);
+        }
+        return false;
+    }
     return madvise(address, size, heap_space.is_shared ? MADV_REMOVE : MADV_DONTNEED) == 0;
 }

@@ -41,7 +41,8 @@ void heap_space_start(void);
 /* Addresses that were never used, and are left out of core files. NULL if there are no more. */
 void *heap_space_take(size_t size, size_t alignment);
 
-/* Returns the pages to the system, after which they read as zeros. Locked pages refuse. */
+/* Returns the pages to the system, after which they read as zeros. Locked pages refuse, and
+ * so does a heap that is overlaid. */
 bool heap_space_release(void *address, size_t size);
 
 /* Makes an empty file for a heap. Returns why it could not, or NULL. */

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <fcntl.h>
+#include <filesystem>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -76,8 +77,16 @@ void write_at_fork()
     }
 }
 
+void allocate_at_fork()
+{
+    void *volatile address = malloc(MiB);
+
+    free(address);
+}
+
 void register_early()
 {
+    pthread_atfork(allocate_at_fork, allocate_at_fork, allocate_at_fork);
     pthread_atfork(nullptr, nullptr, write_at_fork);
 }
 
@@ -193,7 +202,11 @@ TEST(heap, a_core_file_takes_blocks_in_use_and_no_large_free_range)
     EXPECT_TRUE(mapping_of(reinterpret_cast<void *>(middle)).is_dumped);
     free(address);
     EXPECT_FALSE(mapping_of(reinterpret_cast<void *>(middle)).is_dumped);
-    EXPECT_TRUE(mapping_of(block(malloc(64 * MiB)).get() + 32 * MiB).is_dumped);
+    in_child([&] { EXPECT_FALSE(mapping_of(reinterpret_cast<void *>(middle)).is_dumped); });
+
+    block untouched(malloc(64 * MiB));
+    EXPECT_TRUE(mapping_of(untouched.get() + 32 * MiB).is_dumped);
+    in_child([&] { EXPECT_TRUE(mapping_of(untouched.get() + 32 * MiB).is_dumped); });
 }
 
 TEST(heap, a_child_gets_a_snapshot_and_a_shared_heap_of_its_own)
@@ -212,7 +225,7 @@ TEST(heap, a_child_gets_a_snapshot_and_a_shared_heap_of_its_own)
     EXPECT_LT(file_bytes(), 100 * MiB);
 }
 
-TEST(heap, the_earliest_fork_handler_writes_to_the_childs_copy)
+TEST(heap, the_earliest_fork_handlers_may_allocate_and_write_to_the_childs_copy)
 {
     block data(memset(malloc(MiB), 'p', MiB));
 
@@ -262,25 +275,33 @@ TEST(heap, a_coroutine_may_fork_from_a_stack_that_it_allocated)
     EXPECT_EQ(51, status);
 }
 
-TEST(heap, a_thread_whose_whole_stack_is_shared_is_refused_a_fork)
+TEST(heap, a_thread_that_is_given_a_block_for_its_stack_gets_a_private_one_and_may_fork)
 {
-    block stack(valloc(MiB));
-    pthread_attr_t attributes;
-    pthread_t thread;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setstack(&attributes, stack.get(), MiB);
+    block stack(valloc(16 * MiB));
+    pages earlier(MiB);
     auto body = [](void *) -> void * {
-        pid_t pid = fork();
-        if (pid == 0) {
-            _exit(0);
-        }
-        EXPECT_TRUE(pid == -1 && errno == ENOSYS);
+        volatile char deep[12 * MiB];
+
+        deep[0] = 1;
+        EXPECT_FALSE(mapping_of(reinterpret_cast<void *>(pthread_self())).is_heap);
+        in_child([&] { deep[0] = 2; });
+        EXPECT_EQ(1, deep[0]);
         return nullptr;
     };
-    ASSERT_EQ(0, pthread_create(&thread, &attributes, body, nullptr));
-    pthread_join(thread, nullptr);
-    pthread_attr_destroy(&attributes);
+
+    for (bool had_stack : {false, true}) {
+        pthread_attr_t attributes;
+        pthread_t thread;
+
+        pthread_attr_init(&attributes);
+        if (had_stack) {
+            ASSERT_EQ(0, pthread_attr_setstack(&attributes, earlier.base, earlier.size));
+        }
+        ASSERT_EQ(0, pthread_attr_setstack(&attributes, stack.get(), 16 * MiB));
+        ASSERT_EQ(0, pthread_create(&thread, &attributes, body, nullptr));
+        pthread_join(thread, nullptr);
+        pthread_attr_destroy(&attributes);
+    }
 }
 
 TEST(heap, threads_allocate_and_use_streams_while_another_forks)
@@ -369,6 +390,102 @@ TEST(heap, blocks_are_private_once_the_file_is_full)
             } while (mapping_of(blocks.back().get()).is_heap);
             EXPECT_GT(blocks.size(), 1u);
         });
+    });
+}
+
+TEST(heap, a_fork_fails_if_there_is_no_room_for_the_copy)
+{
+    in_child([] {
+        block large(malloc(200 * MiB));
+        size_t pages_mapped = 0;
+
+        dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+        std::ifstream("/proc/self/statm") >> pages_mapped;
+        set_limit(RLIMIT_AS, pages_mapped * getpagesize() + 100 * MiB);
+        pid_t pid = fork();
+        if (pid == 0) {
+            _exit(0);
+        }
+        EXPECT_TRUE(pid == -1 && errno == ENOMEM);
+        EXPECT_EQ(-1, waitpid(-1, nullptr, 0));
+
+        set_limit(RLIMIT_AS, 3 * pages_mapped * getpagesize() + 100 * MiB);
+        expect_private_snapshot();
+    });
+}
+
+TEST(heap, a_mapping_over_a_block_reaches_a_child_and_is_left_alone_by_free)
+{
+    in_child([] {
+        int file     = memfd_create("overlay", 0);
+        char *large  = static_cast<char *>(memset(valloc(40 * MiB), 'h', 40 * MiB));
+        int own_file = heap_descriptor();
+        struct stat before, after;
+        char kept = 0;
+
+        ASSERT_EQ(0, ftruncate(file, MiB));
+        ASSERT_EQ(large + MiB,
+                  mmap(large + MiB, MiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0));
+        memset(large + MiB, 'o', MiB);
+        in_child([&] {
+            EXPECT_TRUE(is_all(large, MiB, 'h') && is_all(large + MiB, MiB, 'o') &&
+                        is_all(large + 2 * MiB, 38 * MiB, 'h'));
+            large[0] = large[2 * MiB] = 'c';
+        });
+        EXPECT_TRUE(large[0] == 'h' && large[2 * MiB] == 'h');
+
+        ASSERT_EQ(0, fstat(own_file, &before));
+        free(large);
+        malloc_trim(0);
+        ASSERT_EQ(0, fstat(own_file, &after));
+        EXPECT_GE(size_t(before.st_blocks - after.st_blocks) * 512, 39 * MiB);
+
+        block later(memset(malloc(40 * MiB), 'l', 40 * MiB));
+        EXPECT_FALSE(mapping_of(later.get()).is_heap);
+        EXPECT_EQ(1, pread(file, &kept, 1, 0));
+        EXPECT_EQ('o', kept);
+    });
+}
+
+TEST(heap, a_program_with_a_jemalloc_of_its_own_runs_without_it)
+{
+    auto run = [](const std::string &preloads) {
+        return tool("LD_PRELOAD=" + preloads + " cat /proc/self/maps").wait();
+    };
+
+    if (!contains(run("libjemalloc.so.2").out, "libjemalloc")) {
+        GTEST_SKIP() << "there is no shared jemalloc";
+    }
+
+    const std::string heap = build_folder() + "/.libs/libweft-heap.so";
+    outcome both           = run(heap + ":libjemalloc.so.2");
+    EXPECT_TRUE(contains(run(heap).out, "libweft-heap"));
+    EXPECT_TRUE(contains(both.out, "libjemalloc") && !contains(both.out, "libweft-heap"));
+    EXPECT_TRUE(contains(both.err, "running without a shared heap")) << both.err;
+}
+
+TEST(heap, its_thread_ends_with_the_last_context)
+{
+    auto count_keepers = [] {
+        size_t count = 0;
+        for (const auto &task : std::filesystem::directory_iterator("/proc/self/task")) {
+            std::string name;
+            std::ifstream(task.path() / "comm") >> name;
+            count += name == "weft-heap";
+        }
+        return count;
+    };
+
+    in_child([&] {
+        configure("TLS", "posix");
+        for (int i = 0; i < 2; ++i) {
+            {
+                node first;
+                std::make_unique<node>().reset();
+                EXPECT_TRUE(wait_until([&] { return count_keepers() == 1; }));
+            }
+            EXPECT_TRUE(wait_until([&] { return count_keepers() == 0; }));
+        }
     });
 }
 

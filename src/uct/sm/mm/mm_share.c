@@ -16,6 +16,7 @@
 #define UCT_MM_HEAP_MIN_FRONT (32 * UCS_MBYTE)
 
 #pragma weak weft_heap_open
+#pragma weak weft_heap_close
 
 static struct {
     pthread_mutex_t lock;
@@ -57,6 +58,8 @@ void uct_mm_heap_open(uct_mm_heap_t *heap, const char *dir)
         heap->id.stamp  = found->stamp;
         heap->file      = (uct_mm_offer_t){.fd = found->fd, .stamp = found->stamp};
         uct_mm_offer_add(&heap->file);
+    } else {
+        weft_heap_close();
     }
 }
 
@@ -65,6 +68,7 @@ void uct_mm_heap_close(uct_mm_heap_t *heap)
     if ((heap->heap != NULL) && !uct_mm_agent_is_inherited(heap->id.process)) {
         uct_mm_offer_withdraw(&heap->file);
         uct_mm_agent_release();
+        weft_heap_close();
     }
 }
 
@@ -155,7 +159,7 @@ static bool uct_mm_share_find_heap(const uct_mm_heap_t *offered, const void *add
     size_t used             = atomic_load(&heap->used);
     size_t front            = UCT_MM_HEAP_MIN_FRONT;
 
-    if (!uct_mm_share_holds(heap->base, used, address, length) ||
+    if (!uct_mm_share_holds(heap->base, used, address, length) || heap->is_overlaid ||
         uct_mm_agent_is_inherited(offered->id.process)) {
         return false;
     }
