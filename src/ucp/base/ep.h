@@ -118,6 +118,7 @@ typedef struct {
     ucs_list_link_t issued;  /* unfinished requests, flushes among them, oldest first */
     ucs_list_link_t delayed; /* requests behind a fence */
     ucs_list_link_t unfenced_link;
+    ucp_rkey_t *heap_key; /* the latest into the peer's heap, held so that it stays mapped */
 } ucp_ep_rma_t;
 
 /* Where an endpoint keeps an incoming transfer. It has a list for each but the last. */

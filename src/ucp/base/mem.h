@@ -57,6 +57,7 @@ struct ucp_rkey {
     char *mapped; /* the region in this process, or NULL */
     uint64_t region;
     uint64_t witness;
+    const _Atomic uint64_t *mapped_witness; /* if the region lies in a shared heap; or NULL */
     bool is_native;            /* the endpoint's transport reaches the region by RDMA */
     uct_component_h component; /* of the bundle; NULL if there is none */
     uct_rkey_bundle_t bundle;

@@ -269,7 +269,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_atomic_try(ucp_ep_t *ep, ucp_atomic_op_t opc
         !ucp_atomic_is_plain(rkey, param) || (address & (size - 1)) ||
         ((opcode != UCP_ATOMIC_OP_ADD) &&
          ((result == NULL) || ((unsigned)opcode >= UCP_ATOMIC_OP_LAST))) ||
-        !ucp_range_contains(rkey->address, rkey->put_length & rkey->get_length, address, size)) {
+        !ucp_range_contains(rkey->address, rkey->put_length & rkey->get_length, address, size) ||
+        ucp_rkey_is_stale(rkey)) {
         return false;
     }
     ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;

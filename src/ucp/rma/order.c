@@ -258,4 +258,5 @@ void ucp_rma_purge(ucp_ep_t *ep)
     ucp_flush_advance(ep);
     ucp_rma_set_unfenced(ep, 0);
     ucp_rma_update(ep);
+    ucp_rkey_keep(ep, NULL);
 }

@@ -29,7 +29,7 @@ static uct_mem_h ucp_mem_uct_handle(const ucp_mem_t *memh, unsigned md_index)
 
 /*
  * Memory of the user's can be mapped too, if it lies in the shared heap or in an allocation. But it
- * need not be whole pages, which an import takes.
+ * need not be whole pages, which an import takes, and a store would not wake an owner who sleeps.
  */
 static bool ucp_rkey_pack_domain(const ucp_mem_t *memh, unsigned md_index, bool is_export,
                                  void *key)
@@ -38,9 +38,11 @@ static bool ucp_rkey_pack_domain(const ucp_mem_t *memh, unsigned md_index, bool 
     uct_mem_h handle = ucp_mem_uct_handle(memh, md_index);
     uct_shared_range_t range;
 
-    return (handle != UCT_MEM_HANDLE_NULL)
-               ? (uct_md_mkey_pack(md, handle, key) == UCS_OK)
-               : (!is_export && uct_md_find_shared(md, memh->address, memh->length, &range, key));
+    if (handle != UCT_MEM_HANDLE_NULL) {
+        return uct_md_mkey_pack(md, handle, key) == UCS_OK;
+    }
+    return !is_export && !(memh->context->features & UCP_FEATURE_WAKEUP) &&
+           uct_md_find_shared(md, memh->address, memh->length, &range, key);
 }
 
 /* Returns the new length of the key. A domain that does not fit is left out. */
@@ -93,6 +95,32 @@ void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_
     free(buffer);
 }
 
+void ucp_rkey_keep(ucp_ep_t *ep, ucp_rkey_t *rkey)
+{
+    if (rkey != NULL) {
+        rkey->refs++;
+    }
+    if (ep->rma.heap_key != NULL) {
+        ucp_rkey_destroy(ep->rma.heap_key);
+    }
+    ep->rma.heap_key = rkey;
+}
+
+/* The owner's records of its regions come from malloc, so only a mapping of its heap has them. */
+static void ucp_rkey_find_witness(ucp_rkey_t *rkey, ucp_ep_t *ep)
+{
+    void *witness;
+
+    if ((rkey->witness % sizeof(uint64_t) != 0) ||
+        (uct_rkey_ptr(rkey->component, &rkey->bundle, rkey->witness, &witness) != UCS_OK)) {
+        return;
+    }
+    rkey->mapped_witness = witness;
+    if (ucp_ep_status(ep) == UCS_OK) {
+        ucp_rkey_keep(ep, rkey);
+    }
+}
+
 static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, ucp_ep_t *ep)
 {
     ucp_context_t *context             = ep->worker->context;
@@ -111,6 +139,7 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, uc
     while ((entry = ucp_packed_key_next(hdr, entry)) != NULL) {
         rkey->mapped = ucp_packed_key_attach(context, hdr, entry, &rkey->component, &rkey->bundle);
         if (rkey->mapped != NULL) {
+            ucp_rkey_find_witness(rkey, ep);
             return;
         }
         if (ucp_ep_has_rdma(ep) && (entry->md_index == ep->link.peer_md_index)) {

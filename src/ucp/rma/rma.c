@@ -11,6 +11,10 @@ ucs_status_t ucp_rma_check_range(const ucp_rkey_t *rkey, size_t allowed, uint64_
 {
     size_t size = ucs_max(rkey->put_length, rkey->get_length);
 
+    if (ucp_rkey_is_stale(rkey)) {
+        ucs_error("the remote region at 0x%lx has been unmapped", rkey->address);
+        return UCS_ERR_INVALID_ADDR;
+    }
     if (ucp_range_contains(rkey->address, allowed, address, length)) {
         return UCS_OK;
     }
@@ -227,7 +231,8 @@ static UCS_F_ALWAYS_INLINE bool ucp_rma_is_plain(const void *buffer, size_t coun
     return ucp_param_is_plain(param, count, length_p) && (buffer != NULL) &&
            ucp_range_contains(rkey->address,
                               (direction == UCP_DT_SEND) ? rkey->put_length : rkey->get_length,
-                              address, *length_p);
+                              address, *length_p) &&
+           !ucp_rkey_is_stale(rkey);
 }
 
 static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buffer, size_t count,

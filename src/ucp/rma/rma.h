@@ -145,6 +145,17 @@ ucp_msg_locator_t ucp_target_locate;
 void ucp_atomic_apply(void *word, ucp_atomic_op_t opcode, size_t size, uint64_t value,
                       uint64_t compare, void *result);
 
+/* A heap stays mapped when its region is gone, and has other blocks at that address by then. */
+static UCS_F_ALWAYS_INLINE bool ucp_rkey_is_stale(const ucp_rkey_t *rkey)
+{
+    /* Relaxed: an unmap that the access does not follow by other means may overlap it anyway. */
+    return (rkey->mapped_witness != NULL) &&
+           (atomic_load_explicit(rkey->mapped_witness, memory_order_relaxed) != rkey->region);
+}
+
+/* rkey.c. Makes this the endpoint's heap_key, or drops that for NULL. */
+void ucp_rkey_keep(ucp_ep_t *ep, ucp_rkey_t *rkey);
+
 /* rma.c. Logs and returns the error if the key does not allow the access. */
 ucs_status_t ucp_rma_check_range(const ucp_rkey_t *rkey, size_t allowed, uint64_t address,
                                  size_t length);

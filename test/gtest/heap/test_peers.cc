@@ -4,6 +4,8 @@
 #include "mappings.h"
 
 #include <algorithm>
+#include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 namespace
@@ -132,6 +134,103 @@ TEST_P(heap_peers, a_window_is_reached_by_loads_and_stores_while_its_owner_is_st
     EXPECT_OK(self.close(ep));
     peer.send();
     peer.join();
+}
+
+TEST_P(heap_peers, a_key_to_a_region_that_is_gone_touches_nothing)
+{
+    connect();
+    region memory(*receiver, 2000, region::HEAP);
+    window far(ep, memory.describe());
+    uint64_t word = (far.base + 7) & ~uint64_t(7);
+
+    EXPECT_OK(op().put(ep, noise(2000), far.base, far.rkey).wait());
+    EXPECT_EQ(1u, sender->used("rma-mapped"));
+    memory.unmap();
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, op().put(ep, "12345678", word, far.rkey).wait());
+    EXPECT_TRUE(logged_once("has been unmapped"));
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, op().get(ep, 8, word, far.rkey).wait());
+    EXPECT_TRUE(logged_once("has been unmapped"));
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, op().fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, word, far.rkey).wait());
+    EXPECT_TRUE(logged_once("has been unmapped"));
+    EXPECT_BYTES(noise(2000), memory.read(0, 2000));
+}
+
+TEST_P(heap_peers, a_heap_stays_mapped_between_keys_and_goes_with_the_endpoint)
+{
+    child peer([](side_channel &parent) {
+        node self;
+        region memory(self, 2000, region::HEAP);
+        parent.send(self.address());
+        parent.send(memory.describe());
+        parent.recv();
+    });
+    node self;
+    ucp_ep_h ep             = self.connect(peer.recv());
+    const bytes description = peer.recv();
+
+    for (int i = 0; i < 2; ++i) {
+        std::make_unique<window>(ep, description).reset();
+        EXPECT_EQ(1u, other_heaps().size());
+    }
+    EXPECT_OK(self.close(ep));
+    EXPECT_TRUE(progress_until([] { return other_heaps().empty(); }));
+    peer.send();
+    peer.join();
+}
+
+TEST_P(heap_peers, a_put_wakes_a_target_that_can_sleep)
+{
+    configure("HELPER", "n");
+    connect(with_wakeup());
+    transfer(ep, *receiver, 8);
+    region memory(*receiver, 2000, region::HEAP);
+    window far(ep, memory.describe());
+    op put;
+
+    ASSERT_TRUE(progress_until([&] { return ucp_worker_arm(receiver->worker) == UCS_OK; }));
+    put.put(ep, "flag", far.base, far.rkey);
+    EXPECT_TRUE(is_woken(*receiver, 10)); /* before the keepalive's tick */
+    EXPECT_OK(op().flush(ep).wait());
+    EXPECT_BYTES("flag", memory.read(0, 4));
+}
+
+TEST_P(heap_peers, messages_use_the_pages_that_were_mapped_over_a_block)
+{
+    constexpr int access = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    const std::function<void *(char *)> overlays[] = {
+        [](char *at) { return mmap(at, MiB, access, flags | MAP_FIXED, -1, 0); },
+        [](char *at) { return mmap64(at, MiB, access, flags | MAP_FIXED, -1, 0); },
+        [](char *at) {
+            return mremap(mmap(nullptr, MiB, access, flags, -1, 0), MiB, MiB,
+                          MREMAP_MAYMOVE | MREMAP_FIXED, at);
+        },
+        [](char *at) {
+            int id      = shmget(IPC_PRIVATE, MiB, 0600);
+            void *found = shmat(id, at, SHM_REMAP);
+            shmctl(id, IPC_RMID, nullptr);
+            return found;
+        }};
+
+    for (const auto &overlay : overlays) {
+        in_child([&] {
+            const ucp_request_param_t plain = {};
+            block data(valloc(MiB));
+            pages elsewhere(MiB);
+
+            connect();
+            ASSERT_EQ(elsewhere.base, overlay(elsewhere.base));
+            transfer(ep, *receiver, MiB);
+            EXPECT_EQ(1u, receiver->used("rndv-mapped"));
+
+            ASSERT_EQ(data.get(), overlay(data.get()));
+            pattern_fill(data.get(), MiB, 1);
+            void *send = ucp_tag_send_nbx(ep, data.get(), MiB, 1, &plain);
+            EXPECT_TRUE(pattern_check(op().recv(*receiver, MiB, 1).received().data(), MiB, 1));
+            EXPECT_OK(wait_for(send));
+            EXPECT_EQ(1u, receiver->used("rndv-mapped"));
+            disconnect();
+        });
+    }
 }
 
 TEST_P(heap_peers, a_process_without_one_says_so_once_and_talks_to_one_with_it)
