@@ -39,7 +39,12 @@ static unsigned ucp_service_silence(ucp_ep_t *ep)
         return 0;
     }
 
-    bool has_read = ucp_read_take_over_offer(ep, ucp_silence_measure(ep, &is_late));
+    ucs_time_t silence = ucp_silence_measure(ep, &is_late);
+    if (is_late) {
+        ucp_read_take_over_writes(ep, silence);
+    }
+
+    bool has_read = ucp_read_take_over_offer(ep, silence);
     if (has_read) {
         ucp_schedule(ep, UCP_WORK_SILENCE);
     }

@@ -14,6 +14,9 @@
 #define UCP_READ_TAKEOVER_NS    10000
 #define UCP_READ_TAKEOVER_PIECE (128 * UCS_KBYTE)
 
+/* By then a sender's helper would have woken up and written a piece. */
+#define UCP_READ_WRITE_TAKEOVER_NS 2000000
+
 static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
 {
     ucp_worker_xfer_t *shared = &req->worker->xfer;
@@ -124,6 +127,23 @@ bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence)
     ucp_read_piece(ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_PUSHED]),
                    ucs_min(UCP_READ_TAKEOVER_PIECE, ucp_xfer_piece(ep)));
     return true;
+}
+
+void ucp_read_take_over_writes(ucp_ep_t *ep, ucs_time_t silence)
+{
+    ucp_request_t *req;
+
+    if ((silence < UCP_READ_WRITE_TAKEOVER_NS) || (ep->xfer.copy_lane == NULL)) {
+        return;
+    }
+    ucs_list_for_each (req, &ep->link.waiting, wait_link) {
+        /* The new way starts no mover and ends no request, so the list stays as it is. */
+        if ((req->wait == UCP_WAIT_TRANSFER) && (req->transfer.plan.way == UCP_WAY_WRITE) &&
+            (req->transfer.plan.usable & UCS_BIT(UCP_MOVER_READ))) {
+            req->transfer.timing.start = 0;
+            ucp_transfer_run(req, UCP_WAY_PULL);
+        }
+    }
 }
 
 void ucp_read_take_over_gets(ucp_ep_t *ep)

@@ -173,7 +173,7 @@ static bool ucp_transfer_choose_mapped(ucp_request_t *req, ucp_way_t *way_p)
                          (req->cursor.kind == UCP_DT_CONTIG) ? req->cursor.length : 0);
     }
 
-    /* A write is not taken over, so a sender that computes leaves it to its helper. */
+    /* A write is taken over only late, so a sender that computes leaves it to its helper. */
     if ((write == 0) || !config->helper || (config->rndv_scheme == UCP_RNDV_SCHEME_GET_ZCOPY)) {
         return false;
     }

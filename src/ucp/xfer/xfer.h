@@ -136,6 +136,9 @@ unsigned ucp_read_service(ucp_ep_t *ep);
 /* Reads what a peer that has been silent for so long was to push. Returns whether it did. */
 bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence);
 
+/* The same for what it was to write into a mapped buffer, if its helper has not come either. */
+void ucp_read_take_over_writes(ucp_ep_t *ep, ucs_time_t silence);
+
 /* Reads the gets that the peer has begun to answer. */
 void ucp_read_take_over_gets(ucp_ep_t *ep);
 

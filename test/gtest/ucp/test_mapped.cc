@@ -264,6 +264,35 @@ TEST_P(mapped, a_peer_that_cannot_map_gets_its_messages_all_the_same)
     EXPECT_OK(ucp_mem_unmap(self.context, memh));
 }
 
+UCP_SUITE(mapped_receive, ON_CMA);
+
+TEST_P(mapped_receive, needs_no_sender_that_runs)
+{
+    child peer([](side_channel &parent) {
+        node self;
+        ucp_ep_h to = self.connect(parent.recv());
+        op send;
+
+        EXPECT_OK(op().send_sync(to, noise(64 * KiB), 2).wait());
+        send.send(to, noise(2 * MiB + 1), 1);
+        EXPECT_OK(send.wait());
+        parent.recv();
+    });
+    node self;
+    region to(self, 3 * MiB, region::ALLOCATED);
+
+    peer.send(self.address());
+    op().recv(self, 64 * KiB, 2).received();
+    self.await_message(1);
+    peer.kill(SIGSTOP);
+    EXPECT_OK(wait_for(ucp_tag_recv_nbx(self.worker, to.base, 3 * MiB, 1, FULL_TAG, &plain)));
+    EXPECT_BYTES(noise(2 * MiB + 1), to.read(0, 2 * MiB + 1));
+    EXPECT_EQ(1u, self.used("rndv-mapped"));
+    peer.kill(SIGCONT);
+    peer.send();
+    peer.join();
+}
+
 UCP_SUITE(exchange, ON_CMA);
 
 TEST_P(exchange, both_sides_try_reading_together_and_neither_splits)
