@@ -101,6 +101,9 @@ static ucs_status_t ucp_send_run(ucp_ep_t *ep)
             return status;
         }
     }
+    if (ep->link.is_backlogged && ucp_worker_is_on_helper(ep->worker)) {
+        ep->worker->progress.has_news = true; /* only the user can pack what is left */
+    }
     return UCS_OK;
 }
 

@@ -3,6 +3,7 @@
  */
 #include <ucp/worker/worker.h>
 
+#include <ucp/base/watchdog.h>
 #include <ucp/link/send.h>
 #include <ucs/sys/sys.h>
 
@@ -215,8 +216,16 @@ static bool ucp_wakeup_poll(ucp_worker_t *worker)
         ucp_helper_begin(worker);
         bool has_news = ucp_helper_progress(worker);
         ucp_helper_end(worker);
+        if (worker->watchdog.was_needed) {
+            ucp_watchdog_need(worker); /* the helper's driver does not start it */
+        }
         if (has_news) {
             wakeup->num_misses = 0;
+            return true;
+        }
+        if (worker->progress.has_news) {
+            /* Work was left to the user. If that finds the lane full, the next wait must sleep. */
+            wakeup->num_skips = 1;
             return true;
         }
         if (ucs_get_time() >= until) {

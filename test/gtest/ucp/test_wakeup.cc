@@ -1,7 +1,7 @@
 /*
  * test_wakeup.cc - sleeping on a worker. A lost event shows as a sleep that reaches its deadline.
  */
-#include "ucp_test.h"
+#include "ucp_scene.h"
 
 #include <atomic>
 #include <fstream>
@@ -250,6 +250,51 @@ TEST_P(sleepers, a_sender_blocked_on_a_full_queue_sleeps)
     for (op &send : sends) {
         REQUIRE_OK(sleep_on(self, send));
     }
+    peer.join();
+}
+
+TEST_P(sleepers, a_wait_leaves_packing_to_progress_and_sleeps_when_the_lane_is_full)
+{
+    configure("HELPER", "n");
+    configure("TCP_RCVBUF", "256k");
+    configure("RNDV_THRESH", "64k");
+    child peer([&](side_channel &parent) {
+        node self;
+        op recv;
+        parent.send(self.address());
+        op().recv(self, 8, 0).wait();
+        self.await_message(1);
+        recv.recv(self, 16 * MiB, 1);
+        sleep_on_channel(self, parent);
+        EXPECT_BYTES(noise(16 * MiB), recv.received());
+    });
+    node self(sleepy());
+    generic_bytes generic;
+    ucp_ep_h ep = self.connect(peer.recv_away());
+    std::atomic<pid_t> waiter{0};
+    std::atomic<size_t> num_waits{0};
+    op send;
+
+    EXPECT_OK(op().send_sync(ep, "hello", 0).wait());
+    send.datatype(generic.type).send(ep, noise(16 * MiB), 1);
+    std::thread other([&] {
+        for (waiter = syscall(SYS_gettid); !send.done(); ++num_waits) {
+            EXPECT_OK(ucp_worker_wait(self.worker));
+            while (ucp_worker_progress(self.worker) != 0) {
+            }
+        }
+    });
+
+    EXPECT_TRUE(wait_until([&] {
+        size_t before = num_waits;
+        std::string stat;
+        usleep(50000);
+        std::getline(std::ifstream("/proc/self/task/" + std::to_string(waiter) + "/stat"), stat);
+        return num_waits == before && contains(stat, ") S ");
+    }));
+    peer.send();
+    other.join();
+    EXPECT_OK(send.status);
     peer.join();
 }
 
