@@ -166,6 +166,7 @@ typedef struct UCS_S_PACKED {
 typedef struct {
     uint16_t offered; /* those that would be eager */
     uint16_t copied;  /* those that it could map, which would be offered */
+    uint16_t evicted; /* those that it maps in an exchange, and evicts as it reads */
 } ucp_advice_t;
 
 /* Cancels a tagged message that nothing has matched. Success is UCP_MSG_DONE with that status. */

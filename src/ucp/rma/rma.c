@@ -169,6 +169,11 @@ static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, 
     return true;
 }
 
+static UCS_F_ALWAYS_INLINE bool ucp_get_is_timed(const ucp_rkey_t *rkey, size_t length)
+{
+    return (length >= UCP_TIMED_MIN_LENGTH) && (rkey->mapped_witness != NULL);
+}
+
 static UCS_F_ALWAYS_INLINE void ucp_rma_copy_mapped(ucp_ep_t *ep, void *buffer, size_t length,
                                                     uint64_t address, const ucp_rkey_t *rkey,
                                                     ucp_dt_direction_t direction)
@@ -176,6 +181,8 @@ static UCS_F_ALWAYS_INLINE void ucp_rma_copy_mapped(ucp_ep_t *ep, void *buffer, 
     ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
     if (direction == UCP_DT_SEND) {
         ucp_copy(ucp_rma_mapped(rkey, address), buffer, length);
+    } else if (ucp_get_is_timed(rkey, length)) {
+        ucp_choice_get_from_heap(ep, buffer, ucp_rma_mapped(rkey, address), length);
     } else {
         ucp_copy(buffer, ucp_rma_mapped(rkey, address), length);
     }
@@ -321,7 +328,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma(ucp_ep_t *ep, void *buffer, 
 
     if (ucs_unlikely(!ucp_rma_has_shortcut(ep, UCP_FEATURE_RMA) || (rkey == NULL) ||
                      (rkey->mapped == NULL) ||
-                     !ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length))) {
+                     !ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length) ||
+                     (!is_put && ucp_get_is_timed(rkey, length)))) {
         return is_put ? ucp_put_locked(ep, buffer, count, address, rkey, param)
                       : ucp_get_locked(ep, buffer, count, address, rkey, param);
     }

@@ -12,6 +12,7 @@
  */
 #include <ucp/xfer/tuner.h>
 #include <ucp/xfer/xfer.h>
+#include <ucs/sys/copy.h>
 
 #include <stdlib.h>
 
@@ -29,12 +30,14 @@ typedef enum {
     UCP_CHOICE_WRITABLE, /* only the sender can map the other's */
     UCP_CHOICE_PUTS,
     UCP_CHOICE_GETS,
+    UCP_CHOICE_HEAP_GETS,
     UCP_CHOICE_LAST
 } ucp_choice_t;
 
 /*
  * One copy by a mapping is tried first. It can still lose: it leaves the lines of a buffer in the
  * other side's cache, from where a program that uses the buffer again has to take them back.
+ * Evicting them as they are read spares it that, but then every read comes from memory.
  */
 static const struct {
     uint8_t flags;
@@ -46,10 +49,13 @@ static const struct {
                                    2,
                                    {UCP_WAY_COPY, UCP_WAY_PULL}},
     [UCP_CHOICE_MAPPED] = {UCP_CHOICE_MAPPED_FLAGS, 3, {UCP_WAY_PULL, UCP_WAY_SPLIT, UCP_WAY_COPY}},
-    [UCP_CHOICE_MAPPED_EXCHANGE] = {UCP_CHOICE_MAPPED_FLAGS, 2, {UCP_WAY_PULL, UCP_WAY_COPY}},
+    [UCP_CHOICE_MAPPED_EXCHANGE] = {UCP_CHOICE_MAPPED_FLAGS,
+                                    3,
+                                    {UCP_WAY_PULL, UCP_WAY_EVICT, UCP_WAY_COPY}},
     [UCP_CHOICE_WRITABLE]        = {UCP_CHOICE_MAPPED_FLAGS, 2, {UCP_WAY_WRITE, UCP_WAY_COPY}},
     [UCP_CHOICE_PUTS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_WRITE}},
-    [UCP_CHOICE_GETS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_SPLIT}}};
+    [UCP_CHOICE_GETS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_SPLIT}},
+    [UCP_CHOICE_HEAP_GETS]       = {UCP_TUNER_COUNTS_GAPS, 2, {UCP_WAY_PULL, UCP_WAY_EVICT}}};
 
 typedef struct ucp_tuners {
     ucp_tuner_t *of[UCP_CHOICE_LAST];
@@ -126,8 +132,10 @@ void ucp_choice_advise(ucp_ep_t *ep)
         return;
     }
 
-    ucp_advice_t advice = {ucp_choice_can_split(ep) ? ucp_choice_classes(ep, false) : 0,
-                           ucp_choice_classes(ep, true)};
+    const ucp_tuner_t *exchange = ep->xfer.tuners->of[UCP_CHOICE_MAPPED_EXCHANGE];
+    ucp_advice_t advice         = {ucp_choice_can_split(ep) ? ucp_choice_classes(ep, false) : 0,
+                           ucp_choice_classes(ep, true),
+                           (exchange != NULL) ? exchange->in_second_way : 0};
     if (memcmp(&advice, &ep->xfer.advice_given, sizeof(advice)) != 0) {
         ep->xfer.advice_given = advice;
         ucp_send_control(ep, UCP_MSG_ADVICE, &advice, sizeof(advice), NULL);
@@ -159,6 +167,16 @@ static bool ucp_choice_is_early(ucp_tuners_t *tuners, ucp_choice_t choice, size_
     return (choice == UCP_CHOICE_PLAIN_EXCHANGE) && (tuners->plain_bytes < UCP_TUNER_COLD_BYTES);
 }
 
+static unsigned ucp_choice_advised_way(const ucp_ep_t *ep, ucp_choice_t choice, size_t length)
+{
+    bool is_mapped = choice == UCP_CHOICE_MAPPED_EXCHANGE;
+
+    if (ucp_choice_has_class(ucp_choice_classes(ep, is_mapped), length)) {
+        return ucp_choices[choice].num_ways - 1;
+    }
+    return is_mapped && ucp_choice_has_class(ep->xfer.advice_taken.evicted, length);
+}
+
 /* Counts a message that begins, and says in which way it is to come. */
 static ucp_way_t ucp_choice_begin(ucp_ep_t *ep, ucp_choice_t choice, size_t length,
                                   ucp_timing_t *timing)
@@ -169,8 +187,7 @@ static ucp_way_t ucp_choice_begin(ucp_ep_t *ep, ucp_choice_t choice, size_t leng
     timing->choice = choice;
     timing->start  = 0;
     if (ucp_choice_follows(ep) && (choice != UCP_CHOICE_WRITABLE)) {
-        way = ucp_choice_has_class(ucp_choice_classes(ep, choice == UCP_CHOICE_MAPPED_EXCHANGE),
-                                   length);
+        way = ucp_choice_advised_way(ep, choice, length);
     } else if ((tuner != NULL) && !ucp_choice_is_early(ep->xfer.tuners, choice, length)) {
         timing->start = ucp_tuner_begin(tuner, length);
         way           = ucp_tuner_way(tuner, length);
@@ -280,6 +297,22 @@ bool ucp_choice_begin_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t *sta
     }
     *start_p = ucp_tuner_begin(ucp_choice_rma_tuner(ep, op), length);
     return ucp_tuner_way(ucp_choice_rma_tuner(ep, op), length) != 0;
+}
+
+void ucp_choice_get_from_heap(ucp_ep_t *ep, void *to, const void *from, size_t length)
+{
+    ucp_tuner_t *tuner = ucp_choice_tuner(ep, UCP_CHOICE_HEAP_GETS);
+    ucs_time_t start   = (tuner != NULL) ? ucp_tuner_begin(tuner, length) : 0;
+    unsigned way       = (tuner != NULL) ? ucp_tuner_way(tuner, length) : 0;
+
+    if (ucp_choices[UCP_CHOICE_HEAP_GETS].ways[way] == UCP_WAY_EVICT) {
+        ucs_copy_evicting(to, from, length);
+    } else {
+        ucs_copy(to, from, length);
+    }
+    if (start != 0) {
+        ucp_tuner_record(tuner, length, way, true, start, ucs_get_time());
+    }
 }
 
 void ucp_choice_end_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t start, bool was_direct)

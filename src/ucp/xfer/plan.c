@@ -36,11 +36,10 @@ void ucp_plan_set_way(ucp_plan_t *plan, ucp_way_t way)
 /* The mover that the way counts on to take what nobody else has. */
 static ucp_mover_t ucp_plan_main_mover(const ucp_plan_t *plan)
 {
-    static const ucp_mover_t movers[] = {[UCP_WAY_COPY]  = UCP_MOVER_PUSH,
-                                         [UCP_WAY_SPLIT] = UCP_MOVER_READ,
-                                         [UCP_WAY_PULL]  = UCP_MOVER_READ,
-                                         [UCP_WAY_RDMA]  = UCP_MOVER_RDMA,
-                                         [UCP_WAY_WRITE] = UCP_MOVER_WRITE};
+    static const ucp_mover_t movers[] = {
+        [UCP_WAY_COPY] = UCP_MOVER_PUSH, [UCP_WAY_SPLIT] = UCP_MOVER_READ,
+        [UCP_WAY_PULL] = UCP_MOVER_READ, [UCP_WAY_EVICT] = UCP_MOVER_READ,
+        [UCP_WAY_RDMA] = UCP_MOVER_RDMA, [UCP_WAY_WRITE] = UCP_MOVER_WRITE};
 
     return ucp_plan_may_use(plan, movers[plan->way]) ? movers[plan->way] : UCP_MOVER_PUSH;
 }

@@ -14,6 +14,7 @@ typedef enum {
     UCP_WAY_COPY,  /* the sender pushes it all, so both processors copy at once */
     UCP_WAY_SPLIT, /* the receiver reads from the front while the sender writes from the back */
     UCP_WAY_PULL,  /* the receiver reads it all */
+    UCP_WAY_EVICT, /* the same by a mapping, and it leaves none of the source in a cache */
     UCP_WAY_RDMA,
     UCP_WAY_WRITE /* the sender writes it all */
 } ucp_way_t;

@@ -6,6 +6,8 @@
  */
 #include <ucp/xfer/xfer.h>
 
+#include <ucs/sys/copy.h>
+
 #include <stdlib.h>
 
 #define UCP_READ_BOUNCE_SIZE (64 * UCS_KBYTE)
@@ -24,6 +26,11 @@ static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
     size_t length             = ucp_range_length(range);
     const void *mapped        = ucp_share_map(req->ep, req->transfer.share, address, length);
 
+    if ((mapped != NULL) && (req->transfer.plan.way == UCP_WAY_EVICT) &&
+        (req->cursor.kind == UCP_DT_CONTIG)) {
+        ucs_copy_evicting(req->cursor.buffer + range.start, mapped, length);
+        return UCS_OK;
+    }
     if (mapped != NULL) {
         req->cursor.offset = range.start;
         ucp_request_unpack(req, mapped, length);

@@ -207,11 +207,10 @@ static ucp_way_t ucp_transfer_choose_way(ucp_request_t *req)
 
 static void ucp_transfer_run_offer(ucp_request_t *req)
 {
-    static const ucp_proto_t protocols[] = {[UCP_WAY_COPY]  = UCP_PROTO_RNDV_COPY,
-                                            [UCP_WAY_SPLIT] = UCP_PROTO_RNDV_SPLIT,
-                                            [UCP_WAY_PULL]  = UCP_PROTO_RNDV_PULL,
-                                            [UCP_WAY_RDMA]  = UCP_PROTO_RNDV_PULL,
-                                            [UCP_WAY_WRITE] = UCP_PROTO_RNDV_MAPPED};
+    static const ucp_proto_t protocols[] = {
+        [UCP_WAY_COPY] = UCP_PROTO_RNDV_COPY, [UCP_WAY_SPLIT] = UCP_PROTO_RNDV_SPLIT,
+        [UCP_WAY_PULL] = UCP_PROTO_RNDV_PULL, [UCP_WAY_EVICT] = UCP_PROTO_RNDV_MAPPED,
+        [UCP_WAY_RDMA] = UCP_PROTO_RNDV_PULL, [UCP_WAY_WRITE] = UCP_PROTO_RNDV_MAPPED};
     ucp_way_t way;
 
     if (!ucp_transfer_choose_mapped(req, &way)) {

@@ -67,6 +67,8 @@ static void ucp_tuner_set_way(ucp_tuner_t *tuner, unsigned class_index, unsigned
     tuner->classes[class_index].way = way;
     tuner->in_last_way &= ~(1U << class_index);
     tuner->in_last_way |= (way + 1 == tuner->num_ways) << class_index;
+    tuner->in_second_way &= ~(1U << class_index);
+    tuner->in_second_way |= (way == 1) << class_index;
 }
 
 ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)

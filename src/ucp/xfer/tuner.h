@@ -53,7 +53,8 @@ enum {
 typedef struct {
     uint8_t num_ways;
     uint8_t flags;
-    uint16_t in_last_way; /* a bit for each class */
+    uint16_t in_last_way; /* a bit for each class, in these two */
+    uint16_t in_second_way;
     ucs_time_t last_end;
     ucp_tuner_class_t classes[UCP_TUNER_CLASSES];
 } ucp_tuner_t;

@@ -218,6 +218,9 @@ void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece,
 bool ucp_choice_begin_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t *start_p);
 void ucp_choice_end_rma(const ucp_request_t *req, ucp_op_t op, ucs_time_t start, bool was_direct);
 
+/* Carries out a get of a timed length from a peer's heap, in the way that is faster. */
+void ucp_choice_get_from_heap(ucp_ep_t *ep, void *to, const void *from, size_t length);
+
 /* Whether the receiver would rather have an eager payload offered, whose row is timed. */
 bool ucp_choice_is_offer(const ucp_request_t *req, bool is_mapped);
 

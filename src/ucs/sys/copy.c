@@ -8,6 +8,7 @@
 #ifdef __x86_64__
 #include <ucs/sys/math.h>
 
+#include <cpuid.h>
 #include <immintrin.h>
 #include <stdbool.h>
 
@@ -16,11 +17,15 @@
 
 #define UCS_COPY_STEP (4 * sizeof(__m256i))
 
-static bool ucs_copy_uses_vectors;
+static bool ucs_copy_uses_vectors, ucs_copy_can_evict;
 
 __attribute__((constructor)) static void ucs_copy_init(void)
 {
+    unsigned a, b, c, d;
+
     __builtin_cpu_init();
+    ucs_copy_can_evict = __builtin_cpu_supports("avx2") &&
+                         __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_CLFLUSHOPT);
     ucs_copy_uses_vectors = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
 }
 
@@ -50,7 +55,33 @@ __attribute__((target("avx2"))) static void ucs_copy_vectors(char *to, const cha
     }
     ucs_copy_step(to + last, from + last);
 }
+
+/* Its steps read whole lines, so that none is fetched again after it has been evicted. */
+__attribute__((target("avx2,clflushopt"))) static void
+ucs_copy_vectors_evicting(char *to, const char *from, size_t length)
+{
+    size_t last = length - UCS_COPY_STEP;
+
+    ucs_copy_step(to, from);
+    ucs_copy_step(to + last, from + last);
+    for (size_t at = -(uintptr_t)from % UCS_CACHE_LINE; at <= last; at += UCS_COPY_STEP) {
+        ucs_copy_step(to + at, from + at);
+        _mm_clflushopt((void *)(from + at));
+        _mm_clflushopt((void *)(from + at + UCS_CACHE_LINE));
+    }
+}
 #endif
+
+void ucs_copy_evicting(void *to, const void *from, size_t length)
+{
+#ifdef __x86_64__
+    if (ucs_copy_can_evict && (length >= UCS_COPY_STEP)) {
+        ucs_copy_vectors_evicting(to, from, length);
+        return;
+    }
+#endif
+    memcpy(to, from, length);
+}
 
 void ucs_copy_long(void *to, const void *from, size_t length)
 {

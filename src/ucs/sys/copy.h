@@ -15,6 +15,12 @@ BEGIN_C_DECLS
 
 void ucs_copy_long(void *to, const void *from, size_t length);
 
+/**
+ * A copy that also puts the source out of every cache, where the processor can. Its owner can then
+ * write it again without taking each line back from this processor.
+ */
+void ucs_copy_evicting(void *to, const void *from, size_t length);
+
 static UCS_F_ALWAYS_INLINE void ucs_copy(void *to, const void *from, size_t length)
 {
     if (length < UCS_COPY_LONG) {

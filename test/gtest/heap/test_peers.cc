@@ -178,6 +178,35 @@ TEST_P(heap_peers, a_heap_stays_mapped_between_keys_and_goes_with_the_endpoint)
     peer.join();
 }
 
+TEST_P(heap_peers, gets_and_exchanges_are_right_in_every_way_that_is_tried)
+{
+    connect();
+    ucp_ep_h back = receiver->connect(sender->address());
+    region memory(*receiver, 300 * KiB, region::HEAP);
+    window far(ep, memory.describe());
+
+    transfer(ep, *receiver, 8);
+    transfer(back, *sender, 8);
+    for (size_t i = 0; i < 90; ++i) {
+        const bytes one = noise(200 * KiB + i, i), other = noise(200 * KiB - i, i + 1);
+        op there, here, go, come;
+
+        memory.write(i, one);
+        EXPECT_BYTES(one, op().get(ep, one.size(), far.base + i, far.rkey).received());
+
+        there.recv(*receiver, one.size(), 1);
+        here.recv(*sender, other.size(), 1);
+        go.send(ep, one, 1);
+        come.send(back, other, 1);
+        EXPECT_BYTES(one, there.received());
+        EXPECT_BYTES(other, here.received());
+        EXPECT_OK(go.wait());
+        EXPECT_OK(come.wait());
+    }
+    EXPECT_EQ(90u, sender->used("rma-mapped"));
+    EXPECT_GE(std::min(sender->used("rndv-mapped"), receiver->used("rndv-mapped")), 14u);
+}
+
 TEST_P(heap_peers, a_put_wakes_a_target_that_can_sleep)
 {
     configure("HELPER", "n");
@@ -231,6 +260,32 @@ TEST_P(heap_peers, messages_use_the_pages_that_were_mapped_over_a_block)
             disconnect();
         });
     }
+}
+
+TEST_P(heap_peers, a_fixed_allocation_over_a_block_is_not_taken_for_the_heap)
+{
+    in_child([&] {
+        const ucp_request_param_t plain = {};
+        ucp_mem_map_params_t params     = {};
+        block data(valloc(MiB));
+        ucp_mem_h memh;
+
+        connect();
+        transfer(ep, *receiver, MiB);
+        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                            UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+        params.address = data.get();
+        params.length  = MiB;
+        params.flags   = UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED;
+        REQUIRE_OK(ucp_mem_map(sender->context, &params, &memh));
+        pattern_fill(data.get(), MiB, 1);
+        void *send = ucp_tag_send_nbx(ep, data.get(), MiB, 1, &plain);
+        EXPECT_TRUE(pattern_check(op().recv(*receiver, MiB, 1).received().data(), MiB, 1));
+        EXPECT_OK(wait_for(send));
+        EXPECT_EQ(2u, receiver->used("rndv-mapped"));
+        EXPECT_OK(ucp_mem_unmap(sender->context, memh));
+        disconnect();
+    });
 }
 
 TEST_P(heap_peers, a_process_without_one_says_so_once_and_talks_to_one_with_it)

@@ -204,6 +204,7 @@ TEST(tuner, finds_the_best_of_three_ways)
             unsigned way  = ucp_tuner_way(&tuner, MiB);
 
             EXPECT_EQ(way == 2, tuner.in_last_way != 0);
+            EXPECT_EQ(way == 1, tuner.in_second_way != 0);
             if (is_timed) {
                 ucp_tuner_record(&tuner, MiB, way, true, tuner.last_end,
                                  tuner.last_end + ((way == best) ? 10000 : 20000));

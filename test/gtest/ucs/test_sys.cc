@@ -299,3 +299,19 @@ TEST(copy, moves_every_byte_and_no_other_at_any_alignment)
         }
     }
 }
+
+TEST(copy, that_evicts_does_the_same_and_leaves_its_source_as_it_was)
+{
+    const std::vector<uint8_t> source = pattern(1000, 1);
+
+    for (size_t length = 0; length < 600; ++length) {
+        for (size_t offset = 0; offset < 70; ++offset) {
+            std::vector<uint8_t> copied(source.size()), expected(source.size());
+
+            ucs_copy_evicting(&copied[offset % 5], &source[offset], length);
+            memcpy(&expected[offset % 5], &source[offset], length);
+            ASSERT_EQ(expected, copied) << length << " bytes from " << offset;
+        }
+    }
+    EXPECT_TRUE(pattern_check(source.data(), source.size(), 1));
+}
