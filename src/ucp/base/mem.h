@@ -58,6 +58,7 @@ struct ucp_rkey {
     uint64_t region;
     uint64_t witness;
     const _Atomic uint64_t *mapped_witness; /* if the region lies in a shared heap; or NULL */
+    bool is_plain;                          /* it is mapped, and has no witness there */
     bool is_native;            /* the endpoint's transport reaches the region by RDMA */
     uct_component_h component; /* of the bundle; NULL if there is none */
     uct_rkey_bundle_t bundle;

@@ -197,6 +197,7 @@ static ucs_status_t ucp_rkey_unpack(ucp_ep_t *ep, const void *rkey_buffer, ucp_r
                      .refs       = 1};
 
     ucp_rkey_choose_path(rkey, hdr, ep);
+    rkey->is_plain = (rkey->mapped != NULL) && (rkey->mapped_witness == NULL);
     if ((rkey->region == 0) && (ep->xfer.copy_lane != NULL)) {
         ucp_copy_lane_give_up(ep); /* only the target can check such an access */
     }

@@ -238,8 +238,7 @@ static UCS_F_ALWAYS_INLINE bool ucp_rma_is_plain(const void *buffer, size_t coun
     return ucp_param_is_plain(param, count, length_p) && (buffer != NULL) &&
            ucp_range_contains(rkey->address,
                               (direction == UCP_DT_SEND) ? rkey->put_length : rkey->get_length,
-                              address, *length_p) &&
-           !ucp_rkey_is_stale(rkey);
+                              address, *length_p);
 }
 
 static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buffer, size_t count,
@@ -265,8 +264,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buf
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }
 
-    bool is_plain =
-        (count > 0) && ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length);
+    bool is_plain = (count > 0) && !ucp_rkey_is_stale(rkey) &&
+                    ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length);
     if (direction == UCP_DT_SEND) {
         ucp_rma_order_write(ep, address, is_plain ? address + length : UINT64_MAX);
     }
@@ -327,9 +326,9 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma(ucp_ep_t *ep, void *buffer, 
     size_t length;
 
     if (ucs_unlikely(!ucp_rma_has_shortcut(ep, UCP_FEATURE_RMA) || (rkey == NULL) ||
-                     (rkey->mapped == NULL) ||
-                     !ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length) ||
-                     (!is_put && ucp_get_is_timed(rkey, length)))) {
+                     !ucp_rma_is_plain(buffer, count, address, rkey, param, direction, &length)) ||
+        (ucs_unlikely(!rkey->is_plain) && ((rkey->mapped == NULL) || ucp_rkey_is_stale(rkey) ||
+                                           (!is_put && ucp_get_is_timed(rkey, length))))) {
         return is_put ? ucp_put_locked(ep, buffer, count, address, rkey, param)
                       : ucp_get_locked(ep, buffer, count, address, rkey, param);
     }
