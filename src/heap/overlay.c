@@ -16,13 +16,11 @@
 /* MPIs listen in the C library's functions. The allocator may map before they have been found. */
 static void *(*heap_libc_mmap)(void *, size_t, int, int, int, off_t);
 static void *(*heap_libc_mremap)(void *, size_t, size_t, int, ...);
-static void *(*heap_libc_shmat)(int, const void *, int);
 
 __attribute__((constructor)) static void heap_overlay_init(void)
 {
     heap_libc_mmap   = dlsym(RTLD_NEXT, "mmap");
     heap_libc_mremap = dlsym(RTLD_NEXT, "mremap");
-    heap_libc_shmat  = dlsym(RTLD_NEXT, "shmat");
 }
 
 static void heap_overlay_note(const void *address, size_t length)
@@ -70,9 +68,8 @@ void *mremap(void *address, size_t old_size, size_t new_size, int flags, ...)
 
 void *shmat(int id, const void *address, int flags)
 {
-    if (address != NULL) {
-        heap_overlay_note(address, 0);
-    }
-    return (heap_libc_shmat != NULL) ? heap_libc_shmat(id, address, flags)
-                                     : (void *)syscall(SYS_shmat, (long)id, address, (long)flags);
+    void *(*attach)(int, const void *, int) = dlsym(RTLD_NEXT, "shmat");
+
+    heap_overlay_note(address, 0);
+    return attach(id, address, flags);
 }
