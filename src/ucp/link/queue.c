@@ -101,9 +101,6 @@ static ucs_status_t ucp_send_run(ucp_ep_t *ep)
             return status;
         }
     }
-    if (ep->link.is_backlogged && ucp_worker_is_on_helper(ep->worker)) {
-        ep->worker->progress.has_news = true; /* only the user can pack what is left */
-    }
     return UCS_OK;
 }
 
@@ -210,6 +207,16 @@ unsigned ucp_send_service(ucp_ep_t *ep)
         ucp_send_wait_for_room(ep);
     }
     return ep->link.num_steps - before;
+}
+
+bool ucp_send_needs_user(const ucp_ep_t *ep)
+{
+    bool needs_user = ucp_worker_is_on_helper(ep->worker) && ep->link.is_backlogged;
+
+    for (ucp_queue_t queue = 0; needs_user && (queue < UCP_QUEUE_LAST); queue++) {
+        needs_user = ucp_send_head(ep, queue) == NULL;
+    }
+    return needs_user;
 }
 
 void ucp_send_arm(ucp_worker_t *worker)

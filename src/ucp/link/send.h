@@ -54,6 +54,9 @@ void ucp_send_purge(ucp_ep_t *ep);
 /* Runs the queues. Returns how many steps they took. */
 unsigned ucp_send_service(ucp_ep_t *ep);
 
+/* For the helper: whether all that is queued waits for a datatype that only the user can pack. */
+bool ucp_send_needs_user(const ucp_ep_t *ep);
+
 /* Has the next service run the queues even if the lane is full, since their heads have changed. */
 void ucp_send_retry(ucp_ep_t *ep);
 

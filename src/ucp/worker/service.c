@@ -75,6 +75,7 @@ unsigned ucp_service_ep(ucp_ep_t *ep)
 
     if (ucp_service_wants(ep, work, UCP_WORK_SEND)) {
         count += ucp_send_service(ep);
+        ep->worker->progress.has_news |= ucp_send_needs_user(ep);
     }
     if (ucp_service_wants(ep, work, UCP_WORK_READ)) {
         count += ucp_read_service(ep);
