@@ -86,7 +86,7 @@ include contrib/packaging/module.am
 
 LOG_COMPILER = timeout --foreground 1200 $(srcdir)/test/sharded
 
-test_common = test/gtest/common/main.cc test/gtest/common/old_linux.cc \
+test_common = test/gtest/common/fabric.h test/gtest/common/main.cc test/gtest/common/old_linux.cc \
               test/gtest/common/old_linux.h test/gtest/common/test.cc test/gtest/common/test.h
 
 test_ucs_SOURCES = $(test_common)
@@ -108,6 +108,7 @@ include test/gtest/ucp/module.am
 include test/gtest/heap/module.am
 include test/gtest/tools/module.am
 include examples/module.am
+include test/fabric/module.am
 
 if HAVE_GTEST
 check_PROGRAMS += test_ucs test_uct test_ucp

@@ -122,8 +122,8 @@ AC_ARG_WITH([rdmacm], [AS_HELP_STRING([--with-rdmacm@<:@=DIR@:>@], [their connec
 AC_ARG_WITH([numa], [AS_HELP_STRING([--with-numa@<:@=DIR@:>@], [libnuma; the default is if found])],
             [], [with_numa=$enable_numa])
 WEFT_LIBRARY([$with_numa], [NUMA], [numa.h], [numa], [numa_available], [libnuma-dev or numactl-devel])
-WEFT_LIBRARY([$with_verbs], [VERBS], [infiniband/verbs.h], [ibverbs], [ibv_is_fork_initialized],
-             [libibverbs-dev or rdma-core-devel, version 35 or later])
+WEFT_LIBRARY([$with_verbs], [VERBS], [infiniband/verbs.h], [ibverbs], [ibv_get_device_list],
+             [libibverbs-dev or rdma-core-devel])
 AS_IF([test "$have_VERBS" = yes], [: ${with_rdmacm=$with_verbs}], [
     m4_foreach_w([name], [rc ud rdmacm], [
         AS_CASE([$with_]name, [''|no|guess], [], [AC_MSG_ERROR([--with-]name[ needs verbs, which this build lacks])])])
@@ -171,6 +171,13 @@ AC_PREPROC_IFELSE([AC_LANG_SOURCE([[#if __GNUC__ == 8
                                     #error
                                     #endif]])], [], [GTEST_LIBS="$GTEST_LIBS -lstdc++fs"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+
+dnl The simulated fabric of the tests stands in for rdma-core 35 or later.
+AS_IF([test "$have_VERBS$have_gtest" = yesyes], [
+    weft_cppflags=$CPPFLAGS CPPFLAGS="$VERBS_CPPFLAGS $CPPFLAGS"
+    AC_CHECK_DECL([ibv_is_fork_initialized], [have_fabric=yes], [], [#include <infiniband/verbs.h>])
+    CPPFLAGS=$weft_cppflags])
+AM_CONDITIONAL([HAVE_FABRIC], [test "$have_fabric" = yes])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -3,7 +3,9 @@
  *
  * WEFT_TEST_NETNS=0 keeps the machine's network, which RDMA devices need. WEFT_TEST_TIMEOUT gives
  * the limit in seconds; 0 is none. WEFT_TEST_OLD_LINUX=1 refuses what Linux 4.18 lacks.
+ * WEFT_TEST_FABRIC=PROFILE loads the simulated fabric in the place of rdma-core.
  */
+#include "fabric.h"
 #include "old_linux.h"
 #include "test.h"
 
@@ -84,6 +86,9 @@ class watchdog : public testing::EmptyTestEventListener
     void OnTestEnd(const testing::TestInfo &) override
     {
         alarm(0);
+        if (on_fabric()) {
+            EXPECT_EQ(0u, SIMULATED(fabric_take_abuses)()) << "a real card would have refused";
+        }
     }
 
     static void expire(int)
@@ -101,6 +106,11 @@ int main(int argc, char **argv)
     isolate_network();
     if (is_set_to("WEFT_TEST_OLD_LINUX", "1") && !act_as_old_linux()) {
         perror("WEFT_TEST_OLD_LINUX needs seccomp");
+        return EXIT_FAILURE;
+    }
+    if (getenv("WEFT_TEST_FABRIC") != nullptr &&
+        dlopen(".libs/libfabric_sim.so", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
+        fprintf(stderr, "WEFT_TEST_FABRIC works only in the build folder: %s\n", dlerror());
         return EXIT_FAILURE;
     }
     testing::InitGoogleTest(&argc, argv);

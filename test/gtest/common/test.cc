@@ -2,6 +2,7 @@
  * test.cc - the helpers that test.h declares.
  */
 #include "test.h"
+#include "fabric.h"
 #include "old_linux.h"
 
 #include <ucs/debug/log.h>
@@ -304,6 +305,9 @@ void child_process::kill(int signal)
         return;
     }
 
+    if (on_fabric()) {
+        SIMULATED(fabric_lock)();
+    }
     ::kill(id, signal);
     if (signal == SIGKILL) {
         TEMP_FAILURE_RETRY(waitpid(id, nullptr, 0));
@@ -311,6 +315,9 @@ void child_process::kill(int signal)
     } else if (signal == SIGSTOP) {
         siginfo_t info;
         TEMP_FAILURE_RETRY(waitid(P_PID, id, &info, WSTOPPED | WEXITED | WNOWAIT));
+    }
+    if (on_fabric()) {
+        SIMULATED(fabric_unlock)();
     }
     stopped = signal == SIGSTOP;
 }

@@ -3,6 +3,8 @@
  */
 #include "uct_test.h"
 
+#include <common/fabric.h>
+
 #include <atomic>
 #include <cstring>
 #include <dlfcn.h>
@@ -30,7 +32,7 @@ TEST(ib_device, offers_both_transports)
 /* It would keep a program from loading a copy of its own. */
 TEST(ib_device, rdma_core_is_not_loaded_without_one)
 {
-    if (access("/dev/infiniband", F_OK) == 0) {
+    if (access("/dev/infiniband", F_OK) == 0 || on_fabric()) {
         GTEST_SKIP() << "this host has a device";
     }
     EXPECT_TRUE(resources_named({"ud_verbs", "rc_verbs"}).empty());

@@ -106,9 +106,15 @@ UCT_IB_VERBS(UCT_IB_DEFINE)
 
 static bool uct_ib_has_verbs;
 
+static bool uct_ib_is_in_process(void)
+{
+    return dlsym(RTLD_DEFAULT, "ibv_get_device_list") != NULL;
+}
+
 static void uct_ib_open_verbs(void)
 {
-    uct_ib_has_verbs = uct_ib_open_library("libibverbs.so.1") UCT_IB_VERBS(UCT_IB_RESOLVE);
+    uct_ib_has_verbs = (uct_ib_is_in_process() || uct_ib_open_library("libibverbs.so.1"))
+        UCT_IB_VERBS(UCT_IB_RESOLVE);
     if (!uct_ib_has_verbs) {
         ucs_warn("cannot use this host's RDMA devices without rdma-core: %s", dlerror());
     }
@@ -118,8 +124,9 @@ bool uct_ib_load_verbs(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    if ((access("/sys/class/infiniband_verbs", F_OK) != 0) ||
-        (access("/dev/infiniband", F_OK) != 0)) {
+    if (((access("/sys/class/infiniband_verbs", F_OK) != 0) ||
+         (access("/dev/infiniband", F_OK) != 0)) &&
+        !uct_ib_is_in_process()) {
         return false;
     }
     pthread_once(&once, uct_ib_open_verbs);

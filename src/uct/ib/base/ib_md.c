@@ -184,7 +184,8 @@ static bool uct_ib_device_is_usable(const struct ibv_device *device)
 
     snprintf(path, sizeof(path), "/dev/infiniband/%s", device->dev_name);
     return (device->transport_type == IBV_TRANSPORT_IB) &&
-           (strlen(device->name) < UCT_MD_NAME_MAX) && (access(path, R_OK | W_OK) == 0);
+           (strlen(device->name) < UCT_MD_NAME_MAX) && 
+           ((*device->dev_name == '\0') || (access(path, R_OK | W_OK) == 0));
 }
 
 /* A job that lacks a device for want of resources would otherwise just be slower. */
