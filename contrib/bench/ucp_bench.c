@@ -72,6 +72,7 @@ int main(int argc, char **argv)
                                                     UCP_AM_HANDLER_PARAM_FIELD_CB,
                                       .id = AM_ID,
                                       .cb = on_am};
+    ucp_mem_h mapped_source        = NULL;
     double seconds;
 
     pair_start(argc, argv);
@@ -84,6 +85,15 @@ int main(int argc, char **argv)
         expose_memory(strstr(argv[1], "_heap") != NULL);
     }
 
+    if (strstr(argv[1], "_mapped") != NULL) {
+        ucp_mem_map_params_t source = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                     UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                       .address = send_buffer,
+                                       .length  = size};
+
+        REQUIRE(ucp_mem_map(context, &source, &mapped_source) == UCS_OK);
+    }
+
     fill((test->round == get) ? exposed : send_buffer, 1);
     seconds = time_round(test->round);
 
@@ -92,6 +102,9 @@ int main(int argc, char **argv)
     time_batch(test->round, 1);
     if ((test->round != fetch_add) && (rank == (test->round != get))) {
         verify((test->round == put) ? exposed : recv_buffer, 2);
+    }
+    if (mapped_source != NULL) {
+        ucp_mem_unmap(context, mapped_source);
     }
     disconnect_ranks();
     return pair_finish(seconds * 1e9 / (test->operations ? test->operations : size));

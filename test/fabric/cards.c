@@ -51,9 +51,9 @@ void fabric_build(const fabric_profile_t *profile)
     for (unsigned card = 0; card < profile->cards; card++) {
         struct ibv_device *device = &fabric->devices[card];
 
-        *device = (struct ibv_device){
-            .node_type      = profile->is_iwarp ? IBV_NODE_RNIC : IBV_NODE_CA,
-            .transport_type = profile->is_iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB};
+        *device = (struct ibv_device){.node_type = profile->is_iwarp ? IBV_NODE_RNIC : IBV_NODE_CA,
+                                      .transport_type = profile->is_iwarp ? IBV_TRANSPORT_IWARP
+                                                                          : IBV_TRANSPORT_IB};
         snprintf(device->name, sizeof(device->name), "sim_%u", card);
         snprintf(device->ibdev_path, sizeof(device->ibdev_path), "%s/sim_%u",
                  (*profile->sysfs != '\0') ? profile->sysfs : "/dev/null", card);
@@ -74,7 +74,8 @@ void fabric_build(const fabric_profile_t *profile)
 void fabric_switch_port(fabric_port_t *port, bool is_up, bool is_told)
 {
     struct ibv_async_event event = {.element.port_num = port->number,
-                                    .event_type = is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR};
+                                    .event_type =
+                                        is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR};
 
     port->is_cut  = !is_up;
     port->is_down = !is_up && is_told;
@@ -138,17 +139,17 @@ static int fabric_query_port(struct ibv_context *context, uint8_t number,
         return EINVAL;
     }
 
-    struct ibv_port_attr all = {
-        .state        = port->is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
-        .max_mtu      = IBV_MTU_4096,
-        .active_mtu   = __builtin_ctz(fabric->profile.mtu / 128),
-        .gid_tbl_len  = 8,
-        .max_msg_sz   = 1 << 30,
-        .pkey_tbl_len = FABRIC_NUM_PKEYS,
-        .lid          = port->lid,
-        .active_width = 2,
-        .active_speed = 32,
-        .link_layer = fabric->profile.is_roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND};
+    struct ibv_port_attr all = {.state        = port->is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+                                .max_mtu      = IBV_MTU_4096,
+                                .active_mtu   = __builtin_ctz(fabric->profile.mtu / 128),
+                                .gid_tbl_len  = 8,
+                                .max_msg_sz   = 1 << 30,
+                                .pkey_tbl_len = FABRIC_NUM_PKEYS,
+                                .lid          = port->lid,
+                                .active_width = 2,
+                                .active_speed = 32,
+                                .link_layer   = fabric->profile.is_roce ? IBV_LINK_LAYER_ETHERNET
+                                                                        : IBV_LINK_LAYER_INFINIBAND};
     memcpy(attr, &all, size);
     return 0;
 }
@@ -171,21 +172,21 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     FABRIC_LOCKED;
     fabric_context_t *context = fabric_alloc(sizeof(*context));
 
-    *context = (fabric_context_t){
-        .verbs  = {.query_port = fabric_query_port,
-                   .sz         = sizeof(struct verbs_context),
-                   .context    = {.device           = device,
-                                  .ops              = {.poll_cq       = fabric_poll_cq,
-                                                       .req_notify_cq = fabric_req_notify_cq,
-                                                       .post_srq_recv = fabric_post_srq_recv,
-                                                       .post_send     = fabric_post_send,
-                                                       .post_recv     = fabric_post_recv},
-                                  .async_fd         = events.fd,
-                                  .num_comp_vectors = 1,
-                                  .abi_compat       = __VERBS_ABI_IS_EXTENDED}},
-        .next   = fabric->contexts,
-        .card   = device - fabric->devices,
-        .events = events};
+    *context =
+        (fabric_context_t){.verbs  = {.query_port = fabric_query_port,
+                                      .sz         = sizeof(struct verbs_context),
+                                      .context    = {.device           = device,
+                                                     .ops              = {.poll_cq       = fabric_poll_cq,
+                                                                          .req_notify_cq = fabric_req_notify_cq,
+                                                                          .post_srq_recv = fabric_post_srq_recv,
+                                                                          .post_send     = fabric_post_send,
+                                                                          .post_recv     = fabric_post_recv},
+                                                     .async_fd         = events.fd,
+                                                     .num_comp_vectors = 1,
+                                                     .abi_compat       = __VERBS_ABI_IS_EXTENDED}},
+                           .next   = fabric->contexts,
+                           .card   = device - fabric->devices,
+                           .events = events};
     fabric->contexts = context;
     return &context->verbs.context;
 }
@@ -208,20 +209,20 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
     const fabric_profile_t *profile = &fabric->profile;
 
-    *attr = (struct ibv_device_attr){
-        .max_mr_size         = UINT64_MAX,
-        .max_qp              = profile->max_qp,
-        .max_qp_wr           = FABRIC_MAX_WR,
-        .max_sge             = profile->max_sge,
-        .max_sge_rd          = profile->max_sge,
-        .max_cqe             = FABRIC_MAX_CQE,
-        .max_qp_rd_atom      = FABRIC_MAX_READS,
-        .max_qp_init_rd_atom = FABRIC_MAX_READS,
-        .atomic_cap          = profile->atomics_agree ? IBV_ATOMIC_GLOB : IBV_ATOMIC_HCA,
-        .max_srq             = FABRIC_TABLE_SIZE,
-        .max_srq_wr          = FABRIC_MAX_WR,
-        .max_srq_sge         = 1,
-        .phys_port_cnt       = profile->ports};
+    *attr = (struct ibv_device_attr){.max_mr_size         = UINT64_MAX,
+                                     .max_qp              = profile->max_qp,
+                                     .max_qp_wr           = FABRIC_MAX_WR,
+                                     .max_sge             = profile->max_sge,
+                                     .max_sge_rd          = profile->max_sge,
+                                     .max_cqe             = FABRIC_MAX_CQE,
+                                     .max_qp_rd_atom      = FABRIC_MAX_READS,
+                                     .max_qp_init_rd_atom = FABRIC_MAX_READS,
+                                     .atomic_cap =
+                                         profile->atomics_agree ? IBV_ATOMIC_GLOB : IBV_ATOMIC_HCA,
+                                     .max_srq       = FABRIC_TABLE_SIZE,
+                                     .max_srq_wr    = FABRIC_MAX_WR,
+                                     .max_srq_sge   = 1,
+                                     .phys_port_cnt = profile->ports};
     return 0;
 }
 
@@ -253,10 +254,9 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t number, uint32_t ind
     if ((fabric_port(context, number) == NULL) || (index >= fabric_num_gids())) {
         return ENODATA;
     }
-    *entry = (struct ibv_gid_entry){fabric_port(context, number)->gids[index], index, number,
-                                    fabric->profile.is_roce ? IBV_GID_TYPE_ROCE_V1 + (index % 2)
-                                                            : IBV_GID_TYPE_IB,
-                                    0};
+    *entry = (struct ibv_gid_entry){
+        fabric_port(context, number)->gids[index], index, number,
+        fabric->profile.is_roce ? IBV_GID_TYPE_ROCE_V1 + (index % 2) : IBV_GID_TYPE_IB, 0};
     return 0;
 }
 
@@ -307,9 +307,9 @@ const char *ibv_wc_status_str(enum ibv_wc_status status)
 
 enum ibv_fork_status ibv_is_fork_initialized(void)
 {
-    return !fabric->profile.is_old        ? IBV_FORK_UNNEEDED
+    return !fabric->profile.is_old      ? IBV_FORK_UNNEEDED
            : fabric_counts().fork_inits ? IBV_FORK_ENABLED
-                                          : IBV_FORK_DISABLED;
+                                        : IBV_FORK_DISABLED;
 }
 
 int ibv_fork_init(void)

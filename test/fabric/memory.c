@@ -12,6 +12,7 @@
 
 #define FABRIC_POPULATE_READ  22 /* from Linux 5.14 */
 #define FABRIC_POPULATE_WRITE 23
+#define FABRIC_MOST_TRIED     (1 << 20)
 
 static rlim_t fabric_first_limit;
 
@@ -47,17 +48,17 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     return 0;
 }
 
-/* Pinning fails on the same pages. */
+/* Pinning fails on the same pages. Of a long range, only the start is tried, to save time. */
 static bool fabric_can_pin(void *address, size_t length, bool for_writing)
 {
     size_t offset = (uintptr_t)address % getpagesize();
     char *start   = (char *)address - offset;
 
-    if (fabric->profile.is_lazy || (madvise(NULL, 0, FABRIC_POPULATE_READ) != 0)) {
-        return msync(start, length + offset, MS_ASYNC) == 0;
-    }
-    return madvise(start, length + offset,
-                   for_writing ? FABRIC_POPULATE_WRITE : FABRIC_POPULATE_READ) == 0;
+    length += offset;
+    return (msync(start, length, MS_ASYNC) == 0) &&
+           (fabric->profile.is_lazy || (madvise(NULL, 0, FABRIC_POPULATE_READ) != 0) ||
+            (madvise(start, (length < FABRIC_MOST_TRIED) ? length : FABRIC_MOST_TRIED,
+                     for_writing ? FABRIC_POPULATE_WRITE : FABRIC_POPULATE_READ) == 0));
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,

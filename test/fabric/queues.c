@@ -268,9 +268,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
     fabric_qp_t *qp = fabric_alloc(sizeof(*qp));
 
     *qp = (fabric_qp_t){
-        .ibv = {pd->context, init->qp_context, pd, init->send_cq, init->recv_cq, init->srq,
-                .qp_num = fabric->last_qpn & 0xffffff, .qp_type = init->qp_type},
-        .cap = init->cap,
+        .ibv         = {pd->context, init->qp_context, pd, init->send_cq, init->recv_cq, init->srq,
+                        .qp_num = fabric->last_qpn & 0xffffff, .qp_type = init->qp_type},
+        .cap         = init->cap,
         .signals_all = init->sq_sig_all,
         .rq          = fabric_rq_create(init->cap.max_recv_wr),
         .sends       = is_rc ? fabric_alloc(init->cap.max_send_wr * sizeof(fabric_send_t)) : NULL};

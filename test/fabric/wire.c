@@ -167,17 +167,17 @@ static int fabric_deliver(const fabric_qp_t *from, const struct ibv_send_wr *wr,
 
 static int fabric_do_atomic(const fabric_qp_t *qp, const struct ibv_send_wr *wr, pid_t pid)
 {
-    uint64_t address = wr->wr.atomic.remote_addr, old = wr->wr.atomic.compare_add, new;
-    bool is_add      = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+    uint64_t address = wr->wr.atomic.remote_addr, old = wr->wr.atomic.compare_add, next;
+    bool is_add = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 
     if (!fabric->profile.atomics_agree || (pid != fabric_pid)) {
         if (!fabric_copy(fabric_pid, (uintptr_t)&old, pid, address, sizeof(old))) {
             return FABRIC_NO_ANSWER;
         }
-        new = is_add                             ? old + wr->wr.atomic.compare_add
-              : (old == wr->wr.atomic.compare_add) ? wr->wr.atomic.swap
-                                                 : old;
-        fabric_copy(pid, address, fabric_pid, (uintptr_t) & new, sizeof(new));
+        next = is_add                               ? old + wr->wr.atomic.compare_add
+               : (old == wr->wr.atomic.compare_add) ? wr->wr.atomic.swap
+                                                    : old;
+        fabric_copy(pid, address, fabric_pid, (uintptr_t)&next, sizeof(next));
     } else if (is_add) {
         old = atomic_fetch_add((_Atomic uint64_t *)address, old);
     } else {
@@ -211,8 +211,8 @@ static int fabric_do_rdma(const fabric_qp_t *qp, const struct ibv_send_wr *wr, f
 
 static int fabric_try_request(fabric_qp_t *qp, const struct ibv_send_wr *wr)
 {
-    size_t mtu      = 128UL << qp->attr.path_mtu;
-    size_t length   = fabric_length(wr);
+    size_t mtu    = 128UL << qp->attr.path_mtu;
+    size_t length = fabric_length(wr);
     fabric_qp_t *to =
         fabric_route(qp, &qp->attr.ah_attr, qp->attr.dest_qp_num, (length < mtu) ? length : mtu);
 
@@ -266,7 +266,8 @@ void fabric_run(fabric_qp_t *qp)
         if (status != FABRIC_NO_ANSWER) {
             qp->gives_up_at = 0;
         } else if (qp->gives_up_at == 0) {
-            qp->gives_up_at = fabric_now() + ((4096UL << qp->attr.timeout) * (qp->attr.retry_cnt + 1));
+            qp->gives_up_at =
+                fabric_now() + ((4096UL << qp->attr.timeout) * (qp->attr.retry_cnt + 1));
         } else if ((qp->attr.timeout != 0) && (fabric_now() >= qp->gives_up_at)) {
             status = IBV_WC_RETRY_EXC_ERR;
         }
@@ -320,8 +321,8 @@ static void fabric_make_grh(uint8_t *grh, const fabric_qp_t *from, const struct 
 static void fabric_send_datagram(fabric_qp_t *qp, const struct ibv_send_wr *wr)
 {
     const struct ibv_ah_attr *path = &((fabric_ah_t *)wr->wr.ud.ah)->attr;
-    fabric_qp_t *to                = fabric_route(qp, path, wr->wr.ud.remote_qpn, fabric_length(wr));
-    int status                     = IBV_WC_SUCCESS;
+    fabric_qp_t *to = fabric_route(qp, path, wr->wr.ud.remote_qpn, fabric_length(wr));
+    int status      = IBV_WC_SUCCESS;
     uint8_t grh[FABRIC_GRH_SIZE];
 
     if (qp->ibv.state != IBV_QPS_RTS) {

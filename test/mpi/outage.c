@@ -1,7 +1,8 @@
 /*
  * outage.c - a job whose links, rail0 and rail1, go down in turn and then both for a while.
  *
- * Rank 0 takes each down on its own host, with messages under way.
+ * Rank 0 takes each down on its own host, with messages under way. WEFT_TEST_FAULT gives one
+ * command to run in the place of all that.
  */
 #include "check.h"
 
@@ -35,6 +36,7 @@ static void exchange(int rank, int size, int round, const char *fault)
 
 int main(int argc, char **argv)
 {
+    const char *only = getenv("WEFT_TEST_FAULT");
     int rank, size, sum;
 
     MPI_Init(&argc, &argv);
@@ -42,8 +44,10 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
 
-    for (int round = 0; round < 4 * COUNT_OF(faults); round++) {
-        exchange(rank, size, round, (round % 4 == 0) ? faults[round / 4] : "true");
+    for (int round = 0; round < 4 * ((only == NULL) ? COUNT_OF(faults) : 2); round++) {
+        const char *fault = (round % 4 == 0) ? faults[round / 4] : "true";
+
+        exchange(rank, size, round, (only == NULL) ? fault : (round == 4) ? only : "true");
         MPI_Allreduce(&round, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
         CHECK(sum == round * size);
     }

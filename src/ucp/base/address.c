@@ -118,7 +118,9 @@ ucs_status_t ucp_address_unpack(const void *buffer, size_t max_length,
         ucs_error("the worker address is malformed");
         return UCS_ERR_INVALID_PARAM;
     }
-    address->uuid = ((const ucp_address_hdr_t *)buffer)->uuid;
+    address->packed = buffer;
+    address->length = length;
+    address->uuid   = ((const ucp_address_hdr_t *)buffer)->uuid;
     return UCS_OK;
 }
 

@@ -20,6 +20,8 @@ typedef struct {
 
 /* It points into the packed bytes. */
 typedef struct {
+    const void *packed;
+    size_t length;
     uint64_t uuid;
     unsigned count;
     ucp_address_entry_t entries[UCP_MAX_IFACES];

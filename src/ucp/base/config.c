@@ -17,6 +17,8 @@ static const char *ucp_rndv_scheme_names[] = {[UCP_RNDV_SCHEME_AUTO]      = "aut
                                               "rkey_ptr",
                                               NULL};
 
+static const char *ucp_atomic_mode_names[] = {"cpu", "device", "guess", NULL};
+
 static ucs_config_field_t ucp_config_table[] = {
     {"TLS", "all",
      "Transports to use: all, a list, or ^ and a list to leave out. Aliases: sm and shm (posix,\n"
@@ -49,7 +51,7 @@ static ucs_config_field_t ucp_config_table[] = {
      offsetof(ucp_config_t, zcopy_thresh), UCS_CONFIG_TYPE_MEMUNITS},
     {"MAX_RNDV_RAILS", "auto",
      "The most network links that one large message or stream is spread over. auto takes all that\n"
-     "help, up to 8.",
+     "help, up to 8; over verbs it takes 2, and 4 is the most.",
      offsetof(ucp_config_t, max_rndv_rails), UCS_CONFIG_TYPE_ULUNITS},
     {"MAX_RMA_RAILS", "auto", "The same for a large put, and for the answer to a large get.",
      offsetof(ucp_config_t, max_rma_rails), UCS_CONFIG_TYPE_ULUNITS},
@@ -57,6 +59,18 @@ static ucs_config_field_t ucp_config_table[] = {
      "Has no effect, as each transport has its own. It is checked and printed, for programs that\n"
      "read it back.",
      offsetof(ucp_config_t, seg_size), UCS_CONFIG_TYPE_MEMUNITS},
+    {"NUM_EPS", "auto", "How many endpoints a worker will have. auto is the program's estimate.",
+     offsetof(ucp_config_t, num_eps), UCS_CONFIG_TYPE_ULUNITS},
+    {"NUM_PPN", "auto", "How many processes share this host. auto is the program's estimate.",
+     offsetof(ucp_config_t, num_ppn), UCS_CONFIG_TYPE_ULUNITS},
+    {"MAX_QUEUE_PAIRS", "auto",
+     "How many RC queue pairs a worker may take on each port, where UD could do instead. auto is\n"
+     "8192, or half of the card's if that is less, divided by NUM_PPN, and at most 256.",
+     offsetof(ucp_config_t, max_queue_pairs), UCS_CONFIG_TYPE_ULUNITS},
+    {"ATOMIC_MODE", "guess",
+     "Who carries out 64-bit atomics. guess uses the cards if their atomics agree with the CPU's.\n"
+     "device uses a card even if they do not, and then sends everything through that one port.",
+     offsetof(ucp_config_t, atomic_mode), UCS_CONFIG_TYPE_ENUM(ucp_atomic_mode_names)},
     {"UNEXPECTED_LIMIT", "auto",
      "A worker's memory for tagged messages that arrive before their receive. Past it, senders\n"
      "keep their payloads, and it doubles whenever one has waited in vain for a second. auto is\n"

@@ -8,6 +8,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number)
 {
@@ -54,6 +55,40 @@ static void ucp_context_take_params(ucp_context_t *context, const ucp_params_t *
     }
 }
 
+static size_t ucp_context_estimate(unsigned long setting, size_t hint)
+{
+    return ucs_max((setting == UCS_ULUNITS_AUTO) ? hint : setting, 1UL);
+}
+
+static size_t ucp_context_local_rank(const ucp_params_t *params)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                                        "SLURM_LOCALID"};
+
+    if (params->field_mask & UCP_PARAM_FIELD_NODE_LOCAL_ID) {
+        return params->node_local_id;
+    }
+    for (size_t i = 0; i < ucs_static_array_size(names); i++) {
+        const char *text = getenv(names[i]);
+
+        if (text != NULL) {
+            return strtoul(text, NULL, 10);
+        }
+    }
+    return getpid();
+}
+
+static void ucp_context_take_job(ucp_context_t *context, const ucp_params_t *params)
+{
+    context->num_eps = ucp_context_estimate(
+        context->config.num_eps,
+        UCP_PARAM(params, UCP_PARAM_FIELD_ESTIMATED_NUM_EPS, estimated_num_eps, 1));
+    context->num_ppn = ucp_context_estimate(
+        context->config.num_ppn,
+        UCP_PARAM(params, UCP_PARAM_FIELD_ESTIMATED_NUM_PPN, estimated_num_ppn, 1));
+    context->local_rank = ucp_context_local_rank(params);
+}
+
 /* Its features alone do not tell, since any program may ask for the same. */
 static bool ucp_context_is_open_mpi_osc(const ucp_context_t *context)
 {
@@ -96,6 +131,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     if (context->config.rndv_scheme >= UCP_RNDV_SCHEME_LAST) {
         context->config.rndv_scheme = UCP_RNDV_SCHEME_AUTO;
     }
+    ucp_context_take_job(context, params);
     status = ucp_resources_open(context);
     if (status != UCS_OK) {
         goto err_cleanup_config;

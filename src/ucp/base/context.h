@@ -18,6 +18,12 @@ typedef enum {
     UCP_RNDV_SCHEME_LAST /* from here on, UCX's other schemes, which a context takes as auto */
 } ucp_rndv_scheme_t;
 
+typedef enum {
+    UCP_ATOMIC_MODE_CPU,
+    UCP_ATOMIC_MODE_DEVICE,
+    UCP_ATOMIC_MODE_GUESS
+} ucp_atomic_mode_t;
+
 /* A setting from ucp_config_modify() that is a transport's, or is ignored and only printed. */
 typedef struct {
     char *name;
@@ -34,6 +40,10 @@ struct ucp_config {
     unsigned long max_rndv_rails;
     unsigned long max_rma_rails;
     size_t seg_size; /* only printed */
+    unsigned long num_eps;
+    unsigned long num_ppn;
+    unsigned long max_queue_pairs;
+    unsigned atomic_mode; /* ucp_atomic_mode_t */
     size_t unexpected_limit;
     ucs_time_t keepalive_interval;
     char *proto_info;
@@ -53,6 +63,7 @@ typedef struct {
     char name[UCT_MD_NAME_MAX];
     uct_md_h md;
     uct_md_attr_t attr;
+    unsigned traits; /* UCT_MD_TRAIT_* */
 } ucp_md_t;
 
 /* One transport on one device. */
@@ -66,7 +77,11 @@ struct ucp_context {
     ucp_config_t config;
     char name[UCP_ENTITY_NAME_MAX];
     bool mt_workers_shared;
-    bool allows_keyless; /* see rma/rkey.c */
+    bool allows_keyless;             /* see rma/rkey.c */
+    ucp_card_atomics_t card_atomics; /* on the memory that it maps */
+    size_t num_eps;                  /* as estimated */
+    size_t num_ppn;
+    size_t local_rank; /* among the processes of this host, or else any number of its own */
     struct {
         size_t size;
         ucp_request_init_callback_t init;

@@ -18,7 +18,8 @@ enum {
     UCP_WORK_RMA     = UCS_BIT(3), /* a flush or a delayed operation may be able to go on */
     UCP_WORK_BUDGET  = UCS_BIT(4), /* its peer may have been held for long enough */
     UCP_WORK_WIREUP  = UCS_BIT(5), /* the time for its peer's hello may be up */
-    UCP_WORK_LIFE    = UCS_BIT(6)  /* it may be able to go on to its next state */
+    UCP_WORK_LIFE    = UCS_BIT(6), /* it may be able to go on to its next state */
+    UCP_WORK_ROUTE   = UCS_BIT(7)  /* its lane is to move, or it wants stripes */
 };
 
 /* The queues that share a lane, the most urgent first. Each keeps its own order. */
@@ -57,7 +58,10 @@ typedef struct {
     bool has_unflushed; /* the user has sent since the last flush */
     bool has_gap;       /* a message from the peer was lost, so later ones cannot be trusted */
     uint8_t peer_md_index;
-    uint8_t patience; /* uct_patience_t */
+    uint8_t patience;  /* uct_patience_t */
+    bool is_moving;    /* to another lane, behind a proxy */
+    uint8_t news;      /* UCP_NEWS_* */
+    uint8_t num_moves; /* it may wrap */
 
     ucs_list_link_t queues[UCP_QUEUE_LAST];
     ssize_t shares[UCP_QUEUE_LAST]; /* bytes that each may still send in this round */
@@ -85,6 +89,8 @@ typedef struct {
     ucs_list_link_t deadline_link;
     ucs_list_link_t service_link;
     ucs_list_link_t active_link;
+    struct ucp_lane_move *move;   /* NULL until its first */
+    struct ucp_stripes *stripes;  /* NULL until a payload could use some */
     ucp_process_name_t peer_name; /* zeros until its hello */
 } ucp_ep_link_t;
 
@@ -109,6 +115,7 @@ typedef struct {
     bool has_probe;     /* a ping waits in the lane, and will show when the peer is back */
     bool has_lost_work; /* the endpoint's failure ended something that a flush covers */
     bool defers_gets;   /* on mapped memory, until the next progress call */
+    uint8_t num_moves;  /* of the link's, that a fence has followed */
     ucs_status_t error; /* of a write, for the next flush to report */
     unsigned num_gets;  /* unfinished, and not on mapped memory; they lie within the next two */
     uint64_t gets_start;
@@ -189,6 +196,8 @@ typedef struct {
     ucp_pair_t pair;
     uint64_t reachable;               /* the interfaces that reach the peer */
     struct ucp_sockaddr_ep *sockaddr; /* NULL unless it is a client's or a server's */
+    struct ucp_route *route;          /* NULL unless its lane can move */
+    bool has_other_path;              /* than that of its first lane */
 } ucp_ep_wireup_t;
 
 typedef struct {

@@ -7,6 +7,8 @@
 #include <ucp/base/context.h>
 #include <ucp/base/wire.h>
 
+#include <string.h>
+
 #define UCP_MAX_IFACES 64 /* sets of them are bit maps */
 
 /* How an operation was carried out. ucp_worker_print_info() shows how often each was. */
@@ -83,6 +85,11 @@ static inline double ucp_iface_estimate(const ucp_iface_t *iface, size_t length)
 
     return attr->latency.c + attr->overhead +
            length / ucs_max(attr->bandwidth.dedicated + attr->bandwidth.shared, 1.0);
+}
+
+static inline bool ucp_iface_shares_port(const ucp_iface_t *iface, const ucp_iface_t *other)
+{
+    return (iface->md == other->md) && !strcmp(iface->devices, other->devices);
 }
 
 /* Arms the interface for those of the UCT_EVENT_RECV and UCT_EVENT_SEND_COMP that it has. */

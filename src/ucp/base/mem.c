@@ -282,15 +282,25 @@ static void ucp_mem_make_resident(const ucp_mem_t *memh)
     }
 }
 
+ucp_card_atomics_t ucp_mem_card_atomics(const ucp_mem_t *memh)
+{
+    const unsigned both = UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE;
+
+    /* A card's atomic always reads the word back. */
+    return ((memh->prot & both) == both) ? memh->context->card_atomics : UCP_CARD_ATOMICS_NONE;
+}
+
 /* A domain that refuses is left out, and peers then reach the region by messages. */
 static void ucp_mem_register(ucp_mem_t *memh)
 {
     const ucp_context_t *context = memh->context;
-    unsigned flags               = UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_FLAG_HIDE_ERRORS;
+    unsigned flags =
+        UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_FLAG_HIDE_ERRORS | UCT_MD_MEM_FLAG_STANDING;
 
     flags |= (memh->prot & UCP_MEM_MAP_PROT_LOCAL_WRITE) ? UCT_MD_MEM_ACCESS_LOCAL_WRITE : 0;
     flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_READ) ? UCT_MD_MEM_ACCESS_REMOTE_GET : 0;
     flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) ? UCT_MD_MEM_ACCESS_REMOTE_PUT : 0;
+    flags |= ucp_mem_card_atomics(memh) ? UCT_MD_MEM_ACCESS_REMOTE_ATOMIC : 0;
 
     for (unsigned i = 0; i < context->num_mds; i++) {
         if (!ucp_md_needs_registration(&context->mds[i])) {

@@ -49,6 +49,21 @@ typedef struct {
     ucp_mem_t *free;
 } ucp_region_table_t;
 
+/* Whether a card may carry out the 64-bit atomics on a region. */
+typedef enum {
+    UCP_CARD_ATOMICS_NONE,
+    UCP_CARD_ATOMICS_TOO, /* they agree with the CPU's */
+    UCP_CARD_ATOMICS_ONLY
+} ucp_card_atomics_t;
+
+/* What one of the peer's cards knows a region by. */
+typedef struct ucp_card_key {
+    struct ucp_card_key *next;
+    uct_component_h component;
+    uct_rkey_bundle_t bundle;
+    uint8_t md_index; /* the peer's */
+} ucp_card_key_t;
+
 /* A key holds no reference to its endpoint, and may outlive it. */
 struct ucp_rkey {
     uint64_t address;
@@ -59,7 +74,8 @@ struct ucp_rkey {
     uint64_t witness;
     const _Atomic uint64_t *mapped_witness; /* if the region lies in a shared heap; or NULL */
     bool is_plain;                          /* it is mapped, and has no witness there */
-    bool is_native;            /* the endpoint's transport reaches the region by RDMA */
+    ucp_card_key_t *cards;                  /* all, since the endpoint's lane may move */
+    ucp_card_atomics_t card_atomics;
     uct_component_h component; /* of the bundle; NULL if there is none */
     uct_rkey_bundle_t bundle;
     atomic_uint refs; /* the user's, and one for each operation that waits behind a fence */
@@ -70,6 +86,8 @@ bool ucp_mem_reserve(void *address, size_t length);
 
 void ucp_region_table_init(ucp_region_table_t *table);
 void ucp_region_table_cleanup(ucp_region_table_t *table);
+
+ucp_card_atomics_t ucp_mem_card_atomics(const ucp_mem_t *memh);
 
 /* The live region that an id from a peer names, or NULL. */
 ucp_mem_t *ucp_region_lookup(ucp_region_table_t *table, uint64_t region);

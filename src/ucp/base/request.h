@@ -16,8 +16,12 @@ enum {
     UCP_REQUEST_IN_CALL  = UCS_BIT(0), /* the call that made it has not returned */
     UCP_REQUEST_RELEASED = UCS_BIT(1), /* the user has let go; recycle it when it finishes */
     UCP_REQUEST_EXTERNAL = UCS_BIT(2), /* the memory is the user's */
-    UCP_REQUEST_SURVEYED = UCS_BIT(3)  /* first_seen and last_report are set; see worker/survey.c */
+    UCP_REQUEST_SURVEYED = UCS_BIT(3), /* first_seen and last_report are set; see worker/survey.c */
+    UCP_REQUEST_HAS_REGION = UCS_BIT(4)
 };
+
+/* The most ports that one payload is read through. */
+#define UCP_MAX_STRIPES 4
 
 /* Decides the callback's type, and what a cancel does. Receives come last. */
 typedef enum {
@@ -93,8 +97,11 @@ typedef struct {
     bool is_local;        /* and counted by its endpoint */
     bool is_hurried;      /* likewise */
     bool is_outside;      /* the sender's circle */
+    uint8_t num_keys;
     uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
     ucs_list_link_t owed_link;
+    uint8_t md_indexes[UCP_MAX_STRIPES];
+    uct_mem_h memhs[UCP_MAX_STRIPES];
 } ucp_offer_t;
 
 /* A put, a get, an atomic or a flush, at its origin. */
@@ -104,10 +111,12 @@ typedef struct {
     bool is_get;          /* its endpoint counts it, unless it reads mapped memory */
     bool after_fence;     /* while it is delayed */
     bool wants_direct;    /* the copy lane was chosen for it */
+    uint8_t key_md_index; /* the peer's domain that native_key is for */
+    uint8_t md_index;     /* the domain of the request's memh */
     uint64_t address;
+    uct_rkey_t native_key;
     union {
         ucp_rkey_t *mapped_key;
-        uct_rkey_t native_key;
         struct {
             uint64_t region;
             uint64_t witness;
@@ -160,15 +169,20 @@ struct ucp_request {
             ucp_timing_t timing;
             size_t first_piece;
         } timed_eager;
+        struct {
+            uct_completion_t comp;
+            uint64_t expected, found;
+        } retried; /* an atomic that a card makes of compare-and-swap */
     };
 
     ucp_ep_t *ep;
     ucp_step_t step;
     uint64_t id; /* by which the peer's reply will name it, or 0 */
     ucs_list_link_t wait_link;
-    ucp_request_t *parent; /* waits for this one */
-    ucp_recv_desc_t *desc; /* holds the bytes of a request of the library's */
-    uct_mem_h memh;        /* the buffer's registration, if this request made it */
+    ucp_request_t *parent;   /* waits for this one */
+    ucp_recv_desc_t *desc;   /* holds the bytes of a request of the library's */
+    uct_mem_h memh;          /* the buffer's registration, if this request made it */
+    const ucp_mem_t *region; /* the user's handle for the buffer, with UCP_REQUEST_HAS_REGION */
     ucs_time_t first_seen;
 
     /* What its protocol keeps. */
@@ -203,11 +217,8 @@ struct ucp_request {
             uint8_t length;
             char data[UCP_MAX_HEADER];
         } control;
-        struct {
-            uct_rkey_bundle_t key;
-            uint64_t address;
-        } reader;
-        size_t piece_offset; /* of bytes that wait to be unpacked into the parent */
+        struct ucp_reading *reading; /* see xfer/rdma.c */
+        size_t piece_offset;         /* of bytes that wait to be unpacked into the parent */
     };
 };
 
@@ -372,9 +383,16 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_request_open(ucp_request_t *req, con
                                                          const ucp_request_param_t *param,
                                                          ucp_dt_direction_t direction)
 {
-    if (ucs_unlikely(param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
-        (ucp_request_check_memory_type(param->memory_type) != UCS_OK)) {
-        return UCS_ERR_UNSUPPORTED;
+    if (ucs_unlikely(param->op_attr_mask &
+                     (UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_MEMH))) {
+        if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH) {
+            req->flags |= UCP_REQUEST_HAS_REGION;
+            req->region = param->memh;
+        }
+        if ((param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
+            (ucp_request_check_memory_type(param->memory_type) != UCS_OK)) {
+            return UCS_ERR_UNSUPPORTED;
+        }
     }
     return ucp_dt_open(&req->cursor, buffer, count, ucp_param_datatype(param), direction);
 }

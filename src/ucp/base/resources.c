@@ -155,7 +155,8 @@ static ucs_status_t ucp_add_md(ucp_context_t *context, ucp_md_t *md, ucp_invento
         return UCS_OK;
     }
 
-    status = uct_md_query(md->md, &md->attr);
+    md->traits = uct_md_traits(md->md);
+    status     = uct_md_query(md->md, &md->attr);
     if (status == UCS_OK) {
         status = ucp_add_resources(context, md->md, inventory);
     }
@@ -210,6 +211,48 @@ static ucs_status_t ucp_add_components(ucp_context_t *context, ucp_inventory_t *
     return status;
 }
 
+/* Atomics agree only within one card, so every peer has to come by it, on this host too. */
+static void ucp_resources_keep_one_port(ucp_context_t *context, ucp_resource_t kept)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < context->num_resources; i++) {
+        const ucp_resource_t *resource = &context->resources[i];
+
+        if (!strcmp(resource->desc.dev_name, kept.desc.dev_name) ||
+            !strcmp(resource->desc.tl_name, "tcp")) {
+            context->resources[count++] = *resource;
+        }
+    }
+    context->num_resources = count;
+}
+
+static void ucp_resources_choose_atomics(ucp_context_t *context)
+{
+    const ucp_resource_t *first = NULL;
+    bool all_agree              = true;
+
+    for (unsigned i = 0; i < context->num_resources; i++) {
+        unsigned traits = context->mds[context->resources[i].md_index].traits;
+
+        if ((traits & UCT_MD_TRAIT_ATOMICS) &&
+            !strcmp(context->resources[i].desc.tl_name, "rc_verbs")) {
+            first = first ?: &context->resources[i];
+            all_agree &= (traits & UCT_MD_TRAIT_ATOMICS_AGREE) != 0;
+        }
+    }
+    if ((first == NULL) || !(context->features & UCP_FEATURE_AMO64) ||
+        (context->config.atomic_mode == UCP_ATOMIC_MODE_CPU)) {
+        return;
+    }
+    if (all_agree) {
+        context->card_atomics = UCP_CARD_ATOMICS_TOO;
+    } else if (context->config.atomic_mode == UCP_ATOMIC_MODE_DEVICE) {
+        context->card_atomics = UCP_CARD_ATOMICS_ONLY;
+        ucp_resources_keep_one_port(context, *first);
+    }
+}
+
 ucs_status_t ucp_resources_open(ucp_context_t *context)
 {
     ucp_inventory_t inventory = {0};
@@ -231,6 +274,8 @@ ucs_status_t ucp_resources_open(ucp_context_t *context)
     }
     if (status != UCS_OK) {
         ucp_resources_close(context);
+    } else {
+        ucp_resources_choose_atomics(context);
     }
     return status;
 }

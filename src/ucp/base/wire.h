@@ -47,6 +47,7 @@ typedef enum {
     UCP_MSG_JOIN,       /* ucp_join_hdr_t */
     UCP_MSG_TURN,       /* one byte: the rail that has the next message, or 0 for the lane */
     UCP_MSG_SHARE,      /* ucp_share_hdr_t, a key as UCT packs it */
+    UCP_MSG_MOVE,       /* ucp_move_hdr_t; after that, ucp_replay_hdr_t and bytes */
     UCP_MSG_LAST
 } ucp_msg_id_t;
 
@@ -93,7 +94,8 @@ typedef struct UCS_S_PACKED {
     uint64_t witness; /* address of a word that equals region for as long as it is mapped */
     uint64_t address;
     uint64_t length;
-    uint16_t prot;
+    uint16_t prot : 14;
+    uint16_t card_atomics : 2; /* ucp_card_atomics_t */
 } ucp_rkey_hdr_t;
 
 typedef struct UCS_S_PACKED {
@@ -110,6 +112,7 @@ typedef struct UCS_S_PACKED {
     uint16_t tl_id;
     uint8_t is_ready; /* 0 when the endpoint is made, 1 when it is connected */
     int8_t status;
+    uint8_t is_optional; /* the sender can do without, so the receiver keeps to its budget */
 } ucp_p2p_hdr_t;
 
 /* Who a worker is, for a person. */
@@ -125,6 +128,21 @@ typedef struct UCS_S_PACKED {
     uint32_t conn_number;
     ucp_process_name_t name;
 } ucp_hello_hdr_t;
+
+/* The first message on a lane that takes the place of another. */
+typedef struct UCS_S_PACKED {
+    uint64_t uuid;  /* the sender's worker */
+    uint64_t ep_id; /* and its endpoint */
+    uint64_t first; /* how many of its messages are known to have arrived */
+    uint32_t count; /* how many more it sends again, each in one or more pieces */
+    uint32_t generation;
+    uint8_t is_loss; /* the sender has lost the path of the lane before */
+} ucp_move_hdr_t;
+
+typedef struct UCS_S_PACKED {
+    uint16_t length; /* of the whole message */
+    uint8_t id;
+} ucp_replay_hdr_t;
 
 /* Rails are numbered from 1 to this. */
 #define UCP_MAX_RAILS 8
@@ -176,8 +194,8 @@ typedef struct UCS_S_PACKED {
     uint8_t wants_answer; /* also if it is too late, since no other UCP_MSG_DONE would come */
 } ucp_recall_hdr_t;
 
-/* Announces a payload that stays with its sender. A ucp_offer_note_t may follow, or a key: the
- * index of its memory domain in one byte, and then as UCT packs it. */
+/* Announces a payload that stays with its sender. A ucp_offer_note_t may follow, or keys: for each,
+ * the index of its memory domain in one byte, and then as UCT packs it. */
 typedef struct UCS_S_PACKED {
     uint64_t send_id;
     uint64_t length : 63;

@@ -82,14 +82,15 @@ typedef struct {
     unsigned later;         /* progress calls that ucp_schedule_later() waits */
     ucs_time_t last_look;   /* at a silence */
     unsigned num_scheduled;
-    unsigned num_backlogged;    /* endpoints with something queued */
-    unsigned num_gaps;          /* endpoints that have lost input */
-    unsigned num_remote;        /* endpoints with a network lane */
-    ucs_list_link_t scheduled;  /* endpoints that want service */
-    ucs_list_link_t deadlines;  /* endpoints that have one, soonest first */
-    ucs_list_link_t active;     /* endpoints that a flush of the worker must visit */
-    ucs_hash_t lanes;           /* the endpoint that owns each transport endpoint */
-    ucs_handle_table_t waiting; /* requests that a peer will name in its reply */
+    unsigned num_backlogged;     /* endpoints with something queued */
+    unsigned num_gaps;           /* endpoints that have lost input */
+    unsigned num_remote;         /* endpoints with a network lane */
+    ucs_list_link_t scheduled;   /* endpoints that want service */
+    ucs_list_link_t deadlines;   /* endpoints that have one, soonest first */
+    ucs_list_link_t active;      /* endpoints that a flush of the worker must visit */
+    ucs_hash_t lanes;            /* the endpoint that owns each transport endpoint */
+    ucs_handle_table_t waiting;  /* requests that a peer will name in its reply */
+    struct ucp_inflows *inflows; /* NULL until a hello comes on a lane that can move */
 } ucp_worker_link_t;
 
 typedef struct {

@@ -5,9 +5,12 @@
 
 #include <ucp/base/watchdog.h>
 #include <ucp/link/assemble.h>
+#include <ucp/link/inflow.h>
+#include <ucp/link/move.h>
 #include <ucp/link/proxy.h>
 #include <ucp/link/rails.h>
 #include <ucp/link/send.h>
+#include <ucp/link/stripes.h>
 #include <ucp/link/turns.h>
 
 void ucp_link_init_worker(ucp_worker_t *worker)
@@ -23,6 +26,7 @@ void ucp_link_cleanup_worker(ucp_worker_t *worker)
     ucs_assert((worker->link.num_backlogged == 0) && (worker->link.num_remote == 0));
     ucs_handle_table_cleanup(&worker->link.waiting);
     ucs_hash_cleanup(&worker->link.lanes);
+    ucp_inflow_cleanup_worker(worker);
 }
 
 /*
@@ -108,15 +112,19 @@ void ucp_link_release_lane(ucp_ep_t *ep, bool cancels)
     ucp_link_destroy_lane(ep->worker, ep->link.lane);
     ep->link.lane = NULL;
     ucp_rails_release(ep);
+    ucp_stripes_release(ep);
     ep->worker->link.num_remote -= ucp_link_is_remote(ep);
+    ucp_move_release(ep);
+    ucp_inflow_stop_awaiting(ep);
 }
 
 void ucp_link_update(ucp_ep_t *ep)
 {
     ucp_ep_link_t *link = &ep->link;
-    bool is_backlogged  = ucp_link_has_unsent(ep) || ucp_link_is_queued(ep, UCP_QUEUE_PUSHES);
-    bool is_open        = link->is_connected && link->has_greeted && (ucp_ep_status(ep) == UCS_OK);
-    bool is_clear       = is_open && !is_backlogged;
+    bool is_backlogged =
+        ucp_link_has_unsent(ep) || ucp_link_is_queued(ep, UCP_QUEUE_PUSHES) || link->is_moving;
+    bool is_open  = link->is_connected && link->has_greeted && (ucp_ep_status(ep) == UCS_OK);
+    bool is_clear = is_open && !is_backlogged;
 
     ep->worker->link.num_backlogged += is_backlogged - link->is_backlogged;
     link->is_backlogged = is_backlogged;
@@ -189,6 +197,10 @@ void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_h
     ep->link.peer_id       = hello->ep_id;
     ep->link.peer_name     = hello->name;
     ucp_life_on_hello(&ep->link.life);
+    if (iface->has_rdma && (ep->link.iface != NULL) && !ep->link.iface->has_rdma) {
+        ep->link.news |= UCP_NEWS_RDMA;
+        ucp_schedule(ep, UCP_WORK_ROUTE);
+    }
 }
 
 void ucp_link_on_bye(ucp_ep_t *ep)
@@ -210,6 +222,11 @@ void ucp_link_on_source_closed(ucp_ep_t *ep, const ucp_iface_t *iface, uct_sourc
         ucp_turns_release(ep);
         ep->link.source = NULL;
     }
+    ucp_link_on_source_gone(ep, status, cause);
+}
+
+void ucp_link_on_source_gone(ucp_ep_t *ep, ucs_status_t status, const char *cause)
+{
     if (ucp_life_on_source_closed(&ep->link.life)) {
         ucp_link_fail_because(ep, status, cause);
     }

@@ -39,6 +39,9 @@ void ucp_link_on_closed(ucp_ep_t *ep);
 void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello);
 void ucp_link_on_bye(ucp_ep_t *ep);
 void ucp_link_on_source_closed(ucp_ep_t *ep, const ucp_iface_t *iface, uct_source_t *source);
+
+/* For a source that inflow.h has kept in the count, and that will not come back. */
+void ucp_link_on_source_gone(ucp_ep_t *ep, ucs_status_t status, const char *cause);
 ucp_life_action_t ucp_link_next_action(ucp_ep_t *ep, const ucp_life_facts_t *facts);
 
 /*
@@ -62,6 +65,20 @@ void ucp_link_out_of_memory(ucp_ep_t *ep, size_t length);
 
 /* Lets go of a dead endpoint's lane and rails. Only a cancel ends what the lane has under way. */
 void ucp_link_release_lane(ucp_ep_t *ep, bool cancels);
+
+/* What an endpoint has learnt of its peer's lane, for wireup to follow. */
+enum {
+    UCP_NEWS_RDMA = UCS_BIT(0), /* it comes by a connection that this side could use too */
+    UCP_NEWS_LOSS = UCS_BIT(1)  /* it has lost the path that this side's takes */
+};
+
+static inline unsigned ucp_link_take_news(ucp_ep_t *ep)
+{
+    unsigned news = ep->link.news;
+
+    ep->link.news = 0;
+    return news;
+}
 
 /* Call after the worker's driver has changed. */
 void ucp_link_update_shortcut(ucp_worker_t *worker);

@@ -58,7 +58,9 @@ static size_t ucp_protocols_rndv_thresh(const ucp_iface_t *iface, const ucp_conf
         return ucp_setting_or(config->rndv_thresh.intra, UCP_RNDV_THRESH_SHM);
     default:
         return ucp_setting_or(config->rndv_thresh.inter,
-                              iface->has_rdma ? UCP_RNDV_THRESH_RDMA : UCP_RNDV_THRESH_NET);
+                              !iface->has_rdma                              ? UCP_RNDV_THRESH_NET
+                              : (iface->md->traits & UCT_MD_TRAIT_NO_CACHE) ? UCP_PIN_THRESH
+                                                                            : UCP_RNDV_THRESH_RDMA);
     }
 }
 

@@ -7,6 +7,9 @@
 
 #include <ucp/base/worker.h>
 
+/* Below this, a copy is cheaper than pinning and unpinning for one transfer. */
+#define UCP_PIN_THRESH (256 * UCS_KBYTE)
+
 extern const char *const ucp_proto_names[UCP_PROTO_LAST];
 
 /* Works out an interface's sizes and tables from its attributes. Logs why it cannot be used. */

@@ -96,7 +96,7 @@ static ucs_status_t ucp_atomic_send(ucp_ep_t *ep, const ucp_atomic_hdr_t *hdr)
     return status;
 }
 
-static ucs_status_t ucp_atomic_emulated_step(ucp_request_t *req)
+ucs_status_t ucp_atomic_emulated_step(ucp_request_t *req)
 {
     bool had_writes = req->ep->rma.needs_ping;
     ucs_status_t status;
@@ -168,7 +168,14 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
                                          ucp_rkey_t *rkey, void *result,
                                          const ucp_request_param_t *param)
 {
-    bool is_mapped = rkey->mapped != NULL;
+    bool is_mapped            = rkey->mapped != NULL;
+    const ucp_card_key_t *key = NULL;
+
+    if (ucs_unlikely(rkey->card_atomics != UCP_CARD_ATOMICS_NONE) &&
+        (hdr->size == sizeof(uint64_t)) &&
+        (ucp_card_atomic_choose(ep, rkey, hdr->opcode, &key) != UCS_OK)) {
+        return UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED);
+    }
 
     /* OSHMEM signals a finished put with an atomic and no fence, so an atomic implies one. */
     if (is_mapped && (ep->rma.in_flight & UCP_RMA_WRITES) && !ucp_rma_is_quiet(ep)) {
@@ -179,8 +186,9 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
             is_mapped = ucs_list_is_empty(&ep->rma.issued) && ucp_takeover_goes_direct(ep, true);
         }
     }
-    if (!ucp_atomic_has_request(result, param) && !is_mapped && (ep->link.fast_limit > 0) &&
-        !ucp_rma_must_wait(ep, UCP_RMA_WRITES) && (ucp_atomic_send(ep, hdr) == UCS_OK)) {
+    if (!ucp_atomic_has_request(result, param) && !is_mapped && (key == NULL) &&
+        (ep->link.fast_limit > 0) && !ucp_rma_must_wait(ep, UCP_RMA_WRITES) &&
+        (ucp_atomic_send(ep, hdr) == UCS_OK)) {
         return NULL;
     }
 
@@ -197,6 +205,9 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
     if (is_mapped) {
         ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
         ucp_rma_start_mapped(ep, req, ucp_atomic_mapped_step, rkey);
+    } else if (key != NULL) {
+        ucp_native_use(req, key);
+        ucp_rma_start(ep, req, ucp_card_atomic_step, UCP_RMA_NATIVE);
     } else {
         ucp_rma_start(ep, req, ucp_atomic_emulated_step, UCP_RMA_WRITES);
     }

@@ -124,6 +124,7 @@ void ucp_flush_issue(ucp_request_t *req)
 static void ucp_flush_init(ucp_request_t *req, ucp_request_t *parent, bool is_users)
 {
     req->parent    = parent;
+    req->rma.kind  = 0;
     req->rma.flush = (__typeof__(req->rma.flush)){.is_users = is_users};
 }
 

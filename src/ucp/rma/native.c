@@ -1,9 +1,73 @@
 /*
  * native.c - put and get as RDMA on the lane: through its bounce buffers, or with no copy.
+ *
+ * The lane may move while an operation waits in its queue, and then that goes by messages after
+ * all.
  */
 #include <ucp/rma/rma.h>
 
+#include <ucp/base/packed_key.h>
 #include <ucp/xfer/xfer.h>
+
+#include <stdlib.h>
+
+void ucp_native_add_key(ucp_rkey_t *rkey, const ucp_ep_t *ep, const ucp_rkey_entry_hdr_t *entry)
+{
+    const ucp_context_t *context = ep->worker->context;
+    const ucp_md_t *md           = context->mds;
+    ucp_card_key_t *key;
+
+    while ((md < context->mds + context->num_mds) &&
+           (!ucp_md_needs_registration(md) || (md->component_id != entry->component_id))) {
+        md++;
+    }
+    if ((md == context->mds + context->num_mds) ||
+        ((ep->link.iface != NULL) && !ucp_md_needs_registration(ep->link.iface->md)) ||
+        ((key = malloc(sizeof(*key))) == NULL)) {
+        return;
+    }
+
+    *key = (ucp_card_key_t){rkey->cards, md->component, .md_index = entry->md_index};
+    if (ucp_packed_key_unpack(md, entry, &key->bundle)) {
+        rkey->cards = key;
+    } else {
+        free(key);
+    }
+}
+
+void ucp_native_release_keys(ucp_rkey_t *rkey)
+{
+    for (ucp_card_key_t *key; (key = rkey->cards) != NULL; free(key)) {
+        rkey->cards = key->next;
+        uct_rkey_release(key->component, &key->bundle);
+    }
+}
+
+const ucp_card_key_t *ucp_native_key(ucp_ep_t *ep, const ucp_rkey_t *rkey)
+{
+    const ucp_card_key_t *key = ucp_ep_has_rdma(ep) ? rkey->cards : NULL;
+
+    /* Operations that would have kept their order on one lane must keep it from one to the next. */
+    if (ucs_unlikely(ep->rma.num_moves != ep->link.num_moves)) {
+        ep->rma.num_moves = ep->link.num_moves;
+        ucp_rma_fence(ep);
+        ep->rma.fenced |= (ep->rma.in_flight != 0) ? UCP_RMA_READS : 0;
+        ucp_rma_update(ep);
+    }
+    while ((key != NULL) && (key->md_index != ep->link.peer_md_index)) {
+        key = key->next;
+    }
+    return key;
+}
+
+bool ucp_native_is_stale(const ucp_request_t *req)
+{
+    const ucp_ep_link_t *link = &req->ep->link;
+
+    return !link->iface->has_rdma || (link->peer_md_index != req->rma.key_md_index) ||
+           ((req->memh != UCT_MEM_HANDLE_NULL) &&
+            (link->iface->resource->md_index != req->rma.md_index));
+}
 
 static size_t ucp_native_pack(void *dest, void *arg)
 {
@@ -47,37 +111,64 @@ static ucs_status_t ucp_native_get_bcopy(ucp_request_t *req)
     return (ucp_dt_remaining(cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
 }
 
-static ucs_status_t ucp_native_put_zcopy(ucp_request_t *req)
+static ucs_status_t ucp_native_zcopy(ucp_request_t *req, size_t max, ucp_dt_direction_t direction)
 {
+    return ucp_rdma_post(req, req->ep->link.lane, req->memh, max, req->rma.address,
+                         req->rma.native_key, direction);
+}
+
+/* A buffer that is not registered by then is copied. */
+static void ucp_native_choose(ucp_request_t *req, ucp_op_t op)
+{
+    const ucp_iface_t *iface = req->ep->link.iface;
+
+    if (ucp_protocol_for(iface, op, req->cursor.length)->proto == UCP_PROTO_RMA_ZCOPY) {
+        req->rma.md_index = iface->resource->md_index;
+        req->memh         = ucp_rdma_register(req, iface->md,
+                                      (op == UCP_OP_PUT) ? UCT_MD_MEM_ACCESS_LOCAL_READ
+                                                                 : UCT_MD_MEM_ACCESS_LOCAL_WRITE);
+    }
+    req->worker->protocols[(req->memh != UCT_MEM_HANDLE_NULL) ? UCP_PROTO_RMA_ZCOPY
+                                                              : UCP_PROTO_RMA_BCOPY]++;
+}
+
+static ucs_status_t ucp_native_put_next(ucp_request_t *req)
+{
+    if (ucp_native_is_stale(req)) {
+        return ucp_put_emulated_step(req);
+    }
+    if (req->memh == UCT_MEM_HANDLE_NULL) {
+        return ucp_native_put_bcopy(req);
+    }
     ucp_rma_note_native(req->ep);
-    return ucp_rdma_step(req, req->rma.address, req->rma.native_key, UCP_DT_SEND);
+    return ucp_native_zcopy(req, req->ep->link.iface->attr.cap.put.max_zcopy, UCP_DT_SEND);
 }
 
-static ucs_status_t ucp_native_get_zcopy(ucp_request_t *req)
+static ucs_status_t ucp_native_get_next(ucp_request_t *req)
 {
-    return ucp_rdma_step(req, req->rma.address, req->rma.native_key, UCP_DT_RECV);
+    if (ucp_native_is_stale(req)) {
+        return ucp_get_emulated_step(req);
+    }
+    return (req->memh == UCT_MEM_HANDLE_NULL)
+               ? ucp_native_get_bcopy(req)
+               : ucp_native_zcopy(req, req->ep->link.iface->attr.cap.get.max_zcopy, UCP_DT_RECV);
 }
 
-/* A buffer that cannot be registered is copied. */
-static ucs_status_t ucp_native_choose(ucp_request_t *req, ucp_op_t op, ucp_step_t bcopy,
-                                      ucp_step_t zcopy)
+static ucs_status_t ucp_native_begin(ucp_request_t *req, ucp_op_t op, ucp_step_t step)
 {
-    bool is_zcopy = (ucp_protocol_for(req->ep->link.iface, op, req->cursor.length)->proto ==
-                     UCP_PROTO_RMA_ZCOPY) &&
-                    ucp_rdma_register(req, (op == UCP_OP_PUT) ? UCT_MD_MEM_ACCESS_LOCAL_READ
-                                                              : UCT_MD_MEM_ACCESS_LOCAL_WRITE);
-
-    req->worker->protocols[is_zcopy ? UCP_PROTO_RMA_ZCOPY : UCP_PROTO_RMA_BCOPY]++;
-    req->step = is_zcopy ? zcopy : bcopy;
-    return req->step(req);
+    if (!ucp_native_is_stale(req)) {
+        ucp_native_choose(req, op);
+    }
+    req->step = step;
+    return step(req);
 }
 
 ucs_status_t ucp_native_put_step(ucp_request_t *req)
 {
-    return ucp_native_choose(req, UCP_OP_PUT, ucp_native_put_bcopy, ucp_native_put_zcopy);
+    return ucp_native_begin(req, UCP_OP_PUT, ucp_native_put_next);
 }
 
 ucs_status_t ucp_native_get_step(ucp_request_t *req)
 {
-    return ucp_native_choose(req, UCP_OP_GET, ucp_native_get_bcopy, ucp_native_get_zcopy);
+    return ucp_native_begin(req, UCP_OP_GET, ucp_native_get_next);
 }

@@ -69,7 +69,7 @@ static void ucp_rma_finish(uct_completion_t *comp)
 
     ucp_send_blame_endpoint(req);
     if (req->memh != UCT_MEM_HANDLE_NULL) {
-        ucp_rdma_deregister(req);
+        uct_md_mem_dereg(req->worker->context->mds[req->rma.md_index].md, req->memh);
     }
     if ((comp->status != UCS_OK) && (req->flags & UCP_REQUEST_RELEASED)) {
         ep->rma.error = comp->status; /* only a flush can tell the user now */

@@ -2,7 +2,7 @@
  * rkey.c - packing and unpacking remote keys.
  *
  * Every key works by messages. Unpacking looks for something better, once: the region mapped into
- * this process, or else a key for the endpoint's RDMA.
+ * this process, or else the keys for RDMA.
  */
 #include <ucp/base/ep.h>
 #include <ucp/base/export.h>
@@ -81,6 +81,11 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     for (unsigned i = 0; i < memh->context->num_mds; i++) {
         length = ucp_rkey_pack_entry(memh, i, is_export, (char *)hdr, length);
     }
+    for (unsigned i = 0; (memh->registrations != NULL) && (i < memh->context->num_mds); i++) {
+        if (memh->registrations[i] != UCT_MEM_HANDLE_NULL) {
+            hdr->card_atomics = ucp_mem_card_atomics(memh);
+        }
+    }
     if (is_export) {
         ucp_export_offer(memh);
     }
@@ -123,11 +128,14 @@ static void ucp_rkey_find_witness(ucp_rkey_t *rkey, ucp_ep_t *ep)
 
 static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, ucp_ep_t *ep)
 {
-    ucp_context_t *context             = ep->worker->context;
-    const ucp_mem_t *own               = ucp_region_lookup(&context->regions, hdr->region);
-    const ucp_rkey_entry_hdr_t *native = NULL, *entry = NULL;
+    ucp_context_t *context            = ep->worker->context;
+    const ucp_mem_t *own              = ucp_region_lookup(&context->regions, hdr->region);
+    const ucp_rkey_entry_hdr_t *entry = NULL;
 
-    if ((own != NULL) && (ep->link.peer_uuid == ep->worker->uuid)) {
+    /* A CPU's atomics on mapped memory would not agree with the card's. */
+    bool may_map = hdr->card_atomics != UCP_CARD_ATOMICS_ONLY;
+
+    if (may_map && (own != NULL) && (ep->link.peer_uuid == ep->worker->uuid)) {
         rkey->mapped = own->address;
         /* On UCX such a get returns a request, and UCXX relies on it. MPIs use mode none. */
         if (ep->user.err_mode == UCP_ERR_HANDLING_MODE_PEER) {
@@ -137,19 +145,18 @@ static void ucp_rkey_choose_path(ucp_rkey_t *rkey, const ucp_rkey_hdr_t *hdr, uc
     }
 
     while ((entry = ucp_packed_key_next(hdr, entry)) != NULL) {
-        rkey->mapped = ucp_packed_key_attach(context, hdr, entry, &rkey->component, &rkey->bundle);
+        if (may_map) {
+            rkey->mapped =
+                ucp_packed_key_attach(context, hdr, entry, &rkey->component, &rkey->bundle);
+        }
         if (rkey->mapped != NULL) {
             ucp_rkey_find_witness(rkey, ep);
             return;
         }
-        if (ucp_ep_has_rdma(ep) && (entry->md_index == ep->link.peer_md_index)) {
-            native = entry;
-        }
+        ucp_native_add_key(rkey, ep, entry);
     }
-    if ((native != NULL) && ucp_packed_key_unpack(ep->link.iface->md, native, &rkey->bundle)) {
-        rkey->component = ep->link.iface->md->component;
-        rkey->is_native = true;
-    }
+    rkey->card_atomics =
+        ((rkey->cards != NULL) || !may_map) ? hdr->card_atomics : UCP_CARD_ATOMICS_NONE;
 }
 
 /*
@@ -225,6 +232,7 @@ void ucp_rkey_destroy(ucp_rkey_h rkey)
         if (rkey->component != NULL) {
             uct_rkey_release(rkey->component, &rkey->bundle);
         }
+        ucp_native_release_keys(rkey);
         free(rkey);
     }
 }

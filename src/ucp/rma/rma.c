@@ -100,7 +100,7 @@ static ucs_status_t ucp_put_piece_step(ucp_request_t *req)
     return status;
 }
 
-static ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
+ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
 {
     req->rma.wants_direct = ucp_choice_begin_rma(req, UCP_OP_PUT, &req->rma.put_start);
     req->step             = ucp_put_piece_step;
@@ -129,7 +129,7 @@ static ucs_status_t ucp_get_ask_step(ucp_request_t *req)
     return status;
 }
 
-static ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
+ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
 {
     ucs_status_t status = ucp_transfer_open(req, UCP_ORIGIN_REGION, req->rma.region,
                                             req->rma.address, req->rma.witness);
@@ -146,10 +146,12 @@ static ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
 static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, size_t length,
                                               uint64_t address, const ucp_rkey_t *rkey)
 {
-    if (rkey->is_native) {
+    const ucp_card_key_t *key;
+
+    if ((rkey->cards != NULL) && ((key = ucp_native_key(ep, rkey)) != NULL)) {
         if (ucp_rma_must_wait(ep, UCP_RMA_NATIVE) || (ep->link.fast_limit == 0) ||
             (length >= ep->link.iface->put_limit) ||
-            (uct_ep_put_short(ep->link.lane, buffer, length, address, rkey->bundle.rkey) !=
+            (uct_ep_put_short(ep->link.lane, buffer, length, address, key->bundle.rkey) !=
              UCS_OK)) {
             return false;
         }
@@ -210,6 +212,8 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
                                      length);
     }
 
+    const ucp_card_key_t *key;
+
     req->rma.address = address;
     if ((length == 0) || (status != UCS_OK)) {
         ucp_request_unref(req, status);
@@ -217,8 +221,11 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
         ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
         is_put ? ucp_rma_start_mapped(ep, req, ucp_put_mapped_step, rkey)
                : ucp_rma_start_mapped_get(ep, req, ucp_get_mapped_step, rkey);
-    } else if (rkey->is_native && (req->cursor.kind == UCP_DT_CONTIG)) {
-        req->rma.native_key = rkey->bundle.rkey;
+    } else if ((rkey->cards != NULL) && ((key = ucp_native_key(ep, rkey)) != NULL) &&
+               (req->cursor.kind == UCP_DT_CONTIG)) {
+        req->rma.region  = rkey->region;
+        req->rma.witness = rkey->witness;
+        ucp_native_use(req, key);
         is_put ? ucp_rma_start(ep, req, ucp_native_put_step, UCP_RMA_NATIVE)
                : ucp_rma_start_get(ep, req, ucp_native_get_step, UCP_RMA_NATIVE);
     } else {

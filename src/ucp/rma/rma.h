@@ -1,9 +1,9 @@
 /*
  * rma.h - put, get and atomics, and the flushes and fences that order them.
  *
- * An operation takes one of three paths, fixed when its key was unpacked: loads and stores on
- * mapped memory, RDMA on the lane, or messages that the target carries out. Atomics are always the
- * CPU's, on mapped memory or at the target, so all that hit one word agree with each other.
+ * An operation takes one of three paths: loads and stores on mapped memory, RDMA on the lane, or
+ * messages that the target carries out. A card does an atomic only if the region's key allows it,
+ * so all that hit one word agree with each other.
  */
 #ifndef UCP_RMA_H
 #define UCP_RMA_H
@@ -130,7 +130,31 @@ bool ucp_takeover_goes_direct(ucp_ep_t *ep, bool is_wanted);
 bool ucp_takeover_run(ucp_ep_t *ep);
 ucp_msg_revoker_t ucp_takeover_revoke_put, ucp_takeover_revoke_ping;
 
-/* native.c: steps of RDMA. */
+/* native.c. Keeps an entry of a packed key, if it is for a card that the endpoint could reach. */
+void ucp_native_add_key(ucp_rkey_t *rkey, const ucp_ep_t *ep, const ucp_rkey_entry_hdr_t *entry);
+void ucp_native_release_keys(ucp_rkey_t *rkey);
+
+/* The key for the endpoint's lane, or NULL. After that has moved, it puts a fence. */
+const ucp_card_key_t *ucp_native_key(ucp_ep_t *ep, const ucp_rkey_t *rkey);
+
+static inline void ucp_native_use(ucp_request_t *req, const ucp_card_key_t *key)
+{
+    req->rma.native_key   = key->bundle.rkey;
+    req->rma.key_md_index = key->md_index;
+}
+
+/* Whether the lane has moved from under the request's key or registration. */
+bool ucp_native_is_stale(const ucp_request_t *req);
+
+/* card_atomic.c. Sets the key if the card is to do it. Logs an error. */
+ucs_status_t ucp_card_atomic_choose(ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_atomic_op_t opcode,
+                                    const ucp_card_key_t **key_p);
+
+/* The first steps of operations, by messages and by RDMA. */
+ucs_status_t ucp_put_emulated_step(ucp_request_t *req);
+ucs_status_t ucp_get_emulated_step(ucp_request_t *req);
+ucs_status_t ucp_atomic_emulated_step(ucp_request_t *req);
+ucs_status_t ucp_card_atomic_step(ucp_request_t *req);
 ucs_status_t ucp_native_put_step(ucp_request_t *req);
 ucs_status_t ucp_native_get_step(ucp_request_t *req);
 

@@ -14,7 +14,7 @@
  * Over UD, messages are handled by the async thread, whose lock guards everything here. Endpoints
  * are touched only by the thread that holds the worker.
  */
-#include <ucp/wireup/wireup.h>
+#include <ucp/wireup/route.h>
 
 #include <ucp/link/link.h>
 #include <ucp/link/proxy.h>
@@ -27,6 +27,10 @@ typedef struct {
     ucp_proxy_t *proxy;  /* its next is NULL if that could not be made */
     uint64_t ep_id;      /* the endpoint that waits for it, or 0 */
     ucs_status_t status; /* the first failure on either side */
+    ucp_p2p_role_t role;
+    uint8_t entry; /* of the peer's address, as the endpoint has it */
+    bool is_optional;
+    bool is_refused; /* it has failed with the peer well */
     /* The steps, each of which the halves of a path take in order. */
     bool address_sent, address_received, ready_sent, ready_received;
 } ucp_half_t;
@@ -146,7 +150,8 @@ static void ucp_path_remove_half(ucp_path_t *path, ucp_half_t *half)
 
 /* Adds a half that can speak, even if only to say that it has failed. */
 static ucs_status_t ucp_path_add_half(ucp_path_t *path, ucp_iface_t *aux_iface,
-                                      const ucp_address_entry_t *aux_entry, ucp_half_t **half_p)
+                                      const ucp_address_entry_t *aux_entry, bool is_optional,
+                                      ucp_half_t **half_p)
 {
     uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = path->iface->uct};
     ucp_half_t *half       = calloc(1, sizeof(*half));
@@ -168,24 +173,33 @@ static ucs_status_t ucp_path_add_half(ucp_path_t *path, ucp_iface_t *aux_iface,
         ucp_path_remove_half(path, half);
         return status;
     }
-    half->status = uct_ep_create(&params, &proxy->next) ?: ucp_path_own(path, &proxy->next);
-    *half_p      = half;
+    half->is_optional = is_optional;
+    half->status      = (is_optional && !ucp_promote_has_room(path->iface))
+                            ? UCS_ERR_EXCEEDS_LIMIT
+                            : (uct_ep_create(&params, &proxy->next) ?: ucp_path_own(path, &proxy->next));
+    *half_p           = half;
     return UCS_OK;
 }
 
-/* The endpoint waits for the half from now on, and its proxy takes over what the half's owned. */
-static void ucp_half_bind(ucp_half_t *half, const ucp_ep_t *ep)
+/* The endpoint waits for the half from now on. If it has no lane, its proxy becomes the half's. */
+static void ucp_half_bind(ucp_half_t *half, const ucp_ep_t *ep, const ucp_p2p_wish_t *wish)
 {
-    ucp_proxy_t *proxy = ucp_proxy_of(ep);
-
-    ucp_proxy_take_over(proxy, half->proxy);
-    half->proxy = proxy;
+    if (wish->role == UCP_P2P_FIRST_LANE) {
+        ucp_proxy_take_over(ucp_proxy_of(ep), half->proxy);
+        half->proxy = ucp_proxy_of(ep);
+    }
     half->ep_id = ep->id;
+    half->role  = wish->role;
+    half->entry = wish->entry - wish->address->entries;
 }
 
-static ucs_status_t ucp_path_give(ucp_path_t *path, uct_ep_h *lane_p, ucp_ep_t *ep)
+static ucs_status_t ucp_path_give(ucp_path_t *path, uct_ep_h *lane_p, ucp_ep_t *ep,
+                                  ucp_p2p_role_t role, uint8_t entry)
 {
-    ucs_status_t status = ucp_proxy_replace(ep, *lane_p);
+    ucs_status_t status = (role == UCP_P2P_FIRST_LANE) ? ucp_proxy_replace(ep, *lane_p)
+                          : ucp_promote_on_connection(ep, role, path->iface, entry, *lane_p)
+                              ? UCS_OK
+                              : UCS_ERR_CANCELED;
 
     if (status == UCS_OK) {
         ucs_hash_del(&ep->worker->wireup.p2p->owners, (uintptr_t)*lane_p);
@@ -196,14 +210,20 @@ static ucs_status_t ucp_path_give(ucp_path_t *path, uct_ep_h *lane_p, ucp_ep_t *
 
 static void ucp_path_finish_half(ucp_path_t *path, ucp_half_t *half)
 {
-    ucp_ep_t *ep = ucp_ep_lookup(path->iface->worker, half->ep_id);
+    ucp_ep_t *ep        = ucp_ep_lookup(path->iface->worker, half->ep_id);
+    bool is_wanted      = (ep != NULL) && (ucp_ep_status(ep) == UCS_OK);
+    ucs_status_t status = half->status;
 
-    if ((ep != NULL) && (ucp_ep_status(ep) == UCS_OK)) {
-        ucs_status_t status = half->status ?: ucp_path_give(path, &half->proxy->next, ep);
-        if (status != UCS_OK) {
-            ucp_link_fail(ep, status);
-        }
-    } else if (half->status == UCS_OK) {
+    if (is_wanted && (status == UCS_OK)) {
+        status = ucp_path_give(path, &half->proxy->next, ep, half->role, half->entry);
+    } else if (is_wanted && (half->role != UCP_P2P_FIRST_LANE)) {
+        ucp_promote_on_connection(ep, half->role, path->iface, half->entry, NULL);
+    }
+    if (is_wanted && (status != UCS_OK) && (half->role == UCP_P2P_FIRST_LANE)) {
+        ucp_route_on_first_failure(ep, status, half->is_refused);
+    }
+
+    if ((half->status == UCS_OK) && (half->proxy->next != NULL)) {
         ucp_path_drop(path, &path->spare);
         path->spare       = half->proxy->next;
         half->proxy->next = NULL;
@@ -238,7 +258,8 @@ static size_t ucp_p2p_pack(void *buffer, void *arg)
     char *at                         = (char *)(hdr + 1);
     size_t length                    = 0;
 
-    *hdr = (ucp_p2p_hdr_t){iface->tl_id, message->is_ready, message->half->status};
+    *hdr = (ucp_p2p_hdr_t){iface->tl_id, message->is_ready, message->half->status,
+                           message->half->is_optional};
     memcpy(at, message->path->peer_device, device_length);
     uct_iface_get_device_address(iface->uct, (uct_device_addr_t *)(at + device_length));
     at += 2 * device_length;
@@ -299,6 +320,7 @@ static unsigned ucp_path_on_mail(ucs_mail_t *mail)
         if (!half->ready_sent || !half->ready_received) {
             break;
         }
+        half->is_refused = half->status != UCS_OK;
         ucp_path_finish_half(path, half);
         count++;
     }
@@ -327,7 +349,7 @@ static bool ucp_path_receive(ucp_path_t *path, const ucp_p2p_hdr_t *hdr, const v
     ucp_half_t *half = ucp_path_find_half(path, hdr->is_ready);
 
     if ((half == NULL) && !hdr->is_ready) {
-        ucp_path_add_half(path, aux_iface, aux_entry, &half);
+        ucp_path_add_half(path, aux_iface, aux_entry, hdr->is_optional, &half);
     }
     if ((half == NULL) || (hdr->is_ready && !half->address_received)) {
         return hdr->is_ready; /* the rest of a handshake that has failed here */
@@ -431,13 +453,28 @@ void ucp_p2p_on_error(ucp_worker_t *worker, uct_ep_h lane, ucs_status_t status)
     }
 }
 
-/* One whose async thread answers is preferred, so that the peer need not call progress. */
-static ucp_iface_t *ucp_p2p_choose_aux(const ucp_worker_t *worker,
-                                       const ucp_unpacked_address_t *address,
+/* Best between the same two ports, where the peer need not call progress, and no other port can
+ * fail. */
+static ucp_iface_t *ucp_p2p_choose_aux(const ucp_p2p_wish_t *wish,
                                        const ucp_address_entry_t **entry_p)
 {
+    const ucp_worker_t *worker            = wish->iface->worker;
+    const ucp_unpacked_address_t *address = wish->address;
     const char *reason;
 
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        ucp_iface_t *iface = worker->ifaces[i];
+
+        for (*entry_p = address->entries;
+             ucp_p2p_can_carry(iface) && ucp_iface_shares_port(iface, wish->iface) &&
+             (*entry_p < address->entries + address->count);
+             ++*entry_p) {
+            if (ucp_entry_shares_port(*entry_p, wish->entry) &&
+                ucp_wireup_reaches(iface, *entry_p, &reason)) {
+                return iface;
+            }
+        }
+    }
     for (uint64_t wanted = UCT_IFACE_FLAG_CB_ASYNC;; wanted = 0) {
         for (unsigned i = 0; i < worker->num_ifaces; i++) {
             ucp_iface_t *iface = worker->ifaces[i];
@@ -454,28 +491,34 @@ static ucp_iface_t *ucp_p2p_choose_aux(const ucp_worker_t *worker,
 }
 
 /* An answer goes back the way that the hello came: if that connection breaks, the peer notices. */
-static bool ucp_p2p_suits(const ucp_ep_t *ep, uct_ep_h lane)
+static bool ucp_p2p_suits(const ucp_ep_t *ep, const ucp_p2p_wish_t *wish, uct_ep_h lane)
 {
-    return (lane != NULL) && ((ep->link.source == NULL) || (ep->link.source->ep == lane));
+    return (lane != NULL) && ((ep->link.source == NULL) || (ep->link.source->ep == lane) ||
+                              (ep->link.source_iface != wish->iface->uct));
 }
 
-static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, ucp_iface_t *aux_iface,
-                                     const ucp_address_entry_t *aux_entry)
+static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, const ucp_p2p_wish_t *wish,
+                                     ucp_iface_t *aux_iface, const ucp_address_entry_t *aux_entry)
 {
     ucp_half_t *half;
 
-    if (ucp_p2p_suits(ep, path->spare)) {
-        return ucp_path_give(path, &path->spare, ep);
+    if (ucp_p2p_suits(ep, wish, path->spare)) {
+        return ucp_path_give(path, &path->spare, ep, wish->role,
+                             wish->entry - wish->address->entries);
     }
     ucs_list_for_each (half, &path->halves, link) {
         if ((half->ep_id == 0) && (half->status == UCS_OK) &&
-            ucp_p2p_suits(ep, half->proxy->next)) {
-            ucp_half_bind(half, ep);
+            ucp_p2p_suits(ep, wish, half->proxy->next)) {
+            ucp_half_bind(half, ep, wish);
             return UCS_OK;
         }
     }
 
-    ucs_status_t status = ucp_path_add_half(path, aux_iface, aux_entry, &half);
+    if (wish->is_optional && !ucp_promote_has_room(path->iface)) {
+        return UCS_ERR_EXCEEDS_LIMIT;
+    }
+
+    ucs_status_t status = ucp_path_add_half(path, aux_iface, aux_entry, wish->is_optional, &half);
     if (status != UCS_OK) {
         return status;
     }
@@ -483,18 +526,17 @@ static ucs_status_t ucp_path_connect(ucp_path_t *path, ucp_ep_t *ep, ucp_iface_t
         ucp_path_remove_half(path, half);
         return status;
     }
-    ucp_half_bind(half, ep);
+    ucp_half_bind(half, ep, wish);
     if (!ucp_path_speak(path)) {
         ucp_path_schedule(path);
     }
     return UCS_OK;
 }
 
-ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address_entry_t *entry,
-                             const ucp_unpacked_address_t *address, const char **reason_p)
+ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, const ucp_p2p_wish_t *wish, const char **reason_p)
 {
     const ucp_address_entry_t *aux_entry;
-    ucp_iface_t *aux_iface = ucp_p2p_choose_aux(ep->worker, address, &aux_entry);
+    ucp_iface_t *aux_iface = ucp_p2p_choose_aux(wish, &aux_entry);
     ucs_status_t status    = UCS_ERR_NO_MEMORY;
 
     if (aux_iface == NULL) {
@@ -503,15 +545,17 @@ ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address
     }
 
     ucs_async_block(&ep->worker->async);
-    ucp_path_t *path = ucp_path_get(iface, address->uuid, entry->dev_addr);
+    ucp_path_t *path = ucp_path_get(wish->iface, wish->address->uuid, wish->entry->dev_addr);
     if (path != NULL) {
-        status = ucp_path_connect(path, ep, aux_iface, aux_entry);
+        status = ucp_path_connect(path, ep, wish, aux_iface, aux_entry);
         ucp_path_trim(path);
     }
     ucs_async_unblock(&ep->worker->async);
 
     if (status != UCS_OK) {
-        *reason_p = ucs_status_string(status);
+        *reason_p = (status == UCS_ERR_EXCEEDS_LIMIT)
+                        ? "the worker has had its share of queue pairs"
+                        : ucs_status_string(status);
     }
     return status;
 }

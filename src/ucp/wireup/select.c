@@ -2,35 +2,64 @@
  * select.c - chooses an endpoint's lanes: the first of the worker's interfaces, best first, that
  * reaches the peer and really connects.
  */
-#include <ucp/wireup/wireup.h>
+#include <ucp/wireup/route.h>
 
 #include <ucp/link/proxy.h>
 #include <ucp/xfer/xfer.h>
+
+#define UCP_SELECT_MOST_UNLIKE 3
+
+static bool ucp_select_is_valid(const ucp_iface_t *iface, const ucp_address_entry_t *entry)
+{
+    return uct_iface_address_is_valid(iface->uct, entry->dev_addr, entry->dev_addr_length,
+                                      entry->iface_addr, entry->iface_addr_length);
+}
+
+bool ucp_wireup_reaches(const ucp_iface_t *iface, const ucp_address_entry_t *entry,
+                        const char **reason_p)
+{
+    if (entry->tl_id != iface->tl_id) {
+        return false;
+    }
+    if (!ucp_select_is_valid(iface, entry)) {
+        *reason_p = "the peer's address for it is malformed";
+        return false;
+    }
+    if (!uct_iface_is_reachable(iface->uct, entry->dev_addr, entry->iface_addr)) {
+        *reason_p = uct_iface_why_unreachable(iface->uct, entry->dev_addr, entry->iface_addr);
+        return false;
+    }
+    return true;
+}
+
+unsigned ucp_wireup_unlikeness(const ucp_iface_t *iface, const ucp_address_entry_t *entry)
+{
+    bool is_like = (entry->dev_addr_length != iface->attr.device_addr_len) ||
+                   uct_iface_is_like(iface->uct, entry->dev_addr);
+
+    return (is_like ? 0 : 2) + (entry->md_index != iface->resource->md_index);
+}
 
 const ucp_address_entry_t *ucp_wireup_find_entry(const ucp_iface_t *iface,
                                                  const ucp_unpacked_address_t *address,
                                                  const char **reason_p)
 {
-    const ucp_address_entry_t *found = NULL;
-
     *reason_p = (iface->resource->desc.dev_type == UCT_DEVICE_TYPE_SELF)
                     ? "the peer is another worker"
                     : "the peer does not use it";
-    for (const ucp_address_entry_t *entry = address->entries;
-         entry < address->entries + address->count; entry++) {
-        if (entry->tl_id != iface->tl_id) {
-            continue;
-        }
-        if (!uct_iface_address_is_valid(iface->uct, entry->dev_addr, entry->dev_addr_length,
-                                        entry->iface_addr, entry->iface_addr_length)) {
-            *reason_p = "the peer's address for it is malformed";
-        } else if (!uct_iface_is_reachable(iface->uct, entry->dev_addr, entry->iface_addr)) {
-            *reason_p = uct_iface_why_unreachable(iface->uct, entry->dev_addr, entry->iface_addr);
-        } else if ((found == NULL) || (entry->md_index == iface->resource->md_index)) {
-            found = entry; /* like hosts have like devices on the same fabric */
+
+    /* The best first, since asking whether one is within reach may cost a system call. */
+    for (unsigned unlikeness = 0; unlikeness <= UCP_SELECT_MOST_UNLIKE; unlikeness++) {
+        for (const ucp_address_entry_t *entry = address->entries;
+             entry < address->entries + address->count; entry++) {
+            if ((entry->tl_id == iface->tl_id) &&
+                (ucp_wireup_unlikeness(iface, entry) == unlikeness) &&
+                ucp_wireup_reaches(iface, entry, reason_p)) {
+                return entry;
+            }
         }
     }
-    return found;
+    return NULL;
 }
 
 ucs_status_t ucp_wireup_create_lane(const ucp_iface_t *iface, const ucp_address_entry_t *entry,
@@ -63,6 +92,53 @@ static ucs_status_t ucp_select_open_lane(ucp_ep_t *ep, const ucp_iface_t *iface,
     return status;
 }
 
+/* Whether the datagrams of the same port could do in the place of a connection. */
+static bool ucp_select_is_optional(const ucp_iface_t *iface, const ucp_unpacked_address_t *address)
+{
+    const ucp_worker_t *worker = iface->worker;
+    const char *reason;
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        if (ucp_iface_is_datagram(worker->ifaces[i]) &&
+            ucp_iface_shares_port(worker->ifaces[i], iface) &&
+            (ucp_wireup_find_entry(worker->ifaces[i], address, &reason) != NULL)) {
+            return worker->context->card_atomics != UCP_CARD_ATOMICS_ONLY;
+        }
+    }
+    return false;
+}
+
+static ucs_status_t ucp_select_connection(ucp_ep_t *ep, ucp_iface_t *iface,
+                                          const ucp_address_entry_t *entry,
+                                          const ucp_unpacked_address_t *address,
+                                          const char **reason_p)
+{
+    ucp_p2p_wish_t wish = {UCP_P2P_FIRST_LANE, ucp_select_is_optional(iface, address), iface, entry,
+                           address};
+
+    if (wish.is_optional && !ucp_promote_is_for_all(iface) &&
+        (ep->link.source_iface != iface->uct)) {
+        *reason_p = "in a job of this size it is for busy peers";
+        return UCS_ERR_UNSUPPORTED;
+    }
+    return ucp_p2p_connect(ep, &wish, reason_p);
+}
+
+/* A port that is down may come back, so it is passed over only for one that reaches the peer. */
+static bool ucp_select_avoids(const ucp_iface_t *iface, const ucp_unpacked_address_t *address)
+{
+    const ucp_worker_t *worker = iface->worker;
+    const char *reason;
+
+    for (unsigned i = 0; uct_iface_is_down(iface->uct) && (i < worker->num_ifaces); i++) {
+        if (worker->ifaces[i]->is_net && !uct_iface_is_down(worker->ifaces[i]->uct) &&
+            (ucp_wireup_find_entry(worker->ifaces[i], address, &reason) != NULL)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static ucs_status_t ucp_select_lane(ucp_ep_t *ep, ucp_iface_t *iface,
                                     const ucp_address_entry_t *entry,
                                     const ucp_unpacked_address_t *address, const char **reason_p)
@@ -70,9 +146,14 @@ static ucs_status_t ucp_select_lane(ucp_ep_t *ep, ucp_iface_t *iface,
     ucs_status_t status;
     uct_ep_h lane;
 
+    if (ucp_select_avoids(iface, address)) {
+        *reason_p = "its port is down";
+        return UCS_ERR_UNREACHABLE;
+    }
+
     ucp_link_set_iface(ep, iface, entry->md_index);
     if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
-        status = ucp_p2p_connect(ep, iface, entry, address, reason_p);
+        status = ucp_select_connection(ep, iface, entry, address, reason_p);
     } else if ((status = ucp_select_open_lane(ep, iface, entry, ucp_proxy_replace, &lane)) !=
                UCS_OK) {
         *reason_p = (status == UCS_ERR_UNREACHABLE) ? "the peer is gone, or cannot be attached"
@@ -165,8 +246,9 @@ static void ucp_select_report_fallback(const ucp_ep_t *ep, const char *const *re
 
 ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address)
 {
-    ucp_worker_t *worker = ep->worker;
-    ucs_status_t error   = UCS_ERR_UNREACHABLE;
+    ucp_worker_t *worker             = ep->worker;
+    ucs_status_t error               = UCS_ERR_UNREACHABLE;
+    const ucp_address_entry_t *taken = NULL;
     const char *reasons[UCP_MAX_IFACES];
 
     if ((ep->link.iface != NULL) || (ucp_ep_status(ep) != UCS_OK)) {
@@ -188,6 +270,7 @@ ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *addr
         if (entry != NULL) {
             ucs_status_t status = ucp_select_iface(ep, iface, entry, address, &reasons[i]);
 
+            taken = (ep->link.iface == iface) ? entry : taken;
             ep->wireup.reachable |= UCS_BIT(i);
             error = ((status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED)) ? status : error;
         }
@@ -197,6 +280,7 @@ ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *addr
         ucp_select_report_failure(ep, reasons);
         return error;
     }
+    ucp_route_init(ep, address, taken);
     ucp_select_report_fallback(ep, reasons);
     ucp_explain_choice(ep, reasons);
     return UCS_OK;

@@ -90,6 +90,7 @@ void ucp_wireup_cleanup(ucp_ep_t *ep)
 {
     ucs_assert(ep->wireup.pair.state == UCP_PAIR_APART);
     free(ep->wireup.sockaddr);
+    free(ep->wireup.route);
 }
 
 void ucp_wireup_cleanup_worker(ucp_worker_t *worker)

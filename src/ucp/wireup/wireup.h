@@ -36,7 +36,16 @@ void ucp_wireup_cleanup_worker(ucp_worker_t *worker);
 /* select.c. Does nothing if the endpoint has a transport. Logs why none reaches the peer. */
 ucs_status_t ucp_wireup_connect(ucp_ep_t *ep, const ucp_unpacked_address_t *address);
 
-/* The entry of an address that an interface can reach; if none, NULL and the reason. */
+/* If not, and the entry is of the same transport, it sets the reason. */
+bool ucp_wireup_reaches(const ucp_iface_t *iface, const ucp_address_entry_t *entry,
+                        const char **reason_p);
+
+/* Like hosts have like ports on the same fabric. 0 for the same port of the same device, up to 3.
+ */
+unsigned ucp_wireup_unlikeness(const ucp_iface_t *iface, const ucp_address_entry_t *entry);
+
+/* The entry of an address that an interface can reach, the most like it; if none, NULL and the
+ * reason. */
 const ucp_address_entry_t *ucp_wireup_find_entry(const ucp_iface_t *iface,
                                                  const ucp_unpacked_address_t *address,
                                                  const char **reason_p);
@@ -73,15 +82,7 @@ void ucp_sockaddr_disconnect(ucp_ep_t *ep);
 /* A hello has come, and connecting back gave status. Returns what to fail the endpoint with. */
 ucs_status_t ucp_sockaddr_on_hello(ucp_ep_t *ep, ucs_status_t status);
 
-/*
- * p2p.c. Starts the handshake of the endpoint's proxy, for a transport that cannot connect to an
- * interface. After an error, with its reason, the proxy is as it was and the next transport is
- * tried.
- */
-ucs_status_t ucp_p2p_connect(ucp_ep_t *ep, ucp_iface_t *iface, const ucp_address_entry_t *entry,
-                             const ucp_unpacked_address_t *address, const char **reason_p);
-
-/* For a transport's endpoint that is no lane yet. */
+/* p2p.c. For a transport's endpoint that is no lane yet. */
 void ucp_p2p_on_error(ucp_worker_t *worker, uct_ep_h lane, ucs_status_t status);
 
 /* After the interfaces are opened, and before they are closed. The first claims UCP_MSG_P2P. */

@@ -6,12 +6,16 @@
 #include <ucp/am/am.h>
 #include <ucp/base/watchdog.h>
 #include <ucp/link/assemble.h>
+#include <ucp/link/inflow.h>
 #include <ucp/link/rails.h>
 #include <ucp/link/turns.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
+#include <ucp/wireup/route.h>
 #include <ucp/xfer/xfer.h>
+
+#include <stdlib.h>
 
 #define UCP_TAG_OFFER_SIZE (sizeof(ucp_tag_t) + sizeof(ucp_offer_hdr_t))
 
@@ -65,6 +69,7 @@ const ucp_message_t ucp_messages[UCP_MSG_LAST] = {
                             .handle_after_gap = ucp_turns_on_turn},
     [UCP_MSG_SHARE]      = {"share", .header_size = sizeof(ucp_share_hdr_t),
                             .handle = ucp_share_on_message},
+    [UCP_MSG_MOVE]       = {"move", .header_size = 0},
 };
 
 static UCS_F_ALWAYS_INLINE ucs_status_t ucp_dispatch(ucp_iface_t *iface, ucp_msg_id_t id,
@@ -108,11 +113,31 @@ UCP_DISPATCH_DEFINE(PUT)
 UCP_DISPATCH_DEFINE(GET)
 UCP_DISPATCH_DEFINE(ATOMIC)
 
+static ucs_status_t ucp_dispatch_move(void *arg, void *data, size_t length, unsigned flags);
+
 static const uct_am_callback_t ucp_dispatch_own[UCP_MSG_LAST] = {
     [UCP_MSG_TAG] = ucp_tag_on_whole,   [UCP_MSG_AM] = ucp_dispatch_AM,
     [UCP_MSG_DATA] = ucp_dispatch_DATA, [UCP_MSG_PUT] = ucp_dispatch_PUT,
     [UCP_MSG_GET] = ucp_dispatch_GET,   [UCP_MSG_ATOMIC] = ucp_dispatch_ATOMIC,
+    [UCP_MSG_MOVE] = ucp_dispatch_move,
 };
+
+static ucs_status_t ucp_dispatch_move(void *arg, void *data, size_t length, unsigned flags)
+{
+    ucp_iface_t *iface      = arg;
+    ucp_replayed_t *message = ucp_inflow_on_move(iface, data, length);
+
+    if (message == NULL) {
+        return UCS_OK;
+    }
+    if (ucp_dispatch_own[message->id] != NULL) {
+        ucp_dispatch_own[message->id](iface, message->data, message->length, 0);
+    } else {
+        ucp_dispatch_any(&iface->slots[message->id], message->data, message->length, 0);
+    }
+    free(message);
+    return UCS_OK;
+}
 
 static void *ucp_dispatch_locate(void *arg, uct_source_t *source, uint8_t id, const void *header,
                                  size_t header_length, size_t length)
@@ -151,8 +176,24 @@ static void ucp_dispatch_source_closed(void *iface, uct_source_t *source)
 {
     ucp_ep_t *ep = ucp_ep_lookup(((ucp_iface_t *)iface)->worker, source->owner);
 
-    if (ep != NULL) {
+    if (!ucp_inflow_on_source_closed(iface, source) && (ep != NULL)) {
         ucp_link_on_source_closed(ep, iface, source);
+    }
+}
+
+static bool ucp_dispatch_path_lost(void *iface, uct_ep_h lane)
+{
+    ucp_ep_t *ep = ucp_link_owner(((ucp_iface_t *)iface)->worker, lane);
+
+    return (ep != NULL) && ucp_route_on_path_lost(ep, lane);
+}
+
+static void ucp_dispatch_busy(void *iface, uct_ep_h lane)
+{
+    ucp_ep_t *ep = ucp_link_owner(((ucp_iface_t *)iface)->worker, lane);
+
+    if (ep != NULL) {
+        ucp_promote_on_busy(ep, lane);
     }
 }
 
@@ -186,6 +227,8 @@ ucs_status_t ucp_dispatch_attach(ucp_iface_t *iface)
                           .located       = ucp_dispatch_located,
                           .put_off       = ucp_dispatch_put_off,
                           .may_gather    = ucp_dispatch_may_gather,
+                          .path_lost     = ucp_dispatch_path_lost,
+                          .busy          = ucp_dispatch_busy,
                           .arg           = iface};
     if (!(iface->attr.cap.flags & UCT_IFACE_FLAG_AM_BCOPY)) {
         return UCS_OK;

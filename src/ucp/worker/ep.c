@@ -3,6 +3,7 @@
  */
 #include <ucp/worker/worker.h>
 
+#include <ucp/link/inflow.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -60,13 +61,16 @@ void ucp_ep_on_hello(ucp_iface_t *iface, const void *data, size_t length)
     ucp_unpacked_address_t address;
     ucp_ep_t *ep = NULL;
 
-    if (source->owner != 0) {
+    if ((source->owner != 0) && (source->owner != UCP_INFLOW_NOBODY)) {
         ucp_link_protocol_error(ucp_iface_sender(iface), "a second hello");
         return;
     }
     if ((iface->worker->driver != UCP_DRIVER_DESTRUCTOR) &&
         (ucp_address_unpack((const char *)data + sizeof(hello), length - sizeof(hello), &address) ==
          UCS_OK)) {
+        if (!ucp_inflow_on_hello(iface, address.uuid, hello.ep_id)) {
+            return;
+        }
         ep = ucp_ep_for_hello(iface, &hello, address.uuid);
     }
     if (ep != NULL) {

@@ -5,7 +5,7 @@
 
 #include <ucp/link/protocol.h>
 #include <ucp/link/rails.h>
-#include <ucp/wireup/wireup.h>
+#include <ucp/wireup/route.h>
 
 #include <stdlib.h>
 
@@ -33,6 +33,46 @@ static int ucp_iface_compare(const void *first, const void *second)
     return (a->resource > b->resource) - (a->resource < b->resource);
 }
 
+/*
+ * The sum of a rank's digits in this base. Unlike the last digit, it also takes each value in turn
+ * among every second or fourth rank, which is what one socket may have.
+ */
+static unsigned ucp_ifaces_turn(size_t rank, unsigned count)
+{
+    unsigned sum = 0;
+
+    for (; rank != 0; rank /= count) {
+        sum += rank % count;
+    }
+    return sum % count;
+}
+
+static bool ucp_iface_is_equal(const ucp_iface_t *a, const ucp_iface_t *b)
+{
+    return ucp_md_needs_registration(a->md) && (a->tl_id == b->tl_id) &&
+           (ucp_iface_estimate(a, UCP_RANKING_LENGTH) == ucp_iface_estimate(b, UCP_RANKING_LENGTH));
+}
+
+/* Has the ranks of a host prefer different ones among equal ports. */
+static void ucp_ifaces_spread(ucp_worker_t *worker)
+{
+    ucp_iface_t *equal[UCP_MAX_IFACES];
+
+    for (unsigned first = 0, count; first < worker->num_ifaces; first += count) {
+        ucp_iface_t **run = worker->ifaces + first;
+
+        equal[0] = run[0];
+        for (count = 1;
+             (first + count < worker->num_ifaces) && ucp_iface_is_equal(run[0], run[count]);
+             count++) {
+            equal[count] = run[count];
+        }
+        for (unsigned i = 0; (count > 1) && (i < count); i++) {
+            run[i] = equal[(i + ucp_ifaces_turn(worker->context->local_rank, count)) % count];
+        }
+    }
+}
+
 static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t status)
 {
     ucp_ep_t *ep      = ucp_link_owner(arg, lane);
@@ -40,7 +80,8 @@ static ucs_status_t ucp_iface_on_error(void *arg, uct_ep_h lane, ucs_status_t st
 
     if (ep == NULL) {
         ucp_p2p_on_error(arg, lane, status);
-    } else if (!ucp_rails_absorb_error(ep, lane, status, cause)) {
+    } else if (!ucp_route_absorb_error(ep, lane, status) &&
+               !ucp_rails_absorb_error(ep, lane, status, cause)) {
         ucp_link_fail_because(ep, status, cause);
     }
     return UCS_OK;
@@ -169,6 +210,7 @@ ucs_status_t ucp_ifaces_open(ucp_worker_t *worker, const ucp_worker_params_t *pa
     }
 
     qsort(worker->ifaces, worker->num_ifaces, sizeof(ucp_iface_t *), ucp_iface_compare);
+    ucp_ifaces_spread(worker);
     return (worker->num_ifaces > 0) ? UCS_OK : status;
 }
 

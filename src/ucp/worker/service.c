@@ -5,7 +5,7 @@
 
 #include <ucp/rma/rma.h>
 #include <ucp/tag/tag.h>
-#include <ucp/wireup/wireup.h>
+#include <ucp/wireup/route.h>
 #include <ucp/xfer/xfer.h>
 
 /* The rest would run the user's code, end an endpoint that the user knows, or pass the budget. */
@@ -14,7 +14,8 @@ static unsigned ucp_service_work_of_helper(const ucp_ep_t *ep)
     bool is_unknown = (ep->link.life.handle == UCP_HANDLE_HIDDEN) && !ep->am.was_lent &&
                       (ep->am.num_postponed == 0);
 
-    return UCP_WORK_SEND | UCP_WORK_READ | UCP_WORK_SILENCE | (is_unknown ? UCP_WORK_LIFE : 0);
+    return UCP_WORK_SEND | UCP_WORK_READ | UCP_WORK_SILENCE | UCP_WORK_ROUTE |
+           (is_unknown ? UCP_WORK_LIFE : 0);
 }
 
 /* Whether something waits that only the peer can do, RMA aside. */
@@ -73,6 +74,9 @@ unsigned ucp_service_ep(ucp_ep_t *ep)
         work &= ~left;
     }
 
+    if (ucp_service_wants(ep, work, UCP_WORK_ROUTE)) {
+        count += ucp_route_service(ep);
+    }
     if (ucp_service_wants(ep, work, UCP_WORK_SEND)) {
         count += ucp_send_service(ep);
         ep->worker->progress.has_news |= ucp_send_needs_user(ep);

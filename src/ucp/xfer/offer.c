@@ -14,12 +14,8 @@ void ucp_offer_finish(uct_completion_t *comp)
     ucp_request_t *req = ucp_request_of_comp(comp);
     ucp_ep_t *ep       = req->ep;
 
-    if (req->memh != UCT_MEM_HANDLE_NULL) {
-        /* The peer may still have the offer, and must not read what the buffer holds next. */
-        if (comp->status != UCS_OK) {
-            uct_md_mem_retire(ep->link.iface->md->md, req->memh);
-        }
-        ucp_rdma_deregister(req);
+    if (req->offer.num_keys != 0) {
+        ucp_rdma_conceal(req);
     }
     req->worker->xfer.num_remote_offers -= req->offer.is_remote;
     if (req->offer.is_local) {
@@ -45,10 +41,8 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
     bool is_exposed = (req->cursor.kind == UCP_DT_CONTIG) && (req->cursor.length > 0) &&
                       (ep->worker->context->config.rndv_scheme != UCP_RNDV_SCHEME_AM);
 
-    if (is_exposed && ucp_ep_has_rdma(ep)) {
-        is_exposed =
-            (sizeof(ucp_offer_hdr_t) + ep->link.iface->md->attr.rkey_packed_size < UCP_OFFER_MAX) &&
-            ucp_rdma_register(req, UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_REMOTE_GET);
+    if (is_exposed && ep->link.iface->is_net) {
+        is_exposed = ucp_rdma_expose(req);
     } else {
         is_exposed = is_exposed && (ep->xfer.offers_memory || ep->xfer.peer_has_shares ||
                                     ucp_share_holds(ep, req->cursor.buffer, req->cursor.length));
@@ -69,18 +63,13 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
 ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p)
 {
     ucp_offer_hdr_t *hdr = offer;
-    const ucp_md_t *md   = req->ep->link.iface->md;
     ucs_status_t status  = (req->id == 0) ? ucp_offer_open(req) : UCS_OK;
 
     *hdr =
         (ucp_offer_hdr_t){req->id, req->cursor.length, req->offer.is_outside, req->offer.address};
     *size_p = sizeof(*hdr);
-    if ((status == UCS_OK) && (req->memh != UCT_MEM_HANDLE_NULL)) {
-        uint8_t *key = (uint8_t *)(hdr + 1);
-
-        *key = req->ep->link.iface->resource->md_index;
-        *size_p += 1 + md->attr.rkey_packed_size;
-        status = uct_md_mkey_pack(md->md, req->memh, key + 1);
+    if ((status == UCS_OK) && (req->offer.num_keys != 0)) {
+        status = ucp_rdma_pack_keys(req, offer, size_p);
     } else if ((status == UCS_OK) && req->ep->link.iface->is_shm) {
         *(ucp_offer_note_t *)(hdr + 1) = (ucp_offer_note_t){
             UCP_OFFER_NOTE, req->ep->xfer.num_heard,

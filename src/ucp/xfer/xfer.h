@@ -13,7 +13,7 @@
 #include <ucp/xfer/plan.h>
 #include <ucp/xfer/share.h>
 
-#define UCP_OFFER_MAX 128UL /* a ucp_offer_hdr_t and a key */
+#define UCP_OFFER_MAX 128UL /* a ucp_offer_hdr_t and its keys */
 
 void ucp_xfer_init(ucp_ep_t *ep);
 
@@ -41,6 +41,7 @@ static inline void ucp_offer_init(ucp_request_t *req)
     req->offer.is_local    = false;
     req->offer.is_hurried  = false;
     req->offer.is_outside  = false;
+    req->offer.num_keys    = 0;
     req->offer.owed_serial = 0;
 }
 
@@ -147,16 +148,25 @@ static inline bool ucp_read_is_busy(const ucp_ep_t *ep)
     return ucp_xfer_has(ep, UCP_TRANSFER_READING) || ucp_xfer_has(ep, UCP_TRANSFER_HELPING);
 }
 
-/* rdma.c. Readies UCP_MOVER_RDMA for an offer with this key. False if it cannot be used. */
-bool ucp_rdma_prepare(ucp_request_t *req, const uint8_t *key, size_t key_size);
+/* rdma.c. Readies UCP_MOVER_RDMA for an offer with these keys. False if it cannot be used. */
+bool ucp_rdma_prepare(ucp_request_t *req, const uint8_t *keys, size_t size);
 
-/* Registers the request's contiguous buffer with its lane's domain, into req->memh. */
-bool ucp_rdma_register(ucp_request_t *req, unsigned access);
-void ucp_rdma_deregister(ucp_request_t *req);
+/* A registration of the request's contiguous buffer, or UCT_MEM_HANDLE_NULL if it is better copied.
+ */
+uct_mem_h ucp_rdma_register(const ucp_request_t *req, const ucp_md_t *md, unsigned access);
 
-/* For steps: moves the cursor by zero-copy RDMA, to or from the bytes that start at address. */
-ucs_status_t ucp_rdma_step(ucp_request_t *req, uint64_t address, uct_rkey_t rkey,
-                           ucp_dt_direction_t direction);
+/* Registers an offered payload with the cards that the peer may read through. Whether there is one.
+ */
+bool ucp_rdma_expose(ucp_request_t *req);
+
+/* Appends the keys to an offer of this size. */
+ucs_status_t ucp_rdma_pack_keys(const ucp_request_t *req, void *offer, size_t *size_p);
+void ucp_rdma_conceal(ucp_request_t *req);
+
+/* Starts one read or write from the request's cursor, of at most so many bytes, and moves that on.
+ */
+ucs_status_t ucp_rdma_post(ucp_request_t *req, uct_ep_h way, uct_mem_h memh, size_t max,
+                           uint64_t address, uct_rkey_t rkey, ucp_dt_direction_t direction);
 
 /* copy_lane.c. Gives the endpoint a lane that it owns already. */
 void ucp_copy_lane_attach(ucp_ep_t *ep, const ucp_iface_t *iface, uct_ep_h lane);

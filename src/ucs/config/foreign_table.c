@@ -29,8 +29,10 @@
     }
 
 const ucs_foreign_row_t ucs_foreign_rows[] = {
-    WORKS(RC, "SL TRAFFIC_CLASS", "auto", "RC_"),
-    WORKS(UD, "SL TRAFFIC_CLASS", "auto", "UD_"),
+    WORKS(RC, "SL TRAFFIC_CLASS PKEY", "auto", "RC_"),
+    WORKS(RC, "PATH_MTU", "default", "RC_"),
+    WORKS(UD, "SL TRAFFIC_CLASS PKEY", "auto", "UD_"),
+    WORKS(UD, "PATH_MTU", "default", "UD_"),
     WORKS(RC, "TIMEOUT", "1000000.00us", "RC_"),
     WORKS(UD, "TIMEOUT", "30000000.00us", "UD_"),
     WORKS(RC, "RETRY_COUNT", "7", "RC_"),
@@ -46,14 +48,11 @@ const ucs_foreign_row_t ucs_foreign_rows[] = {
     {UCS_FOREIGN_WORKS, "RCACHE_", "ENABLE", "try y yes on true 1", "IB_RCACHE_MAX_REGIONS", "0",
      NULL},
 
-    MATTERS(VERBS, "PKEY", "auto", "the port's first partition with full membership is used"),
-    MATTERS(VERBS, "PATH_MTU", "default", "the ports' active MTU is used"),
     MATTERS(VERBS, "REVERSE_SL", "auto", "both directions use UCX_IB_SL"),
     MATTERS(VERBS, "LID_PATH_BITS", "0", "the port's base LID is used"),
     MATTERS(VERBS, "COUNTER_SET_ID", "auto", "traffic goes to the device's default counters"),
     MATTERS(VERBS, "ROCE_SUBNETS", "all", "choose the address with UCX_IB_GID_INDEX"),
     MATTERS("IB_", "SUBNET_PREFIX", NULL, "choose the ports with UCX_NET_DEVICES"),
-    MATTERS("IB_", "FORK_INIT", "try n no", "set RDMAV_FORK_SAFE=1 on kernels before 5.12"),
     MATTERS("RDMA_CM_", "SOURCE_ADDRESS", NULL, "the routing table chooses the source"),
     MATTERS("TCP_ TCP_CM_", "USER_TIMEOUT", "auto",
             "UCX_KEEPALIVE_INTERVAL says how long a peer may be silent"),
@@ -126,8 +125,8 @@ const ucs_foreign_row_t ucs_foreign_rows[] = {
              "RX_ASYNC_MAX_POLL RX_QUEUE_LEN_INIT TIMER_BACKOFF TIMER_TICK"),
 
 #ifndef HAVE_VERBS
-    HARMLESS("IB_ RC_ UD_", "GID_INDEX RX_QUEUE_LEN SL TRAFFIC_CLASS TX_MIN_INLINE"),
-    HARMLESS(NULL, "RC_RETRY_COUNT RC_TIMEOUT UD_TIMEOUT"),
+    HARMLESS("IB_ RC_ UD_", "GID_INDEX PATH_MTU PKEY RX_QUEUE_LEN SL TRAFFIC_CLASS TX_MIN_INLINE"),
+    HARMLESS(NULL, "IB_FORK_INIT RC_RETRY_COUNT RC_TIMEOUT UD_TIMEOUT"),
 #endif
 
     /* Not settings: where to find files, and what environment modules export. */

@@ -95,6 +95,54 @@ typedef struct uct_link {
     unsigned route; /**< The transport's own. */
 } uct_link_t;
 
+/** What an endpoint has accepted, and cannot vouch for. From malloc. */
+typedef struct uct_remnant {
+    struct uct_remnant *next;
+    uct_completion_t *flush; /**< If not NULL, this is no message but a flush that is under way. */
+    uint32_t length;
+    uint8_t id;
+    uint64_t data[];
+} uct_remnant_t;
+
+typedef enum {
+    UCT_SOURCE_OPEN,
+    UCT_SOURCE_CLOSED, /**< By its sender, after its last message. */
+    UCT_SOURCE_MOVED,  /**< Its sender has salvaged it. */
+    UCT_SOURCE_LOST,   /**< With its path. Its sender may be alive. */
+    UCT_SOURCE_BROKEN
+} uct_source_fate_t;
+
+typedef struct {
+    uint64_t count; /**< Of the messages that have reached a handler. */
+    uct_source_fate_t fate;
+} uct_source_state_t;
+
+/**
+ * The path of an endpoint is lost, or its port has gone down. Runs from progress. True means that
+ * the user has salvaged or destroyed the endpoint. After false, it fails if the path stays lost.
+ */
+typedef bool (*uct_path_lost_cb_t)(void *arg, uct_ep_h ep);
+
+/** An endpoint sends enough to deserve a connection of its own. Runs from progress. */
+typedef void (*uct_busy_cb_t)(void *arg, uct_ep_h ep);
+
+/** For uct_md_mem_reg(). */
+enum {
+    /** The memory stays mapped until it is deregistered, so transfers may share the handle. */
+    UCT_MD_MEM_FLAG_STANDING = UCS_BIT(24),
+    /** For one transfer: its bytes may land in any order, and its key may be a standing one. */
+    UCT_MD_MEM_FLAG_TRANSFER = UCS_BIT(25),
+    /** Return UCS_ERR_NO_ELEM rather than pin anything. */
+    UCT_MD_MEM_FLAG_IF_PINNED = UCS_BIT(26)
+};
+
+/** See uct_md_traits(). */
+enum {
+    UCT_MD_TRAIT_NO_CACHE      = UCS_BIT(0), /**< Each registration pins its pages anew. */
+    UCT_MD_TRAIT_ATOMICS       = UCS_BIT(1),
+    UCT_MD_TRAIT_ATOMICS_AGREE = UCS_BIT(2) /**< With those of the CPU and of other devices. */
+};
+
 /** Sees a message that the peer has not begun. Returns true to withdraw it, false to stop. */
 typedef bool (*uct_am_revoke_cb_t)(void *arg, uint8_t id, const void *data, size_t length);
 
@@ -131,6 +179,8 @@ typedef struct uct_ext_hooks {
     uct_am_located_cb_t located;    /**< May be NULL, even if locate is not. */
     uct_put_off_cb_t put_off;       /**< May be NULL. */
     uct_may_gather_cb_t may_gather; /**< NULL says yes. */
+    uct_path_lost_cb_t path_lost;   /**< May be NULL, and then nothing can be salvaged. */
+    uct_busy_cb_t busy;             /**< May be NULL. */
 } uct_ext_hooks_t;
 
 /** Each may be NULL. See the calls of the same names below. */
@@ -151,6 +201,15 @@ typedef struct uct_ext_ops {
     ucs_status_t (*ep_open_rail)(uct_ep_h ep, const uct_link_t *link, uct_ep_h *rail_p);
     double (*ep_estimate)(uct_ep_h ep, size_t length);
     void (*source_pause)(uct_source_t *source, bool is_paused);
+
+    /* One whose endpoints can be left for another has all these, and source_pause. */
+    ucs_status_t (*ep_salvage)(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t *num_sent_p);
+    uct_source_state_t (*source_state)(uct_source_t *source);
+    void (*source_cut)(uct_source_t *source);
+    bool (*iface_is_down)(uct_iface_h iface);
+    bool (*iface_is_like)(uct_iface_h iface, const uct_device_addr_t *dev_addr);
+
+    size_t (*iface_count_connections)(uct_iface_h iface);
 } uct_ext_ops_t;
 
 /** Every interface starts with this. */
@@ -309,6 +368,60 @@ static inline void uct_source_pause(uct_iface_h iface, uct_source_t *source, boo
     uct_ext_iface(iface)->ext_ops->source_pause(source, is_paused);
 }
 
+static inline bool uct_iface_can_salvage(uct_iface_h iface)
+{
+    return uct_ext_iface(iface)->ext_ops->ep_salvage != NULL;
+}
+
+/**
+ * Give up an endpoint so as to go on by another. Only uct_ep_destroy() may follow. The remnants are
+ * the last of its @a num_sent_p messages, oldest first, and its flushes. Each earlier message will
+ * reach its handler; these may or may not.
+ *
+ * @return UCS_ERR_UNSUPPORTED, with nothing changed, if a put or an atomic is in doubt as well.
+ */
+static inline ucs_status_t uct_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p,
+                                          uint64_t *num_sent_p)
+{
+    return uct_ext_iface(ep->iface)->ext_ops->ep_salvage(ep, remnants_p, num_sent_p);
+}
+
+/** The fate is known in the source_closed hook, and no sooner. */
+static inline uct_source_state_t uct_source_state(uct_iface_h iface, uct_source_t *source)
+{
+    return uct_ext_iface(iface)->ext_ops->source_state(source);
+}
+
+/** Drop the later messages of a source, and do not report its end. */
+static inline void uct_source_cut(uct_iface_h iface, uct_source_t *source)
+{
+    uct_ext_iface(iface)->ext_ops->source_cut(source);
+}
+
+/** Whether the device has said that the port is down. */
+static inline bool uct_iface_is_down(uct_iface_h iface)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    return (ops->iface_is_down != NULL) && ops->iface_is_down(iface);
+}
+
+/** Whether a peer's port has the same place on its device as this one, as far as is known. */
+static inline bool uct_iface_is_like(uct_iface_h iface, const uct_device_addr_t *dev_addr)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    return (ops->iface_is_like == NULL) || ops->iface_is_like(iface, dev_addr);
+}
+
+/** How many of the device's max_num_eps it holds, for endpoints that may be destroyed already. */
+static inline size_t uct_iface_count_connections(uct_iface_h iface)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    return (ops->iface_count_connections != NULL) ? ops->iface_count_connections(iface) : 0;
+}
+
 /** After uct_iface_is_reachable() said no: the reason, as a constant phrase for a person. */
 static inline const char *uct_iface_why_unreachable(uct_iface_h iface,
                                                     const uct_device_addr_t *dev_addr,
@@ -346,6 +459,12 @@ typedef struct {
  */
 bool uct_md_find_shared(uct_md_h md, const void *address, size_t length, uct_shared_range_t *range,
                         void *key);
+
+/** Have a registration outlast one more uct_md_mem_dereg(). False if the domain cannot. */
+bool uct_md_mem_share(uct_md_h md, uct_mem_h memh);
+
+/** UCT_MD_TRAIT_*. */
+unsigned uct_md_traits(uct_md_h md);
 
 /**
  * Whether an address from a peer is well formed for @a iface. The calls of uct.h take no lengths,

@@ -140,6 +140,19 @@ bool uct_md_find_shared(uct_md_h md, const void *address, size_t length, uct_sha
     return (md->ops->find_shared != NULL) && md->ops->find_shared(md, address, length, range, key);
 }
 
+bool uct_md_mem_share(uct_md_h md, uct_mem_h memh)
+{
+    if (md->ops->mem_share != NULL) {
+        md->ops->mem_share(md, memh);
+    }
+    return md->ops->mem_share != NULL;
+}
+
+unsigned uct_md_traits(uct_md_h md)
+{
+    return (md->ops->traits != NULL) ? md->ops->traits(md) : 0;
+}
+
 ucs_status_t uct_md_mem_dereg(uct_md_h md, uct_mem_h memh)
 {
     return (md->ops->mem_dereg != NULL) ? md->ops->mem_dereg(md, memh) : UCS_ERR_UNSUPPORTED;

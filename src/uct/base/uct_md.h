@@ -25,6 +25,8 @@ struct uct_md_ops {
     ucs_status_t (*mem_dereg)(uct_md_h md, uct_mem_h memh);
     /** May be NULL if no key outlives its registration. */
     void (*mem_retire)(uct_md_h md, uct_mem_h memh);
+    void (*mem_share)(uct_md_h md, uct_mem_h memh);
+    unsigned (*traits)(uct_md_h md);
     /** Writes rkey_packed_size bytes. May be NULL if that is 0. */
     ucs_status_t (*mkey_pack)(uct_md_h md, uct_mem_h memh, void *buffer);
     /** May be NULL if peers can map nothing. */

@@ -210,8 +210,8 @@ TEST_P(settings, modify_takes_ucxs_names_and_refuses_others_as_ucx_does)
         REQUIRE_OK(ucp_config_read(nullptr, nullptr, &config));
         EXPECT_EQ(UCS_ERR_INVALID_PARAM, ucp_config_modify(config, "NO_SUCH_SETTING", "1"));
         EXPECT_OK(ucp_config_modify(config, "RC_VERBS_TIMEOUT", "4s"));
-        EXPECT_OK(ucp_config_modify(config, "IB_PKEY", "0x8002"));
-        EXPECT_TRUE(logged_once("UCX_IB_PKEY=0x8002"));
+        EXPECT_OK(ucp_config_modify(config, "IB_REVERSE_SL", "3"));
+        EXPECT_TRUE(logged_once("UCX_IB_REVERSE_SL=3"));
 
         /* A transport that took this for its own SEG_SIZE would warn of the range. */
         EXPECT_OK(ucp_config_modify(config, "SEG_SIZE", "3G"));

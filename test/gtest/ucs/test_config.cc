@@ -413,16 +413,16 @@ TEST_F(config, ucxs_name_for_a_setting_works_and_the_narrowest_wins)
 
 TEST_F(config, setting_of_ucxs_warns_only_if_ignoring_it_matters)
 {
-    scoped_env harmless("UCX_TCP_TX_SEG_SIZE", "1m"), usual("UCX_RC_VERBS_PKEY", "auto");
-    scoped_env partition("UCX_IB_PKEY", "0x8002");
+    scoped_env harmless("UCX_TCP_TX_SEG_SIZE", "1m"), usual("UCX_RC_VERBS_REVERSE_SL", "auto");
+    scoped_env level("UCX_IB_REVERSE_SL", "3");
     log_capture log;
 
     ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n"));
     ucs_config_warn_unused_env_vars("UCX_");
-    EXPECT_EQ(1u, log.count("UCX_IB_PKEY=0x8002 is not supported")) << log.text();
+    EXPECT_EQ(1u, log.count("UCX_IB_REVERSE_SL=3 is not supported")) << log.text();
     ASSERT_EQ(UCS_OK, ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "y"));
     ucs_config_warn_unused_env_vars("UCX_");
-    EXPECT_EQ(1u, log.count("PKEY") + log.count("SEG_SIZE")) << log.text();
+    EXPECT_EQ(1u, log.count("REVERSE_SL") + log.count("SEG_SIZE")) << log.text();
 }
 
 TEST_F(config, hint_never_swaps_a_short_word_for_another)

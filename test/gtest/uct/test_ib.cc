@@ -350,7 +350,7 @@ TEST_P(ib_cache, unmapping_is_not_lost_among_many_others)
     expect_to_arrive(memory);
     expect_to_arrive(other);
     madvise(memory, 4096, MADV_DONTNEED);
-    for (int i = 0; i < 300; ++i) {
+    for (int i = 0; i < 1100; ++i) {
         madvise(other, 4096, MADV_DONTNEED);
     }
     expect_to_arrive(memory);

@@ -13,28 +13,46 @@
 
 typedef struct {
     ucs_mail_t mail;
-    uct_ib_iface_t *iface;
     uct_ib_source_t *source;
     void *data;
     uint32_t length;
     uint8_t id;
 } uct_ib_message_t;
 
-static uct_ib_iface_t *uct_ib_ep_iface(uct_ib_ep_t *ep)
+static void uct_ib_source_invoke(uct_ib_source_t *source, uint8_t id, void *data, size_t length)
 {
-    return uct_ib_iface(ep->super.super.iface);
+    if (ucs_likely(!source->is_cut)) {
+        ++source->state.count;
+        uct_iface_invoke_am(&source->iface->super, &source->super, id, data, length, 0);
+    }
+}
+
+/* Whether a piece of the source's mail has to wait. Its link is free while it is not posted. */
+static bool uct_ib_source_holds(uct_ib_source_t *source, ucs_mail_t *mail)
+{
+    if (ucs_likely(!source->is_paused && ucs_list_is_empty(&source->held))) {
+        return false;
+    }
+    ucs_list_add_tail(&source->held, &mail->link);
+    return true;
+}
+
+static void uct_ib_message_finish(uct_ib_message_t *message)
+{
+    --message->source->backlog;
+    if (!message->source->iface->dropping_mail) {
+        uct_ib_source_invoke(message->source, message->id, message->data, message->length);
+    }
+    free(message);
 }
 
 static unsigned uct_ib_message_deliver(ucs_mail_t *mail)
 {
     uct_ib_message_t *message = ucs_container_of(mail, uct_ib_message_t, mail);
 
-    --message->source->backlog;
-    if (!message->iface->dropping_mail) {
-        uct_iface_invoke_am(&message->iface->super, &message->source->super, message->id,
-                            message->data, message->length, 0);
+    if (!uct_ib_source_holds(message->source, mail)) {
+        uct_ib_message_finish(message);
     }
-    free(message);
     return 1;
 }
 
@@ -52,9 +70,10 @@ ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *sourc
         return UCS_ERR_INVALID_PARAM;
     }
 
-    if (ucs_likely((source->backlog == 0) && (uct_ib_misalignment(base, data) == 0) &&
+    if (ucs_likely((source->backlog == 0) && !source->is_paused &&
+                   (uct_ib_misalignment(base, data) == 0) &&
                    (!iface->deferring || (base->async_am_ids & UCS_BIT(id))))) {
-        uct_iface_invoke_am(base, &source->super, id, data, length, 0);
+        uct_ib_source_invoke(source, id, data, length);
         return UCS_OK;
     }
 
@@ -64,7 +83,6 @@ ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *sourc
         return UCS_ERR_NO_MEMORY;
     }
 
-    message->iface  = iface;
     message->source = source;
     message->data   = UCS_PTR_BYTE_OFFSET(message + 1, uct_ib_misalignment(base, message + 1));
     message->length = length;
@@ -76,28 +94,93 @@ ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *sourc
     return UCS_OK;
 }
 
+static void uct_ib_source_finish(uct_ib_source_t *source)
+{
+    ucs_assert(source->backlog == 0);
+    ucs_list_del(&source->list);
+    if (!source->iface->dropping_mail && !source->is_cut) {
+        uct_iface_source_closed(&source->iface->super, &source->super);
+    }
+    ucs_mailbox_cancel(&source->iface->mailbox, &source->resume_mail);
+    free(source);
+}
+
 static unsigned uct_ib_source_report_closed(ucs_mail_t *mail)
 {
     uct_ib_source_t *source = ucs_container_of(mail, uct_ib_source_t, closed_mail);
 
-    ucs_assert(source->backlog == 0);
-    ucs_list_del(&source->list);
-    if (!source->iface->dropping_mail) {
-        uct_iface_source_closed(&source->iface->super, &source->super);
+    if (!uct_ib_source_holds(source, mail)) {
+        uct_ib_source_finish(source);
     }
-    free(source);
     return 1;
 }
 
-void uct_ib_source_close(uct_ib_iface_t *iface, uct_ib_source_t *source)
+static unsigned uct_ib_source_resume(ucs_mail_t *mail)
+{
+    uct_ib_source_t *source = ucs_container_of(mail, uct_ib_source_t, resume_mail);
+
+    while (!source->is_paused && !ucs_list_is_empty(&source->held)) {
+        ucs_mail_t *next = ucs_list_head(&source->held, ucs_mail_t, link);
+
+        ucs_list_del_init(&next->link);
+        if (next == &source->closed_mail) {
+            uct_ib_source_finish(source);
+            break;
+        }
+        uct_ib_message_finish(ucs_container_of(next, uct_ib_message_t, mail));
+    }
+    return 1;
+}
+
+void uct_ib_source_init(uct_ib_iface_t *iface, uct_ib_source_t *source)
 {
     source->iface = iface;
+    ucs_list_head_init(&source->held);
+    ucs_mail_init(&source->resume_mail, uct_ib_source_resume);
+}
+
+void uct_ib_source_pause(uct_source_t *uct_source, bool is_paused)
+{
+    uct_ib_source_t *source = ucs_derived_of(uct_source, uct_ib_source_t);
+
+    uct_ib_lock(source->iface);
+    source->is_paused = is_paused;
+    if (!is_paused && !ucs_list_is_empty(&source->held)) {
+        ucs_mailbox_post(&source->iface->mailbox, &source->resume_mail);
+        uct_base_iface_set_idle(&source->iface->super, false);
+    }
+    uct_ib_unlock(source->iface);
+}
+
+uct_source_state_t uct_ib_source_state(uct_source_t *uct_source)
+{
+    uct_ib_source_t *source = ucs_derived_of(uct_source, uct_ib_source_t);
+
+    uct_ib_lock(source->iface);
+    uct_source_state_t state = source->state;
+    uct_ib_unlock(source->iface);
+    return state;
+}
+
+void uct_ib_source_cut(uct_source_t *uct_source)
+{
+    uct_ib_source_t *source = ucs_derived_of(uct_source, uct_ib_source_t);
+
+    uct_ib_lock(source->iface);
+    source->is_cut = true;
+    uct_ib_source_pause(uct_source, false);
+    uct_ib_unlock(source->iface);
+}
+
+void uct_ib_source_close(uct_ib_source_t *source, uct_source_fate_t fate)
+{
+    source->state.fate = fate;
     ucs_list_head_init(&source->list);
     if (source->super.ep != NULL) {
         ucs_list_add_tail(&((uct_ib_ep_t *)source->super.ep)->closed_sources, &source->list);
     }
     ucs_mail_init(&source->closed_mail, uct_ib_source_report_closed);
-    ucs_mailbox_post(&iface->mailbox, &source->closed_mail);
+    ucs_mailbox_post(&source->iface->mailbox, &source->closed_mail);
 }
 
 unsigned uct_ib_iface_run_mail(uct_ib_iface_t *iface)
@@ -156,6 +239,16 @@ uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *co
     return op;
 }
 
+bool uct_ib_ep_add_flush(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *comp)
+{
+    uct_ib_op_t *op = uct_ib_ep_add_op(ep, sn, comp);
+
+    if (op != NULL) {
+        op->is_flush = true;
+    }
+    return op != NULL;
+}
+
 static void uct_ib_op_finish(uct_ib_op_t *op, ucs_status_t status)
 {
     op->status = status;
@@ -205,6 +298,11 @@ void uct_ib_ep_fail(uct_ib_ep_t *ep, ucs_status_t status)
     ucs_list_for_each_safe (op, tmp, &ep->ops, list) {
         uct_ib_op_finish(op, status);
     }
+    uct_ib_ep_fail_only(ep, status);
+}
+
+void uct_ib_ep_fail_only(uct_ib_ep_t *ep, ucs_status_t status)
+{
     if (ep->error == UCS_OK) {
         ep->error = status;
         ucs_mailbox_post(&uct_ib_ep_iface(ep)->mailbox, &ep->failed_mail);
@@ -221,6 +319,7 @@ UCS_CLASS_INIT_FUNC(uct_ib_ep_t, uct_ib_iface_t *iface)
     ucs_mail_init(&self->failed_mail, uct_ib_ep_report_failure);
     self->num_ops = 0;
     self->error   = UCS_OK;
+    uct_ib_ep_init_salvage(self);
     if (iface->super.idle) {
         uct_base_iface_set_idle(&iface->super, false);
     }
@@ -232,6 +331,7 @@ static UCS_CLASS_CLEANUP_FUNC(uct_ib_ep_t)
     uct_ib_source_t *source, *tmp;
 
     uct_ib_ep_cancel(self);
+    uct_ib_ep_cleanup_salvage(self);
     ucs_mailbox_cancel(&uct_ib_ep_iface(self)->mailbox, &self->failed_mail);
     ucs_list_for_each_safe (source, tmp, &self->closed_sources, list) {
         source->super.ep = NULL;

@@ -16,10 +16,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define UCT_IB_BUFFERS_PER_CHUNK 64
-#define UCT_IB_MAX_BUFFERS       16384
-#define UCT_IB_KEEPALIVE         ucs_time_from_sec(10)
-#define UCT_IB_MIN_KEEPALIVE     ucs_time_from_msec(10)
+#define UCT_IB_FIRST_BUFFERS 8
+#define UCT_IB_MAX_CHUNK     UCS_MBYTE
+#define UCT_IB_RX_GROWTH     512U
+#define UCT_IB_INLINE_STEP   32U
+#define UCT_IB_FAR_LATENCY   0.2e-6 /* across the link between sockets */
+#define UCT_IB_MAX_BUFFERS   16384
+#define UCT_IB_KEEPALIVE     ucs_time_from_sec(10)
+#define UCT_IB_MIN_KEEPALIVE ucs_time_from_msec(10)
+
+static const char *uct_ib_mtu_names[] = {"default", "512", "1024", "2048", "4096", NULL};
 
 ucs_config_field_t uct_ib_iface_config_table[] = {
     {"", "", NULL, offsetof(uct_ib_iface_config_t, super),
@@ -29,9 +35,17 @@ ucs_config_field_t uct_ib_iface_config_table[] = {
      offsetof(uct_ib_iface_config_t, port.gid_index), UCS_CONFIG_TYPE_ULUNITS},
     {"SL", "auto", "The service level, or on RoCE the Ethernet priority. auto is 0.",
      offsetof(uct_ib_iface_config_t, port.sl), UCS_CONFIG_TYPE_ULUNITS},
-    {"TRAFFIC_CLASS", "auto", "The traffic class; on RoCE v2, four times the DSCP. auto is 0.",
+    {"TRAFFIC_CLASS", "auto",
+     "The traffic class; on RoCE v2, four times the DSCP. There, auto is the class that the card\n"
+     "is set to, or else 106. Elsewhere it is 0.",
      offsetof(uct_ib_iface_config_t, port.traffic_class), UCS_CONFIG_TYPE_ULUNITS},
-    {"RX_QUEUE_LEN", "512", "How many receive buffers an interface keeps posted.",
+    {"PKEY", "auto",
+     "The partition key, in hexadecimal. auto is the port's first with full membership.",
+     offsetof(uct_ib_iface_config_t, port.pkey), UCS_CONFIG_TYPE_STRING},
+    {"PATH_MTU", "default", "The largest packet, where a switch carries less than the ports do.",
+     offsetof(uct_ib_iface_config_t, port.path_mtu), UCS_CONFIG_TYPE_ENUM(uct_ib_mtu_names)},
+    {"RX_QUEUE_LEN", "4096",
+     "The most receive buffers that an interface keeps posted. Their number grows with its peers.",
      offsetof(uct_ib_iface_config_t, rx_queue_len), UCS_CONFIG_TYPE_UINT},
     {"TX_MIN_INLINE", "128", "How many bytes of inline data to ask the device for.",
      offsetof(uct_ib_iface_config_t, min_inline), UCS_CONFIG_TYPE_MEMUNITS},
@@ -52,7 +66,7 @@ static struct ibv_mr *uct_ib_iface_map(uct_ib_iface_t *iface, size_t size)
 
     /* A fork must neither copy these pages nor take them from under the device. */
     madvise(memory, size, MADV_DONTFORK);
-    struct ibv_mr *mr = ibv_reg_mr(iface->port.md->pd, memory, size, IBV_ACCESS_LOCAL_WRITE);
+    struct ibv_mr *mr = (ibv_reg_mr)(iface->port.md->pd, memory, size, IBV_ACCESS_LOCAL_WRITE);
     if (mr == NULL) {
         munmap(memory, size);
     }
@@ -125,7 +139,9 @@ static ucs_status_t uct_ib_iface_create_pools(uct_ib_iface_t *iface, size_t buff
     params.elem_size       = sizeof(uct_ib_buffer_t) + buffer_size;
     params.alignment       = UCS_CACHE_LINE;
     params.align_offset    = sizeof(uct_ib_buffer_t);
-    params.elems_per_chunk = UCT_IB_BUFFERS_PER_CHUNK;
+    params.elems_per_chunk = UCT_IB_FIRST_BUFFERS;
+    params.grow_factor     = 4;
+    params.max_chunk_size  = UCT_IB_MAX_CHUNK;
     params.max_elems       = UCT_IB_MAX_BUFFERS;
     params.ops             = &buffer_ops;
     status                 = ucs_mpool_init(&params, &iface->buffers);
@@ -135,39 +151,29 @@ static ucs_status_t uct_ib_iface_create_pools(uct_ib_iface_t *iface, size_t buff
     return uct_ib_iface_has_buffer(iface) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
-static ucs_status_t uct_ib_iface_create_slots(uct_ib_iface_t *iface, size_t slot_size)
+/* Chains so many more slots for posting. Returns an errno value. */
+static int uct_ib_iface_add_slots(uct_ib_iface_t *iface, unsigned count)
 {
-    size_t stride = ucs_align_up(slot_size, UCS_CACHE_LINE);
+    size_t stride     = ucs_align_up(iface->rx.slot_size, UCS_CACHE_LINE);
+    struct ibv_mr *mr = uct_ib_iface_map(iface, stride * count);
 
-    iface->rx.slots = calloc(iface->rx.count, sizeof(*iface->rx.slots));
-    if (iface->rx.slots == NULL) {
-        return UCS_ERR_NO_MEMORY;
+    if (mr == NULL) {
+        return errno;
     }
+    for (unsigned i = 0; i < count; ++i, ++iface->rx.count) {
+        uct_ib_rx_slot_t *slot = &iface->rx.slots[iface->rx.count];
 
-    iface->rx.mr = uct_ib_iface_map(iface, stride * iface->rx.count);
-    if (iface->rx.mr == NULL) {
-        return uct_ib_iface_failure(iface, "register receive buffers", errno);
-    }
-
-    for (unsigned i = 0; i < iface->rx.count; ++i) {
-        uct_ib_rx_slot_t *slot = &iface->rx.slots[i];
-
-        slot->sge      = (struct ibv_sge){(uintptr_t)iface->rx.mr->addr + (i * stride), slot_size,
-                                          iface->rx.mr->lkey};
-        slot->wr       = (struct ibv_recv_wr){i, iface->rx.free, &slot->sge, 1};
+        slot->sge =
+            (struct ibv_sge){(uintptr_t)mr->addr + (i * stride), iface->rx.slot_size, mr->lkey};
+        slot->wr       = (struct ibv_recv_wr){iface->rx.count, iface->rx.free, &slot->sge, 1};
+        slot->mr       = (i == 0) ? mr : NULL;
         iface->rx.free = &slot->wr;
     }
-    return UCS_OK;
+    return 0;
 }
 
-void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id)
+static void uct_ib_iface_post_free(uct_ib_iface_t *iface)
 {
-    iface->rx.slots[wr_id].wr.next = iface->rx.free;
-    iface->rx.free                 = &iface->rx.slots[wr_id].wr;
-    if (++iface->rx.num_free < UCT_IB_BATCH) {
-        return;
-    }
-
     /* This fails only on a queue that is broken for good, which its peers will notice. */
     int err = uct_ib_iface_ops(iface)->post_recv(iface, iface->rx.free);
     if (err != 0) {
@@ -175,6 +181,31 @@ void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id)
     }
     iface->rx.free     = NULL;
     iface->rx.num_free = 0;
+}
+
+void uct_ib_iface_grow(uct_ib_iface_t *iface, size_t count)
+{
+    if ((count <= iface->rx.count) || (iface->rx.count == iface->rx.max_count)) {
+        return;
+    }
+
+    int err = uct_ib_iface_add_slots(
+        iface, ucs_min(iface->rx.max_count - iface->rx.count, UCT_IB_RX_GROWTH));
+    if (err == 0) {
+        uct_ib_iface_post_free(iface);
+    } else {
+        uct_ib_md_failure(iface->port.md, UCS_LOG_LEVEL_DIAG, "add receive buffers", err);
+        iface->rx.max_count = iface->rx.count;
+    }
+}
+
+void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id)
+{
+    iface->rx.slots[wr_id].wr.next = iface->rx.free;
+    iface->rx.free                 = &iface->rx.slots[wr_id].wr;
+    if (++iface->rx.num_free == UCT_IB_BATCH) {
+        uct_ib_iface_post_free(iface);
+    }
 }
 
 /* Stops at the first failure, and leaves what it has to uct_ib_iface_release(). */
@@ -190,13 +221,19 @@ static ucs_status_t uct_ib_iface_acquire(uct_ib_iface_t *iface, const uct_ib_ifa
 
     if (((iface->tx_cq = ibv_create_cq(context, sizes->tx_cq_len, NULL, iface->channel, 0)) ==
          NULL) ||
-        ((iface->rx_cq = ibv_create_cq(context, iface->rx.count, NULL, iface->channel, 0)) ==
+        ((iface->rx_cq = ibv_create_cq(context, iface->rx.max_count, NULL, iface->channel, 0)) ==
          NULL)) {
         return uct_ib_iface_failure(iface, "create a completion queue", errno);
     }
 
-    ucs_status_t status = uct_ib_iface_create_slots(iface, sizes->rx_slot);
-    return (status == UCS_OK) ? uct_ib_iface_create_pools(iface, sizes->tx_buffer) : status;
+    iface->rx.slots = malloc(iface->rx.max_count * sizeof(*iface->rx.slots));
+    if (iface->rx.slots == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    int err = uct_ib_iface_add_slots(iface, ucs_min(sizes->first_rx_count, iface->rx.max_count));
+    return (err != 0) ? uct_ib_iface_failure(iface, "register receive buffers", err)
+                      : uct_ib_iface_create_pools(iface, sizes->tx_buffer);
 }
 
 static void uct_ib_iface_release(uct_ib_iface_t *iface)
@@ -207,8 +244,10 @@ static void uct_ib_iface_release(uct_ib_iface_t *iface)
     if (iface->ops.data != NULL) {
         ucs_mpool_cleanup(&iface->ops, 0);
     }
-    if (iface->rx.mr != NULL) {
-        uct_ib_iface_unmap(iface->rx.mr);
+    for (unsigned i = 0; i < iface->rx.count; ++i) {
+        if (iface->rx.slots[i].mr != NULL) {
+            uct_ib_iface_unmap(iface->rx.slots[i].mr);
+        }
     }
     free(iface->rx.slots);
     if (iface->rx_cq != NULL) {
@@ -248,8 +287,11 @@ UCS_CLASS_INIT_FUNC(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, 
             : ucs_min(ucs_max(interval, UCT_IB_MIN_KEEPALIVE), UCS_TIME_INFINITY / 4);
     self->keepalive_at = ucs_get_time() + self->keepalive_interval;
     self->tx_cq_len    = sizes.tx_cq_len;
-    self->rx.count     = ucs_max(config->rx_queue_len, 2 * UCT_IB_BATCH);
-    self->rx.count     = ucs_min(self->rx.count, ucs_min(sizes.max_rx_count, limits->max_cqe));
+    self->is_far       = uct_ib_md_is_far(uct_ib_md(md));
+    self->rx.slot_size = sizes.rx_slot;
+    self->rx.max_count = ucs_max(config->rx_queue_len, 2 * UCT_IB_BATCH);
+    self->rx.max_count = ucs_min(self->rx.max_count, ucs_min(sizes.max_rx_count, limits->max_cqe));
+    ucs_list_head_init(&self->eps);
 
     status = uct_ib_iface_acquire(self, &sizes);
     if (status != UCS_OK) {
@@ -272,16 +314,18 @@ struct ibv_qp *uct_ib_iface_create_qp(uct_ib_iface_t *iface, struct ibv_qp_init_
     attr->send_cq = iface->tx_cq;
     attr->recv_cq = iface->rx_cq;
 
-    /* No query tells a device's limit on inline data. */
-    for (;;) {
+    /* No query tells a device's limit on inline data, and Broadcom's refuses with no errno. */
+    for (uint32_t *wish = &attr->cap.max_inline_data;;) {
         struct ibv_qp_init_attr granted = *attr;
-        struct ibv_qp *qp               = ibv_create_qp(iface->port.md->pd, &granted);
 
-        if ((qp != NULL) || (errno != EINVAL) || (attr->cap.max_inline_data == 0)) {
-            attr->cap.max_inline_data = granted.cap.max_inline_data;
+        errno             = 0;
+        struct ibv_qp *qp = ibv_create_qp(iface->port.md->pd, &granted);
+        errno             = errno ?: EINVAL;
+        if ((qp != NULL) || (errno != EINVAL) || (*wish == 0)) {
+            *wish = granted.cap.max_inline_data;
             return qp;
         }
-        attr->cap.max_inline_data /= 2;
+        *wish -= ucs_min(*wish, ucs_max(*wish / 4, UCT_IB_INLINE_STEP));
     }
 }
 
@@ -299,6 +343,17 @@ void uct_ib_iface_query(uct_ib_iface_t *iface, uct_iface_attr_t *attr)
     attr->device_addr_len        = sizeof(uct_ib_address_t);
     attr->bandwidth.shared       = iface->port.bandwidth;
     attr->latency.c = (iface->port.address.network == UCT_IB_NET_INFINIBAND) ? 0.7e-6 : 1e-6;
+    attr->latency.c += iface->is_far ? UCT_IB_FAR_LATENCY : 0;
+}
+
+bool uct_ib_iface_is_down(uct_iface_h iface)
+{
+    return uct_ib_port_is_down(&uct_ib_iface(iface)->port);
+}
+
+bool uct_ib_iface_is_like(uct_iface_h iface, const uct_device_addr_t *dev_addr)
+{
+    return ((const uct_ib_address_t *)dev_addr)->port == uct_ib_iface(iface)->port.address.port;
 }
 
 ucs_status_t uct_ib_iface_get_device_address(uct_iface_h iface, uct_device_addr_t *addr)

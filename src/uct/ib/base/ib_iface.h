@@ -30,13 +30,18 @@ typedef struct uct_ib_iface_config {
 
 extern ucs_config_field_t uct_ib_iface_config_table[];
 
-/** Allocated with calloc(), and freed after uct_ib_source_close(). */
+/** Allocated with calloc(), set up by uct_ib_source_init(), and freed after it is closed. */
 typedef struct uct_ib_source {
     uct_source_t super;
-    unsigned backlog; /**< Its messages in the mailbox. */
+    uct_ib_iface_t *iface;
+    unsigned backlog; /**< Its messages in the mailbox, or held. */
+    bool is_paused;
+    bool is_cut;
+    uct_source_state_t state;
+    ucs_list_link_t held; /**< Mail that came up during a pause, oldest first. */
+    ucs_mail_t resume_mail;
 
     /* Set by uct_ib_source_close(). */
-    uct_ib_iface_t *iface;
     ucs_mail_t closed_mail;
     ucs_list_link_t list; /**< In its endpoint's closed_sources, or alone. */
 } uct_ib_source_t;
@@ -47,6 +52,9 @@ typedef struct uct_ib_buffer {
     uint32_t lkey;
     uint32_t users;
     uint32_t sn;
+    uint16_t length; /**< Of the message that RC keeps in it. */
+    uint8_t id;
+    bool is_marked; /**< On RC it holds a message; on UD, a packet with a uct_ud_zcopy_t. */
     uint64_t data[];
 } uct_ib_buffer_t;
 
@@ -58,6 +66,16 @@ typedef struct uct_ib_ep {
     ucs_status_t error;           /**< Set when failed_mail is posted. */
     ucs_mail_t failed_mail;
     ucs_list_link_t closed_sources; /**< In the mailbox, and still pointing to this endpoint. */
+    ucs_list_link_t list;           /**< In its interface's eps. */
+
+    /* See ib_salvage.c. */
+    uint64_t num_sent; /**< Messages. */
+    uct_remnant_t *remnants, **remnants_end;
+    bool is_collected;
+    bool is_in_doubt; /**< Of something that the remnants cannot stand for. */
+    bool is_salvaged;
+    ucs_status_t loss; /**< Why its path is lost; UCS_OK if it is not. */
+    ucs_mail_t lost_mail;
 } uct_ib_ep_t;
 
 /** Something that the user hears of when the send with the number @a sn is complete. */
@@ -68,6 +86,7 @@ typedef struct uct_ib_op {
     uct_completion_t *comp;
     uint32_t sn;
     ucs_status_t status;
+    bool is_flush;
     /* For a read: on success, the buffer is unpacked first. */
     uct_ib_buffer_t *buffer;
     uct_unpack_callback_t unpack;
@@ -78,6 +97,7 @@ typedef struct uct_ib_op {
 typedef struct uct_ib_iface_sizes {
     size_t rx_slot;
     size_t tx_buffer;
+    unsigned first_rx_count;
     unsigned max_rx_count; /**< The most receives that the transport's queue can hold. */
     unsigned tx_cq_len;
 } uct_ib_iface_sizes_t;
@@ -94,11 +114,17 @@ typedef struct uct_ib_iface_ops {
     int (*post_recv)(uct_ib_iface_t *iface, struct ibv_recv_wr *wr);
     /** Whether nothing is expected from any peer, so that polling can stop. */
     bool (*is_unused)(uct_ib_iface_t *iface);
+    /** Pass each message without an ack to uct_ib_ep_keep(). False if more than that is in doubt.
+     */
+    bool (*collect)(uct_ib_ep_t *ep);
+    /** The endpoint has been salvaged. May be NULL. */
+    void (*abandon)(uct_ib_ep_t *ep);
 } uct_ib_iface_ops_t;
 
 typedef struct uct_ib_rx_slot {
     struct ibv_recv_wr wr;
     struct ibv_sge sge;
+    struct ibv_mr *mr; /**< In the first slot of each registration. */
 } uct_ib_rx_slot_t;
 
 struct uct_ib_iface {
@@ -114,11 +140,16 @@ struct uct_ib_iface {
 
     struct {
         uct_ib_rx_slot_t *slots; /**< The wr_id of a receive is its index. */
-        struct ibv_mr *mr;
+        size_t slot_size;
         struct ibv_recv_wr *free; /**< A chain that waits to be posted. */
         unsigned num_free;
         unsigned count;
+        unsigned max_count;
     } rx;
+
+    ucs_list_link_t eps; /**< Those that the user has not destroyed. */
+    bool is_far;
+    bool is_down; /**< The endpoints have been told so. */
 
     ucs_mailbox_t mailbox;
     ucs_time_t now;      /**< When the poll began. */
@@ -176,6 +207,12 @@ ucs_status_t uct_ib_iface_get_device_address(uct_iface_h iface, uct_device_addr_
 int uct_ib_iface_is_reachable(uct_iface_h iface, const uct_device_addr_t *dev_addr,
                               const uct_iface_addr_t *iface_addr);
 
+/** Post more receive buffers, if there are fewer than @a count and may be more. */
+void uct_ib_iface_grow(uct_ib_iface_t *iface, size_t count);
+
+bool uct_ib_iface_is_down(uct_iface_h iface);
+bool uct_ib_iface_is_like(uct_iface_h iface, const uct_device_addr_t *dev_addr);
+
 /** Hand a receive buffer back, to be posted with the next batch. */
 void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id);
 
@@ -191,7 +228,8 @@ static inline uct_ib_buffer_t *uct_ib_buffer_get(uct_ib_iface_t *iface)
 {
     uct_ib_buffer_t *buffer = ucs_mpool_get_inline(&iface->buffers);
 
-    buffer->users = 1;
+    buffer->users     = 1;
+    buffer->is_marked = false;
     return buffer;
 }
 
@@ -247,10 +285,15 @@ static inline void uct_ib_iface_refresh(uct_ib_iface_t *iface)
 
 /* ib_event.c */
 
+void uct_ib_source_init(uct_ib_iface_t *iface, uct_ib_source_t *source);
+
 /** Run the handler now if that is allowed and keeps the order, or else queue a copy. */
 ucs_status_t uct_ib_source_deliver(uct_ib_iface_t *iface, uct_ib_source_t *source, uint8_t id,
                                    void *data, size_t length);
-void uct_ib_source_close(uct_ib_iface_t *iface, uct_ib_source_t *source);
+void uct_ib_source_close(uct_ib_source_t *source, uct_source_fate_t fate);
+void uct_ib_source_pause(uct_source_t *source, bool is_paused);
+uct_source_state_t uct_ib_source_state(uct_source_t *source);
+void uct_ib_source_cut(uct_source_t *source);
 
 /** Empties the mailbox. Only then may a message be delivered straight from its receive buffer. */
 unsigned uct_ib_iface_run_mail(uct_ib_iface_t *iface);
@@ -267,13 +310,51 @@ UCS_CLASS_DECLARE(uct_ib_ep_t, uct_ib_iface_t *iface);
 /** Call it before posting the send. NULL if out of memory. */
 uct_ib_op_t *uct_ib_ep_add_op(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *comp);
 
+/** The same for a flush. False if out of memory. */
+bool uct_ib_ep_add_flush(uct_ib_ep_t *ep, uint32_t sn, uct_completion_t *comp);
+
 /** The sends before @a sn are complete. */
 void uct_ib_ep_advance(uct_ib_ep_t *ep, uint32_t sn);
 
 /** Queue the end of every operation, and then the failure. */
 void uct_ib_ep_fail(uct_ib_ep_t *ep, ucs_status_t status);
 
+/** Queue only the failure. */
+void uct_ib_ep_fail_only(uct_ib_ep_t *ep, ucs_status_t status);
+
 /** Complete every operation now, with UCS_ERR_CANCELED. */
 void uct_ib_ep_cancel(uct_ib_ep_t *ep);
+
+/* ib_salvage.c */
+
+static inline uct_ib_iface_t *uct_ib_ep_iface(const uct_ib_ep_t *ep)
+{
+    return uct_ib_iface(ep->super.super.iface);
+}
+
+static inline bool uct_ib_iface_salvages(const uct_ib_iface_t *iface)
+{
+    return iface->super.super.hooks.path_lost != NULL;
+}
+
+void uct_ib_ep_init_salvage(uct_ib_ep_t *ep);
+void uct_ib_ep_cleanup_salvage(uct_ib_ep_t *ep);
+
+/** Call it before the transport lets go of what a lost path has not acknowledged. */
+void uct_ib_ep_collect(uct_ib_ep_t *ep);
+void uct_ib_ep_keep(uct_ib_ep_t *ep, uint8_t id, const void *data, size_t length);
+
+/** The same as uct_ib_ep_fail(), but the user may salvage the endpoint first. */
+void uct_ib_ep_lose(uct_ib_ep_t *ep, ucs_status_t status);
+
+/** The port has gone down, or has come back. */
+void uct_ib_iface_on_port_change(uct_ib_iface_t *iface);
+ucs_status_t uct_ib_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t *num_sent_p);
+
+/** The members of uct_ext_ops_t that the transports share. */
+#define UCT_IB_EXT_OPS                                                    \
+    .source_pause = uct_ib_source_pause, .ep_salvage = uct_ib_ep_salvage, \
+    .source_state = uct_ib_source_state, .source_cut = uct_ib_source_cut, \
+    .iface_is_down = uct_ib_iface_is_down, .iface_is_like = uct_ib_iface_is_like
 
 #endif

@@ -9,7 +9,6 @@
 #include <ucs/debug/log.h>
 
 #include <dlfcn.h>
-#include <infiniband/verbs.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -20,19 +19,15 @@
 #define UCT_IB_PARAMS_3(_type, ...) _type p3, UCT_IB_PARAMS_2(__VA_ARGS__)
 #define UCT_IB_PARAMS_4(_type, ...) _type p4, UCT_IB_PARAMS_3(__VA_ARGS__)
 #define UCT_IB_PARAMS_5(_type, ...) _type p5, UCT_IB_PARAMS_4(__VA_ARGS__)
-#define UCT_IB_PARAMS_6(_type, ...) _type p6, UCT_IB_PARAMS_5(__VA_ARGS__)
 #define UCT_IB_ARGS_0
 #define UCT_IB_ARGS_1 p1
 #define UCT_IB_ARGS_2 p2, UCT_IB_ARGS_1
 #define UCT_IB_ARGS_3 p3, UCT_IB_ARGS_2
 #define UCT_IB_ARGS_4 p4, UCT_IB_ARGS_3
 #define UCT_IB_ARGS_5 p5, UCT_IB_ARGS_4
-#define UCT_IB_ARGS_6 p6, UCT_IB_ARGS_5
 
 /* The result, the name, the number of parameters, and their types. */
 #define UCT_IB_VERBS(_f) \
-    _f(int, _ibv_query_gid_ex, 6, struct ibv_context *, uint32_t, uint32_t, struct ibv_gid_entry *, uint32_t, size_t) \
-    _f(ssize_t, _ibv_query_gid_table, 5, struct ibv_context *, struct ibv_gid_entry *, size_t, uint32_t, size_t) \
     _f(void, ibv_ack_async_event, 1, struct ibv_async_event *) \
     _f(void, ibv_ack_cq_events, 2, struct ibv_cq *, unsigned int) \
     _f(struct ibv_pd *, ibv_alloc_pd, 1, struct ibv_context *) \
@@ -50,18 +45,18 @@
     _f(int, ibv_destroy_qp, 1, struct ibv_qp *) \
     _f(int, ibv_destroy_srq, 1, struct ibv_srq *) \
     _f(const char *, ibv_event_type_str, 1, enum ibv_event_type) \
+    _f(int, ibv_fork_init, 0) \
     _f(void, ibv_free_device_list, 1, struct ibv_device **) \
     _f(int, ibv_get_async_event, 2, struct ibv_context *, struct ibv_async_event *) \
     _f(int, ibv_get_cq_event, 3, struct ibv_comp_channel *, struct ibv_cq **, void **) \
     _f(struct ibv_device **, ibv_get_device_list, 1, int *) \
-    _f(enum ibv_fork_status, ibv_is_fork_initialized, 0) \
     _f(int, ibv_modify_qp, 3, struct ibv_qp *, struct ibv_qp_attr *, int) \
     _f(struct ibv_context *, ibv_open_device, 1, struct ibv_device *) \
     _f(int, ibv_query_device, 2, struct ibv_context *, struct ibv_device_attr *) \
+    _f(int, ibv_query_gid, 4, struct ibv_context *, uint8_t, int, union ibv_gid *) \
     _f(int, ibv_query_pkey, 4, struct ibv_context *, uint8_t, int, __be16 *) \
     _f(int, ibv_query_port, 3, struct ibv_context *, uint8_t, struct _compat_ibv_port_attr *) \
     _f(struct ibv_mr *, ibv_reg_mr, 4, struct ibv_pd *, void *, size_t, int) \
-    _f(struct ibv_mr *, ibv_reg_mr_iova2, 5, struct ibv_pd *, void *, size_t, uint64_t, unsigned int) \
     _f(const char *, ibv_wc_status_str, 1, enum ibv_wc_status)
 
 #define UCT_IB_RDMACM(_f) \
@@ -105,6 +100,7 @@ static bool uct_ib_open_library(const char *name)
 UCT_IB_VERBS(UCT_IB_DEFINE)
 
 static bool uct_ib_has_verbs;
+struct uct_ib_newer uct_ib_newer;
 
 static bool uct_ib_is_in_process(void)
 {
@@ -118,6 +114,9 @@ static void uct_ib_open_verbs(void)
     if (!uct_ib_has_verbs) {
         ucs_warn("cannot use this host's RDMA devices without rdma-core: %s", dlerror());
     }
+    uct_ib_newer = (struct uct_ib_newer){dlsym(RTLD_DEFAULT, "_ibv_query_gid_table"),
+                                         dlsym(RTLD_DEFAULT, "ibv_reg_mr_iova2"),
+                                         dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized")};
 }
 
 bool uct_ib_load_verbs(void)

@@ -10,15 +10,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
-
-typedef struct {
-    unsigned max_cached;
-} uct_ib_md_config_t;
 
 typedef struct uct_ib_ah {
     struct uct_ib_ah *next; /* with the same hash */
@@ -30,6 +26,14 @@ static ucs_config_field_t uct_ib_md_config_table[] = {
     {"RCACHE_MAX_REGIONS", "1024",
      "How many memory registrations each device keeps for reuse. 0 turns the cache off.",
      offsetof(uct_ib_md_config_t, max_cached), UCS_CONFIG_TYPE_UINT},
+    {"FORK_INIT", "try",
+     "Call ibv_fork_init() where the kernel would let a fork take registered pages from the\n"
+     "parent, as before Linux 5.12. With yes, a device is not used if that fails.",
+     offsetof(uct_ib_md_config_t, fork_init), UCS_CONFIG_TYPE_TERNARY},
+    {"PCI_RELAXED_ORDERING", "auto",
+     "Let the device write the buffer of a transfer in any order. Only no forbids it, and memory\n"
+     "from ucp_mem_map() always keeps its order.",
+     offsetof(uct_ib_md_config_t, relaxed_ordering), UCS_CONFIG_TYPE_TERNARY_AUTO},
     {0}};
 
 ucs_status_t uct_ib_md_failure(const uct_ib_md_t *md, ucs_log_level_t level, const char *what,
@@ -105,7 +109,7 @@ static void uct_ib_md_destroy_ahs(uct_ib_md_t *md)
     ucs_hash_cleanup(&md->ahs);
 }
 
-/* Events only explain. What they break shows up as failed completions or as silence. */
+/* What an event breaks also shows up as failed completions or as silence, only later. */
 static void uct_ib_md_handle_events(int fd, ucs_event_set_types_t events, void *arg)
 {
     uct_ib_md_t *md = arg;
@@ -113,6 +117,14 @@ static void uct_ib_md_handle_events(int fd, ucs_event_set_types_t events, void *
 
     while (ibv_get_async_event(md->context, &event) == 0) {
         const char *text = ibv_event_type_str(event.event_type);
+
+        if (event.event_type == IBV_EVENT_PORT_ERR) {
+            md->down_ports |= UCS_BIT(event.element.port_num % 64);
+        } else if (event.event_type == IBV_EVENT_PORT_ACTIVE) {
+            md->down_ports &= ~UCS_BIT(event.element.port_num % 64);
+        } else if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
+            md->down_ports = UINT64_MAX;
+        }
 
         switch (event.event_type) {
         case IBV_EVENT_PORT_ERR:
@@ -157,7 +169,63 @@ static ucs_status_t uct_ib_md_query(uct_md_h md, uct_md_attr_t *attr)
     attr->cap.reg_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
     attr->reg_cost          = (ucs_linear_func_t){.c = 16e-6, .m = 0.06e-9};
     attr->rkey_packed_size  = sizeof(uint32_t);
+    attr->local_cpus        = uct_ib_md(md)->local_cpus;
     return UCS_OK;
+}
+
+static unsigned uct_ib_md_traits(uct_md_h uct_md)
+{
+    const uct_ib_md_t *md = uct_ib_md(uct_md);
+
+    return ((md->regions.max_cached == 0) ? UCT_MD_TRAIT_NO_CACHE : 0) |
+           ((md->limits.atomic_cap != IBV_ATOMIC_NONE) ? UCT_MD_TRAIT_ATOMICS : 0) |
+           ((md->limits.atomic_cap == IBV_ATOMIC_GLOB) ? UCT_MD_TRAIT_ATOMICS_AGREE : 0);
+}
+
+/* All of them, unless the kernel lists some, as in "0-15,32-47". */
+static void uct_ib_md_find_local_cpus(uct_ib_md_t *md)
+{
+    char text[4096], *at = text;
+
+    if (ucs_read_file_str(text, sizeof(text), "%s/device/local_cpulist",
+                          md->context->device->ibdev_path) <= 0) {
+        *text = '\0';
+    }
+    while ((*at >= '0') && (*at <= '9')) {
+        unsigned long first = strtoul(at, &at, 10);
+        unsigned long last  = (*at == '-') ? strtoul(at + 1, &at, 10) : first;
+
+        for (; (first <= last) && (first < UCS_CPU_SETSIZE); ++first) {
+            UCS_CPU_SET(first, &md->local_cpus);
+        }
+        at += *at == ',';
+    }
+    if (ucs_cpu_set_is_empty(&md->local_cpus)) {
+        memset(&md->local_cpus, 0xff, sizeof(md->local_cpus));
+    }
+}
+
+bool uct_ib_md_is_far(const uct_ib_md_t *md)
+{
+    cpu_set_t allowed;
+
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+        return false;
+    }
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET(cpu, &allowed) && ucs_cpu_is_set(cpu, &md->local_cpus)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Whether a fork leaves registered pages with the parent. It is too late after a registration. */
+static bool uct_ib_make_fork_safe(ucs_ternary_auto_value_t setting)
+{
+    return ((uct_ib_newer.is_fork_initialized != NULL) &&
+            (uct_ib_newer.is_fork_initialized() != UCT_IB_FORK_DISABLED)) ||
+           ((setting != UCS_NO) && (ibv_fork_init() == 0));
 }
 
 static ucs_status_t uct_ib_mkey_pack(uct_md_h md, uct_mem_h memh, void *buffer)
@@ -177,14 +245,18 @@ static ucs_status_t uct_ib_rkey_unpack(uct_component_h component, const void *bu
     return UCS_OK;
 }
 
-/* iWARP and the like have neither UD nor this way of connecting RC. */
 static bool uct_ib_device_is_usable(const struct ibv_device *device)
 {
     char path[sizeof("/dev/infiniband/") + sizeof(device->dev_name)];
 
+    if (device->transport_type != IBV_TRANSPORT_IB) {
+        ucs_diag("%s is left to TCP: it is iWARP, EFA or the like, and not InfiniBand or RoCE",
+                 device->name);
+        return false;
+    }
+
     snprintf(path, sizeof(path), "/dev/infiniband/%s", device->dev_name);
-    return (device->transport_type == IBV_TRANSPORT_IB) &&
-           (strlen(device->name) < UCT_MD_NAME_MAX) && 
+    return (strlen(device->name) < UCT_MD_NAME_MAX) &&
            ((*device->dev_name == '\0') || (access(path, R_OK | W_OK) == 0));
 }
 
@@ -253,14 +325,17 @@ static struct ibv_context *uct_ib_open_device(const char *name)
 }
 
 static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_name,
-                                   const uct_md_config_t *config, uct_md_h *md_p)
+                                   const uct_md_config_t *md_config, uct_md_h *md_p)
 {
-    static const uct_md_ops_t ops = {.close      = uct_ib_md_close,
-                                     .query      = uct_ib_md_query,
-                                     .mem_reg    = uct_ib_mem_reg,
-                                     .mem_dereg  = uct_ib_mem_dereg,
-                                     .mem_retire = uct_ib_mem_retire,
-                                     .mkey_pack  = uct_ib_mkey_pack};
+    static const uct_md_ops_t ops    = {.close      = uct_ib_md_close,
+                                        .query      = uct_ib_md_query,
+                                        .mem_reg    = uct_ib_mem_reg,
+                                        .mem_dereg  = uct_ib_mem_dereg,
+                                        .mem_retire = uct_ib_mem_retire,
+                                        .mem_share  = uct_ib_mem_share,
+                                        .traits     = uct_ib_md_traits,
+                                        .mkey_pack  = uct_ib_mkey_pack};
+    const uct_ib_md_config_t *config = (const uct_ib_md_config_t *)md_config;
     ucs_status_t status;
 
     uct_ib_md_t *md = calloc(1, sizeof(*md));
@@ -274,6 +349,13 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
     if (md->context == NULL) {
         status = UCS_ERR_NO_DEVICE;
         goto err_free;
+    }
+
+    bool is_fork_safe = uct_ib_make_fork_safe(config->fork_init);
+    if (!is_fork_safe && (config->fork_init == UCS_YES)) {
+        ucs_error("%s: UCX_IB_FORK_INIT=yes, but ibv_fork_init() has failed", md_name);
+        status = UCS_ERR_IO_ERROR;
+        goto err_close;
     }
 
     int err = ibv_query_device(md->context, &md->limits);
@@ -290,7 +372,8 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
     }
 
     pthread_mutex_init(&md->ah_lock, NULL);
-    uct_ib_regions_init(md, ((const uct_ib_md_config_t *)config)->max_cached);
+    uct_ib_md_find_local_cpus(md);
+    uct_ib_regions_init(md, config, is_fork_safe);
     *md_p = &md->super;
     return UCS_OK;
 

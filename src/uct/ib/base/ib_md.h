@@ -6,38 +6,55 @@
 #ifndef UCT_IB_MD_H
 #define UCT_IB_MD_H
 
+#include "ib_index.h"
+
 #include <ucs/datastruct/hash.h>
 #include <uct/base/uct_md.h>
 
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 /** A registration, which is what a uct_mem_h of this domain points to. */
 typedef struct uct_ib_region {
+    uct_ib_range_t range;
     ucs_list_link_t list;
-    uintptr_t start, end;
-    struct ibv_mr *mr; /**< NULL if the region is empty. */
+    struct ibv_mr *mr;
     uint32_t lkey, rkey;
     unsigned users;
-    unsigned remote_access; /**< IBV_ACCESS_REMOTE_*. */
-    bool cached;
+    unsigned access; /**< IBV_ACCESS_*. */
+    bool is_indexed; /**< Still mapped, as far as is known, and so may be found. */
+    bool is_standing;
+    bool is_watched;
+    bool is_heap;
 } uct_ib_region_t;
 
 typedef struct uct_ib_regions {
     pthread_mutex_t lock;
-    ucs_list_link_t cached;   /**< Still mapped, as far as is known; most recently used first. */
+    uct_ib_index_t index;
+    ucs_list_link_t cached;   /**< Indexed and not standing; most recently used first. */
     ucs_list_link_t uncached; /**< These end with their last user. */
     unsigned num_cached;
     unsigned max_cached;
-    bool watching;   /**< Holds a reference on the watcher of unmappings. */
-    uint64_t cursor; /**< How many unmappings have been applied. */
+    unsigned transfer_access; /**< Relaxed ordering, or 0. */
+    const char *why_no_cache; /**< NULL if there is one, or the user wants none. */
+    bool watching;            /**< Holds a reference on the watcher of unmappings. */
+    uint64_t cursor;          /**< How many unmappings have been applied. */
 } uct_ib_regions_t;
+
+typedef struct {
+    unsigned max_cached;
+    ucs_ternary_auto_value_t fork_init;
+    ucs_ternary_auto_value_t relaxed_ordering;
+} uct_ib_md_config_t;
 
 typedef struct uct_ib_md {
     uct_md_t super;
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
+    ucs_cpu_set_t local_cpus;
+    _Atomic uint64_t down_ports; /**< By number, as events have told. */
     uct_ib_regions_t regions;
     pthread_mutex_t ah_lock;
     ucs_hash_t ahs;
@@ -66,7 +83,10 @@ ucs_status_t uct_ib_md_failure(const uct_ib_md_t *md, ucs_log_level_t level, con
 /** A handle that lives as long as @a md, or NULL. The padding of @a attr must be zero. */
 struct ibv_ah *uct_ib_md_get_ah(uct_ib_md_t *md, struct ibv_ah_attr *attr);
 
-void uct_ib_regions_init(uct_ib_md_t *md, unsigned max_cached);
+/** Whether none of the processors that this thread may use is near the device. */
+bool uct_ib_md_is_far(const uct_ib_md_t *md);
+
+void uct_ib_regions_init(uct_ib_md_t *md, const uct_ib_md_config_t *config, bool is_fork_safe);
 void uct_ib_regions_cleanup(uct_ib_md_t *md);
 
 /** Unpin what was unmapped, for a program that registers nothing more. */
@@ -76,6 +96,7 @@ ucs_status_t uct_ib_mem_reg(uct_md_h md, void *address, size_t length, unsigned 
                             uct_mem_h *memh_p);
 ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh);
 void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh);
+void uct_ib_mem_share(uct_md_h md, uct_mem_h memh);
 
 /** Do a peer's put in software. False if no registration in use under @a rkey allows it. */
 bool uct_ib_mem_write(uct_ib_md_t *md, uint64_t rkey, uint64_t address, const void *data,

@@ -1,81 +1,90 @@
 /*
- * ib_port.c - choosing a port's GID and partition, and making paths to its peers.
+ * ib_port.c - a port's partition and settings, and making paths to its peers.
  */
 #include "ib_port.h"
+#include "ib_gid.h"
 
 #include <ucs/debug/log.h>
+#include <ucs/sys/math.h>
+#include <ucs/sys/sys.h>
 
 #include <endian.h>
 #include <errno.h>
 #include <netinet/ip.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-#define UCT_IB_HOP_LIMIT        255
-#define UCT_IB_PKEY_FULL_MEMBER 0x8000
-#define UCT_IB_GID_PREFIX_SIZE  8
-#define UCT_IB_GID_IPV4_OFFSET  12
-
-/* Higher is better: RoCE v2 can be routed, and link-local addresses cannot. */
-static int uct_ib_gid_rank(const struct ibv_gid_entry *entry)
-{
-    const struct in6_addr *ip = (const struct in6_addr *)&entry->gid;
-
-    if (entry->gid_type != IBV_GID_TYPE_ROCE_V2) {
-        return 0;
-    }
-    return IN6_IS_ADDR_V4MAPPED(ip) ? 3 : IN6_IS_ADDR_LINKLOCAL(ip) ? 1 : 2;
-}
-
-static bool uct_ib_choose_gid(uct_ib_md_t *md, uint8_t port, const struct ibv_port_attr *attr,
-                              unsigned long wanted, struct ibv_gid_entry *best)
-{
-    if ((wanted != UCS_ULUNITS_AUTO) || (attr->link_layer != IBV_LINK_LAYER_ETHERNET)) {
-        wanted = (wanted == UCS_ULUNITS_AUTO) ? 0 : wanted;
-        return (wanted <= UINT8_MAX) && (ibv_query_gid_ex(md->context, port, wanted, best, 0) == 0);
-    }
-
-    size_t room                   = (size_t)attr->gid_tbl_len * md->limits.phys_port_cnt;
-    struct ibv_gid_entry *entries = calloc(room, sizeof(*entries));
-    ssize_t count = (entries != NULL) ? ibv_query_gid_table(md->context, entries, room, 0) : 0;
-    int best_rank = -1;
-
-    for (ssize_t i = 0; i < count; ++i) {
-        if ((entries[i].port_num == port) && (entries[i].gid_index <= UINT8_MAX) &&
-            (uct_ib_gid_rank(&entries[i]) > best_rank)) {
-            *best     = entries[i];
-            best_rank = uct_ib_gid_rank(best);
-        }
-    }
-    free(entries);
-    return best_rank >= 0;
-}
+#define UCT_IB_HOP_LIMIT          255
+#define UCT_IB_PKEY_FULL_MEMBER   0x8000
+#define UCT_IB_GID_PREFIX_SIZE    8
+#define UCT_IB_GID_IPV4_OFFSET    12
+#define UCT_IB_ROCE_TRAFFIC_CLASS 106
 
 static uct_ib_network_t uct_ib_gid_network(const struct ibv_port_attr *attr,
-                                           const struct ibv_gid_entry *entry)
+                                           const uct_ib_gid_t *entry)
 {
     if (attr->link_layer != IBV_LINK_LAYER_ETHERNET) {
         return UCT_IB_NET_INFINIBAND;
     }
-    if (entry->gid_type != IBV_GID_TYPE_ROCE_V2) {
+    if (entry->type != UCT_IB_GID_TYPE_ROCE_V2) {
         return UCT_IB_NET_ROCE_V1;
     }
     return IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)&entry->gid) ? UCT_IB_NET_ROCE_IPV4
                                                                       : UCT_IB_NET_ROCE_IPV6;
 }
 
-/* Two limited members of a partition cannot talk to each other. */
-static uint16_t uct_ib_choose_pkey(uct_ib_md_t *md, uint8_t port, const struct ibv_port_attr *attr)
+/* Two limited members of a partition cannot talk to each other, so full membership comes first. */
+static bool uct_ib_choose_pkey(uct_ib_port_t *port, const struct ibv_port_attr *attr,
+                               const char *setting)
 {
-    __be16 pkey;
+    bool is_auto = !strcasecmp(setting, "auto");
+    bool found   = is_auto;
+    char *end;
+    unsigned long wanted = strtoul(setting, &end, 16);
+    __be16 raw;
 
+    if (!is_auto && ((*end != '\0') || (wanted > UINT16_MAX))) {
+        ucs_error("UCX_IB_PKEY=%s is neither auto nor a hexadecimal number of 16 bits", setting);
+        return false;
+    }
     for (uint16_t index = 0; index < attr->pkey_tbl_len; ++index) {
-        if ((ibv_query_pkey(md->context, port, index, &pkey) == 0) &&
-            (be16toh(pkey) > UCT_IB_PKEY_FULL_MEMBER)) {
-            return index;
+        uint16_t pkey =
+            (ibv_query_pkey(port->md->context, port->number, index, &raw) == 0) ? be16toh(raw) : 0;
+        uint16_t partition = pkey & ~UCT_IB_PKEY_FULL_MEMBER;
+
+        if ((partition == 0) || (!is_auto && (partition != (wanted & ~UCT_IB_PKEY_FULL_MEMBER)))) {
+            continue;
+        }
+        if (!found || (pkey != partition)) {
+            port->pkey_index = index;
+            found            = true;
+        }
+        if (pkey != partition) {
+            break;
         }
     }
-    return 0;
+    if (!found) {
+        ucs_error("%s:%u is not in the partition that UCX_IB_PKEY=%s names",
+                  uct_ib_md_name(port->md), port->number, setting);
+    }
+    return found;
+}
+
+/* Sites set their switches up for the card's own class, or else for UCX's. */
+static uint8_t uct_ib_default_traffic_class(const uct_ib_port_t *port)
+{
+    unsigned value;
+    char text[64];
+
+    if (port->address.network < UCT_IB_NET_ROCE_IPV6) {
+        return 0;
+    }
+    return ((ucs_read_file_str(text, sizeof(text), "%s/tc/%u/traffic_class",
+                               port->md->context->device->ibdev_path, port->number) > 0) &&
+            (sscanf(text, "Global tclass=%u", &value) == 1) && (value <= UINT8_MAX))
+               ? value
+               : UCT_IB_ROCE_TRAFFIC_CLASS;
 }
 
 static double uct_ib_bandwidth(const struct ibv_port_attr *attr)
@@ -101,11 +110,11 @@ ucs_status_t uct_ib_query_ports(uct_md_h uct_md, uct_device_list_t *list)
     ucs_status_t status = UCS_OK;
     char name[IBV_SYSFS_NAME_MAX + 16];
     struct ibv_port_attr attr;
-    struct ibv_gid_entry gid;
+    uct_ib_gid_t gid;
 
     for (unsigned port = 1; (port <= md->limits.phys_port_cnt) && (status == UCS_OK); ++port) {
         if (uct_ib_port_is_active(md, port, &attr) &&
-            uct_ib_choose_gid(md, port, &attr, UCS_ULUNITS_AUTO, &gid)) {
+            uct_ib_gid_choose(md, port, &attr, UCS_ULUNITS_AUTO, &gid)) {
             snprintf(name, sizeof(name), "%s:%u", uct_ib_md_name(md), port);
             status =
                 uct_device_list_add(list, name, UCT_DEVICE_TYPE_NET, UCS_SYS_DEVICE_ID_UNKNOWN);
@@ -120,7 +129,7 @@ static bool uct_ib_read_setting(const char *name, unsigned long value, unsigned 
         ucs_error("UCX_IB_%s=%lu is out of range: it must be from 0 to %u", name, value, max);
         return false;
     }
-    *out = (value == UCS_ULUNITS_AUTO) ? 0 : value;
+    *out = (value == UCS_ULUNITS_AUTO) ? *out : value;
     return true;
 }
 
@@ -129,7 +138,7 @@ ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *
 {
     size_t length = strlen(uct_ib_md_name(md));
     struct ibv_port_attr attr;
-    struct ibv_gid_entry gid;
+    uct_ib_gid_t gid;
     unsigned number;
 
     if ((strncmp(name, uct_ib_md_name(md), length) != 0) ||
@@ -137,7 +146,7 @@ ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *
         ucs_error("%s is not an active port of %s", name, uct_ib_md_name(md));
         return UCS_ERR_NO_DEVICE;
     }
-    if (!uct_ib_choose_gid(md, number, &attr, config->gid_index, &gid)) {
+    if (!uct_ib_gid_choose(md, number, &attr, config->gid_index, &gid)) {
         ucs_error("%s has no such GID: check UCX_IB_GID_INDEX against `ibv_devinfo -v`", name);
         return UCS_ERR_INVALID_PARAM;
     }
@@ -145,18 +154,25 @@ ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *
     uct_ib_network_t network = uct_ib_gid_network(&attr, &gid);
     bool is_ib               = network == UCT_IB_NET_INFINIBAND;
 
-    *port = (uct_ib_port_t){.md          = md,
-                            .address     = {.network = network,
-                                            .mtu     = attr.active_mtu,
-                                            .global  = !is_ib || (attr.flags & IBV_QPF_GRH_REQUIRED),
-                                            .lid     = is_ib ? attr.lid : 0},
-                            .bandwidth   = uct_ib_bandwidth(&attr),
-                            .max_message = attr.max_msg_sz,
-                            .pkey_index  = uct_ib_choose_pkey(md, number, &attr),
-                            .number      = number,
-                            .gid_index   = gid.gid_index};
+    *port =
+        (uct_ib_port_t){.md          = md,
+                        .address     = {.network = network,
+                                        .mtu     = attr.active_mtu,
+                                        .global  = !is_ib || (attr.flags & IBV_QPF_GRH_REQUIRED),
+                                        .port    = number & 7,
+                                        .lid     = is_ib ? attr.lid : 0},
+                        .bandwidth   = uct_ib_bandwidth(&attr),
+                        .max_message = attr.max_msg_sz,
+                        .ifindex     = (network >= UCT_IB_NET_ROCE_IPV6) ? gid.ifindex : 0,
+                        .path_mtu    = (config->path_mtu == 0)
+                                           ? attr.active_mtu
+                                           : ucs_min(+attr.active_mtu, config->path_mtu + IBV_MTU_256),
+                        .number      = number,
+                        .gid_index   = gid.index};
     memcpy(port->address.gid, gid.gid.raw, sizeof(port->address.gid));
-    return (uct_ib_read_setting("SL", config->sl, is_ib ? 15 : 7, &port->sl) &&
+    port->traffic_class = uct_ib_default_traffic_class(port);
+    return (uct_ib_choose_pkey(port, &attr, config->pkey) &&
+            uct_ib_read_setting("SL", config->sl, is_ib ? 15 : 7, &port->sl) &&
             uct_ib_read_setting("TRAFFIC_CLASS", config->traffic_class, UINT8_MAX,
                                 &port->traffic_class))
                ? UCS_OK
@@ -174,6 +190,9 @@ const char *uct_ib_port_why_unreachable(const uct_ib_port_t *port, const uct_ib_
     if ((peer->network == UCT_IB_NET_INFINIBAND) &&
         (memcmp(peer->gid, port->address.gid, UCT_IB_GID_PREFIX_SIZE) != 0)) {
         return "the ports are in different InfiniBand subnets";
+    }
+    if (!uct_ib_gid_is_routed(port->ifindex, port->address.gid, peer->gid)) {
+        return "no route leads from this port to the peer's";
     }
     return NULL;
 }

@@ -21,6 +21,7 @@ typedef struct UCS_S_PACKED uct_ib_address {
     uint8_t network;    /**< uct_ib_network_t. */
     uint8_t mtu : 4;    /**< enum ibv_mtu. */
     uint8_t global : 1; /**< Packets for this port need a GRH. */
+    uint8_t port : 3;   /**< Its number on its device. */
     uint16_t lid;
     uint8_t gid[16];
 } uct_ib_address_t;
@@ -29,6 +30,8 @@ typedef struct uct_ib_port_config {
     unsigned long gid_index;
     unsigned long sl;
     unsigned long traffic_class;
+    char *pkey;
+    unsigned path_mtu; /**< 0 for the port's, or how often 256 is doubled. */
 } uct_ib_port_config_t;
 
 typedef struct uct_ib_port {
@@ -36,7 +39,9 @@ typedef struct uct_ib_port {
     uct_ib_address_t address;
     double bandwidth; /**< In bytes per second. */
     uint32_t max_message;
+    unsigned ifindex; /**< On RoCE v2, if it is known. */
     uint16_t pkey_index;
+    uint8_t path_mtu; /**< enum ibv_mtu: the largest packet to send. */
     uint8_t number;
     uint8_t gid_index;
     uint8_t sl;
@@ -53,6 +58,13 @@ ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *
 static inline size_t uct_ib_port_mtu(const uct_ib_port_t *port)
 {
     return 128ul << port->address.mtu;
+}
+
+static inline bool uct_ib_port_is_down(const uct_ib_port_t *port)
+{
+    /* Relaxed: it comes with no data. */
+    return atomic_load_explicit(&port->md->down_ports, memory_order_relaxed) &
+           UCS_BIT(port->number % 64);
 }
 
 /** NULL if @a peer can be reached. */

@@ -35,6 +35,9 @@ static unsigned uct_ib_iface_poll(uct_ib_iface_t *iface)
         uct_ib_iface_ops(iface)->check_peers(iface);
         uct_ib_regions_collect(iface->port.md);
     }
+    if (ucs_unlikely(iface->is_down != uct_ib_port_is_down(&iface->port))) {
+        uct_ib_iface_on_port_change(iface);
+    }
     return uct_ib_iface_ops(iface)->poll(iface);
 }
 
@@ -230,5 +233,5 @@ void uct_ib_iface_linger(uct_ib_iface_t *iface, bool (*is_done)(uct_ib_iface_t *
         if (uct_ib_iface_poll_deferring(iface) == 0) {
             usleep(UCT_IB_LINGER_USEC);
         }
-    } while (!is_done(iface) && (iface->now < end));
+    } while (!is_done(iface) && (iface->now < end) && !iface->is_down);
 }

@@ -3,8 +3,10 @@
  *
  * A registration pins the pages that were mapped when it was made, so it is cached only if the
  * kernel will report their unmapping, and reused only after every report so far has been applied.
- * Whenever either is in doubt, the memory is registered anew.
+ * Whenever either is in doubt, the memory is registered anew. A standing region needs no report,
+ * since its owner vouches for it, but heeds one.
  */
+#include "ib_library.h"
 #include "ib_md.h"
 #include "ib_watch.h"
 
@@ -19,43 +21,55 @@
 #define UCT_IB_WRITE_FLAGS \
     (UCT_MD_MEM_ACCESS_LOCAL_WRITE | UCT_MD_MEM_ACCESS_REMOTE_PUT | UCT_MD_MEM_ACCESS_REMOTE_ATOMIC)
 
-void uct_ib_regions_init(uct_ib_md_t *md, unsigned max_cached)
+#define UCT_IB_REMOTE_ACCESS \
+    (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
+void uct_ib_regions_init(uct_ib_md_t *md, const uct_ib_md_config_t *config, bool is_fork_safe)
 {
-    pthread_mutex_init(&md->regions.lock, NULL);
-    ucs_list_head_init(&md->regions.cached);
-    ucs_list_head_init(&md->regions.uncached);
-    /* On an older kernel, a fork may silently give the parent new pages. */
-    md->regions.max_cached = (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ? 0 : max_cached;
+    uct_ib_regions_t *regions = &md->regions;
+
+    pthread_mutex_init(&regions->lock, NULL);
+    ucs_list_head_init(&regions->cached);
+    ucs_list_head_init(&regions->uncached);
+    if (config->max_cached != 0) {
+        regions->why_no_cache =
+            uct_ib_watch_why_not()
+                ?: (is_fork_safe ? NULL : "a fork could take their pages (see UCX_IB_FORK_INIT)");
+    }
+    regions->max_cached = (regions->why_no_cache == NULL) ? config->max_cached : 0;
+    if ((config->relaxed_ordering != UCS_NO) && (uct_ib_newer.reg_mr_iova2 != NULL)) {
+        regions->transfer_access = UCT_IB_ACCESS_RELAXED;
+    }
 }
 
 static void uct_ib_region_destroy(uct_ib_region_t *region)
 {
-    if (region->mr != NULL) {
-        ibv_dereg_mr(region->mr);
-    }
+    ibv_dereg_mr(region->mr);
     ucs_list_del(&region->list);
     free(region);
 }
 
-static void uct_ib_region_uncache(uct_ib_regions_t *regions, uct_ib_region_t *region)
+/* Keeps a region from being found, and frees it if nobody uses it. */
+static void uct_ib_region_withdraw(uct_ib_regions_t *regions, uct_ib_region_t *region)
 {
-    --regions->num_cached;
-    region->cached = false;
-    ucs_list_del(&region->list);
-    ucs_list_add_tail(&regions->uncached, &region->list);
+    if (region->is_indexed) {
+        uct_ib_index_remove(&regions->index, &region->range);
+        regions->num_cached -= !region->is_standing;
+        region->is_indexed = false;
+        ucs_list_del(&region->list);
+        ucs_list_add_tail(&regions->uncached, &region->list);
+    }
     if (region->users == 0) {
         uct_ib_region_destroy(region);
     }
 }
 
-static void uct_ib_regions_forget(uct_ib_regions_t *regions, uintptr_t start, uintptr_t end)
+static void uct_ib_regions_empty_cache(uct_ib_regions_t *regions)
 {
     uct_ib_region_t *region, *tmp;
 
     ucs_list_for_each_safe (region, tmp, &regions->cached, list) {
-        if ((region->start < end) && (start < region->end)) {
-            uct_ib_region_uncache(regions, region);
-        }
+        uct_ib_region_withdraw(regions, region);
     }
 }
 
@@ -63,22 +77,35 @@ void uct_ib_regions_cleanup(uct_ib_md_t *md)
 {
     uct_ib_region_t *region, *tmp;
 
-    uct_ib_regions_forget(&md->regions, 0, UINTPTR_MAX);
+    uct_ib_regions_empty_cache(&md->regions);
     ucs_list_for_each_safe (region, tmp, &md->regions.uncached, list) {
         uct_ib_region_destroy(region);
     }
     if (md->regions.watching) {
         uct_ib_watch_stop();
     }
+    uct_ib_index_cleanup(&md->regions.index);
     pthread_mutex_destroy(&md->regions.lock);
+}
+
+static uct_ib_region_t *uct_ib_regions_next(uct_ib_regions_t *regions, size_t *place, uintptr_t end)
+{
+    return (uct_ib_region_t *)uct_ib_index_next(&regions->index, place, end);
 }
 
 static void uct_ib_regions_update(uct_ib_regions_t *regions)
 {
+    uct_ib_region_t *region;
     uintptr_t start, end;
 
     while (regions->watching && uct_ib_watch_next(&regions->cursor, &start, &end)) {
-        uct_ib_regions_forget(regions, start, end);
+        size_t place = uct_ib_index_seek(&regions->index, end - 1);
+
+        while ((region = uct_ib_regions_next(regions, &place, start + 1)) != NULL) {
+            if (region->is_watched) {
+                uct_ib_region_withdraw(regions, region);
+            }
+        }
     }
 }
 
@@ -90,86 +117,128 @@ void uct_ib_regions_collect(uct_ib_md_t *md)
     }
 }
 
-static unsigned uct_ib_remote_access(const uct_ib_md_t *md, unsigned flags)
+static unsigned uct_ib_access(const uct_ib_md_t *md, unsigned flags)
 {
     bool has_atomics = md->limits.atomic_cap != IBV_ATOMIC_NONE;
 
-    return ((flags & UCT_MD_MEM_ACCESS_REMOTE_GET) ? IBV_ACCESS_REMOTE_READ : 0) |
+    return ((flags & UCT_IB_WRITE_FLAGS) ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           ((flags & UCT_MD_MEM_FLAG_TRANSFER) ? md->regions.transfer_access : 0) |
+           ((flags & UCT_MD_MEM_ACCESS_REMOTE_GET) ? IBV_ACCESS_REMOTE_READ : 0) |
            ((flags & UCT_MD_MEM_ACCESS_REMOTE_PUT) ? IBV_ACCESS_REMOTE_WRITE : 0) |
            (((flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) && has_atomics) ? IBV_ACCESS_REMOTE_ATOMIC
                                                                        : 0);
 }
 
-/* A key must not allow a peer more than was asked for, so the access has to match exactly. */
-static uct_ib_region_t *uct_ib_regions_find(uct_ib_regions_t *regions, uintptr_t start,
-                                            uintptr_t end, unsigned remote_access)
+/* A key that a peer gets allows no more than was asked for, unless its memory was mapped so. */
+static bool uct_ib_region_serves(const uct_ib_region_t *region, unsigned access, unsigned flags)
 {
-    bool is_current = uct_ib_watch_is_current(ucs_align_down(start, ucs_get_page_size()));
-    uct_ib_region_t *region;
+    if ((flags & UCT_MD_MEM_FLAG_TRANSFER) &&
+        (region->is_standing || !(access & UCT_IB_REMOTE_ACCESS))) {
+        return !(access & ~region->access & ~UCT_IB_ACCESS_RELAXED);
+    }
+    return !region->is_standing && (region->access == (access | IBV_ACCESS_LOCAL_WRITE));
+}
 
-    uct_ib_regions_update(regions);
-    if (!is_current) {
+static uct_ib_region_t *uct_ib_regions_search(uct_ib_regions_t *regions, uct_ib_range_t range,
+                                              unsigned access, unsigned flags)
+{
+    uct_ib_region_t *region, *found = NULL;
+
+    size_t place = uct_ib_index_seek(&regions->index, range.start);
+    while ((region = uct_ib_regions_next(regions, &place, range.end)) != NULL) {
+        if (uct_ib_region_serves(region, access, flags) &&
+            ((found == NULL) || region->is_standing)) {
+            found = region;
+        }
+    }
+    return found;
+}
+
+static uct_ib_region_t *uct_ib_regions_find(uct_ib_regions_t *regions, uct_ib_range_t range,
+                                            unsigned access, unsigned flags)
+{
+    uct_ib_region_t *region = uct_ib_regions_search(regions, range, access, flags);
+
+    /*
+     * Another thread's unmapping may be unreported yet, and the address in use again. Not on the
+     * heap, though: malloc holds its lock until the report is read.
+     */
+    if ((region != NULL) && !region->is_standing && !region->is_heap) {
+        bool is_current = uct_ib_watch_is_current();
+
+        uct_ib_regions_update(regions);
+        region = is_current ? uct_ib_regions_search(regions, range, access, flags) : NULL;
+    }
+    if (region == NULL) {
         return NULL;
     }
 
-    ucs_list_for_each (region, &regions->cached, list) {
-        if ((region->start <= start) && (end <= region->end) &&
-            (region->remote_access == remote_access)) {
-            ++region->users;
-            ucs_list_del(&region->list);
-            ucs_list_add_head(&regions->cached, &region->list);
-            return region;
-        }
+    ++region->users;
+    if (!region->is_standing) {
+        ucs_list_del(&region->list);
+        ucs_list_add_head(&regions->cached, &region->list);
     }
-    return NULL;
+    return region;
 }
 
-static bool uct_ib_region_pin(uct_ib_md_t *md, uct_ib_region_t *region, bool writable)
+static bool uct_ib_region_pin(uct_ib_md_t *md, uct_ib_region_t *region, unsigned access)
 {
-    unsigned access = region->remote_access | (writable ? IBV_ACCESS_LOCAL_WRITE : 0);
+    void *address = (void *)region->range.start;
+    size_t length = region->range.end - region->range.start;
 
-    region->mr = ibv_reg_mr(md->pd, (void *)region->start, region->end - region->start, access);
+    region->mr =
+        (access & UCT_IB_ACCESS_RELAXED)
+            ? uct_ib_newer.reg_mr_iova2(md->pd, address, length, (uintptr_t)address, access)
+            : (ibv_reg_mr)(md->pd, address, length, access);
     if (region->mr == NULL) {
         return false;
     }
 
-    region->lkey = region->mr->lkey;
-    region->rkey = region->mr->rkey;
+    region->access = access;
+    region->lkey   = region->mr->lkey;
+    region->rkey   = region->mr->rkey;
     return true;
 }
 
 /* Returns an errno value. */
-static int uct_ib_region_register(uct_ib_md_t *md, uct_ib_region_t *region, unsigned flags)
+static int uct_ib_region_register(uct_ib_md_t *md, uct_ib_region_t *region, unsigned access)
 {
     uct_ib_regions_t *regions = &md->regions;
-    uintptr_t start           = ucs_align_down(region->start, ucs_get_page_size());
-    uintptr_t end             = ucs_align_up(region->end, ucs_get_page_size());
+    uct_ib_range_t *range     = &region->range;
+    uct_ib_mapping_t mapping;
+
+    if (!regions->watching && (regions->max_cached != 0)) {
+        regions->watching = uct_ib_watch_start(&regions->cursor);
+    }
 
     /* Watch first, so that no unmapping falls between the two steps. */
-    bool watched = regions->watching && uct_ib_watch_add(start, end);
-    if (watched) {
-        region->start = start;
-        region->end   = end;
+    region->is_watched = regions->watching && uct_ib_watch_add(range->start, range->end, &mapping);
+    if (region->is_watched && !region->is_standing) {
+        range->start    = ucs_align_down(range->start, ucs_get_page_size());
+        range->end      = ucs_align_up(range->end, ucs_get_page_size());
+        region->is_heap = mapping.is_heap;
     }
 
-    bool pinned = uct_ib_region_pin(md, region, true);
+    bool pinned = uct_ib_region_pin(md, region, access | IBV_ACCESS_LOCAL_WRITE);
     if (!pinned && (errno == ENOMEM) && (regions->num_cached != 0)) {
-        uct_ib_regions_forget(regions, 0, UINTPTR_MAX);
-        pinned = uct_ib_region_pin(md, region, true);
+        uct_ib_regions_empty_cache(regions);
+        pinned = uct_ib_region_pin(md, region, access | IBV_ACCESS_LOCAL_WRITE);
     }
-    if (!pinned && (errno == EFAULT) && !(flags & UCT_IB_WRITE_FLAGS)) {
-        return uct_ib_region_pin(md, region, false) ? 0 : errno; /* constant data is not cached */
+    if (!pinned && (errno == EFAULT) && !(access & IBV_ACCESS_LOCAL_WRITE)) {
+        /* Constant data is not shared: a write after mprotect() could give it new pages. */
+        return uct_ib_region_pin(md, region, access) ? 0 : errno;
     }
     if (!pinned) {
         return errno;
     }
 
-    region->cached = watched && uct_ib_watch_is_reliable(start, end);
+    region->is_indexed =
+        (region->is_watched || region->is_standing) && uct_ib_index_add(&regions->index, range);
     return 0;
 }
 
-static ucs_status_t uct_ib_region_create(uct_ib_md_t *md, uintptr_t start, uintptr_t end,
-                                         unsigned flags, uct_mem_h *memh_p)
+static ucs_status_t uct_ib_region_create(uct_ib_md_t *md, uct_ib_range_t range, unsigned flags,
+                                         uct_mem_h *memh_p)
 {
     uct_ib_regions_t *regions = &md->regions;
     uct_ib_region_t *region   = malloc(sizeof(*region));
@@ -179,8 +248,8 @@ static ucs_status_t uct_ib_region_create(uct_ib_md_t *md, uintptr_t start, uintp
     }
 
     *region = (uct_ib_region_t){
-        .start = start, .end = end, .users = 1, .remote_access = uct_ib_remote_access(md, flags)};
-    int err = (start == end) ? 0 : uct_ib_region_register(md, region, flags);
+        .range = range, .users = 1, .is_standing = flags & UCT_MD_MEM_FLAG_STANDING};
+    int err = uct_ib_region_register(md, region, uct_ib_access(md, flags));
     if (err != 0) {
         free(region);
         return uct_ib_md_failure(
@@ -188,62 +257,82 @@ static ucs_status_t uct_ib_region_create(uct_ib_md_t *md, uintptr_t start, uintp
             "register memory", err);
     }
 
-    ucs_list_add_head(region->cached ? &regions->cached : &regions->uncached, &region->list);
-    if (region->cached && (++regions->num_cached > regions->max_cached)) {
-        uct_ib_region_uncache(regions, ucs_list_tail(&regions->cached, uct_ib_region_t, list));
+    bool is_cached = region->is_indexed && !region->is_standing;
+    ucs_list_add_head(is_cached ? &regions->cached : &regions->uncached, &region->list);
+    if (is_cached && (++regions->num_cached > regions->max_cached)) {
+        uct_ib_region_withdraw(regions, ucs_list_tail(&regions->cached, uct_ib_region_t, list));
     }
     *memh_p = region;
     return UCS_OK;
 }
 
-ucs_status_t uct_ib_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
+static void uct_ib_regions_explain(const uct_ib_md_t *md)
+{
+    static atomic_flag is_told = ATOMIC_FLAG_INIT;
+
+    if ((md->regions.why_no_cache != NULL) && !atomic_flag_test_and_set(&is_told)) {
+        ucs_warn(
+            "%s: registrations cannot be cached, since %s; so more is copied, and large "
+            "buffers are registered for each transfer. UCX_IB_RCACHE_MAX_REGIONS=0 accepts that",
+            uct_ib_md_name(md), md->regions.why_no_cache);
+    }
+}
+
+ucs_status_t uct_ib_mem_reg(uct_md_h uct_md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p)
 {
-    uct_ib_regions_t *regions = &uct_ib_md(md)->regions;
-    uintptr_t start           = (uintptr_t)address;
-    ucs_status_t status       = UCS_OK;
+    uct_ib_md_t *md      = uct_ib_md(uct_md);
+    uct_ib_range_t range = {(uintptr_t)address, (uintptr_t)address + length};
+    ucs_status_t status  = UCS_OK;
 
-    if (start + length < start) {
+    if (range.end < range.start) {
         return UCS_ERR_INVALID_PARAM;
     }
 
-    pthread_mutex_lock(&regions->lock);
-    if (!regions->watching && (regions->max_cached != 0)) {
-        regions->watching   = uct_ib_watch_start(&regions->cursor);
-        regions->max_cached = regions->watching ? regions->max_cached : 0;
+    pthread_mutex_lock(&md->regions.lock);
+    uct_ib_regions_update(&md->regions);
+    *memh_p      = (flags & UCT_MD_MEM_FLAG_STANDING)
+                       ? NULL
+                       : uct_ib_regions_find(&md->regions, range, uct_ib_access(md, flags), flags);
+    bool is_miss = *memh_p == NULL;
+    if (is_miss) {
+        status = (flags & UCT_MD_MEM_FLAG_IF_PINNED)
+                     ? UCS_ERR_NO_ELEM
+                     : uct_ib_region_create(md, range, flags, memh_p);
     }
-    *memh_p = regions->watching ? uct_ib_regions_find(regions, start, start + length,
-                                                      uct_ib_remote_access(uct_ib_md(md), flags))
-                                : NULL;
-    if (*memh_p == NULL) {
-        status = uct_ib_region_create(uct_ib_md(md), start, start + length, flags, memh_p);
+    pthread_mutex_unlock(&md->regions.lock);
+
+    if (is_miss && (flags & UCT_MD_MEM_FLAG_TRANSFER)) {
+        uct_ib_regions_explain(md);
     }
-    pthread_mutex_unlock(&regions->lock);
     return status;
 }
 
-ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh)
+void uct_ib_mem_share(uct_md_h md, uct_mem_h memh)
 {
-    uct_ib_region_t *region = memh;
-
     pthread_mutex_lock(&uct_ib_md(md)->regions.lock);
-    if ((--region->users == 0) && !region->cached) {
-        uct_ib_region_destroy(region);
-    }
+    ++((uct_ib_region_t *)memh)->users;
     pthread_mutex_unlock(&uct_ib_md(md)->regions.lock);
-    return UCS_OK;
 }
 
-void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh)
+ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh)
 {
     uct_ib_regions_t *regions = &uct_ib_md(md)->regions;
     uct_ib_region_t *region   = memh;
 
     pthread_mutex_lock(&regions->lock);
-    if (region->cached) {
-        uct_ib_region_uncache(regions, region);
+    if ((--region->users == 0) && (!region->is_indexed || region->is_standing)) {
+        uct_ib_region_withdraw(regions, region);
     }
     pthread_mutex_unlock(&regions->lock);
+    return UCS_OK;
+}
+
+void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh)
+{
+    pthread_mutex_lock(&uct_ib_md(md)->regions.lock);
+    uct_ib_region_withdraw(&uct_ib_md(md)->regions, memh);
+    pthread_mutex_unlock(&uct_ib_md(md)->regions.lock);
 }
 
 static bool uct_ib_regions_allow(ucs_list_link_t *list, uint64_t rkey, uint64_t address,
@@ -252,10 +341,10 @@ static bool uct_ib_regions_allow(ucs_list_link_t *list, uint64_t rkey, uint64_t 
     uct_ib_region_t *region;
 
     ucs_list_for_each (region, list, list) {
-        if ((region->rkey == rkey) && (region->remote_access & IBV_ACCESS_REMOTE_WRITE) &&
+        if ((region->rkey == rkey) && (region->access & IBV_ACCESS_REMOTE_WRITE) &&
             (region->users != 0)) {
-            return (address >= region->start) && (address <= region->end) &&
-                   (length <= region->end - address);
+            return (address >= region->range.start) && (address <= region->range.end) &&
+                   (length <= region->range.end - address);
         }
     }
     return false;

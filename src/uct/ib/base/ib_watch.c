@@ -13,6 +13,7 @@
 #include <ucs/sys/sigmask.h>
 #include <ucs/sys/sys.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
@@ -20,6 +21,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -28,23 +30,17 @@
 #define UFFD_USER_MODE_ONLY 1
 #endif
 
-#define UCT_IB_WATCH_RING 256
-
-/* Each range may split a mapping in three, and a process gets 65530 (vm.max_map_count). */
-#define UCT_IB_WATCH_MAX_RANGES 8192
-
-#define UCT_IB_PAGEMAP_PRESENT UCS_BIT(63)
-#define UCT_IB_PAGEMAP_SHARED  UCS_BIT(61)
+#define UCT_IB_WATCH_RING 1024
 
 static struct {
     pthread_mutex_t users_lock;
     unsigned users;
     int fd, stop_fd;
+    void *page; /* for uct_ib_watch_is_current() */
     pthread_t thread;
 
     pthread_mutex_t ring_lock;
     uint64_t count;
-    unsigned num_ranges; /* an estimate: up for each that is added, down for each unmapping */
     struct {
         uintptr_t start, end;
     } ring[UCT_IB_WATCH_RING];
@@ -60,8 +56,6 @@ static void uct_ib_watch_read(void)
         bool moved   = msg.event == UFFD_EVENT_REMAP;
         size_t index = uct_ib_watch.count++ % UCT_IB_WATCH_RING;
 
-        uct_ib_watch.num_ranges -=
-            (msg.event == UFFD_EVENT_UNMAP) && (uct_ib_watch.num_ranges != 0);
         uct_ib_watch.ring[index].start = moved ? msg.arg.remap.from : msg.arg.remove.start;
         uct_ib_watch.ring[index].end =
             moved ? (msg.arg.remap.from + msg.arg.remap.len) : msg.arg.remove.end;
@@ -110,26 +104,76 @@ static bool uct_ib_watch_spawn(void)
     return err == 0;
 }
 
-static bool uct_ib_watch_open(void)
+static bool uct_ib_watch_register(int fd, uintptr_t start, uintptr_t end)
+{
+    struct uffdio_register request = {.range = {start, end - start},
+                                      .mode  = UFFDIO_REGISTER_MODE_WP};
+
+    return ioctl(fd, UFFDIO_REGISTER, &request) == 0;
+}
+
+/* Makes a descriptor that watches one page of its own. Returns NULL, or why it cannot. */
+static const char *uct_ib_watch_create(int *fd_p, void **page_p)
 {
     struct uffdio_api api = {.api      = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};
+    size_t size           = ucs_get_page_size();
 
-    uct_ib_watch.num_ranges = 0;
-    uct_ib_watch.fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-    if (uct_ib_watch.fd < 0) {
-        ucs_diag("memory registrations are not cached: userfaultfd: %m");
+    *fd_p = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+    if (*fd_p < 0) {
+        return (errno == EINVAL) ? "this kernel is older than 5.11" : "userfaultfd is refused";
+    }
+
+    *page_p = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if ((*page_p != MAP_FAILED) && (ioctl(*fd_p, UFFDIO_API, &api) == 0) &&
+        uct_ib_watch_register(*fd_p, (uintptr_t)*page_p, (uintptr_t)*page_p + size)) {
+        return NULL;
+    }
+    close(*fd_p);
+    if (*page_p != MAP_FAILED) {
+        munmap(*page_p, size);
+    }
+    return "this kernel's userfaultfd has no write protection";
+}
+
+/* A child that another thread forks may hold the descriptor too, so closing it is not enough. */
+static void uct_ib_watch_free_page(int fd, void *page)
+{
+    struct uffdio_range range = {(uintptr_t)page, ucs_get_page_size()};
+
+    if (ioctl(fd, UFFDIO_UNREGISTER, &range) == 0) {
+        munmap(page, range.len);
+    }
+}
+
+const char *uct_ib_watch_why_not(void)
+{
+    void *page;
+    int fd;
+
+    const char *reason = uct_ib_watch_create(&fd, &page);
+    if (reason == NULL) {
+        uct_ib_watch_free_page(fd, page);
+        close(fd);
+    }
+    return reason;
+}
+
+static bool uct_ib_watch_open(void)
+{
+    if (uct_ib_watch_create(&uct_ib_watch.fd, &uct_ib_watch.page) != NULL) {
         return false;
     }
 
     uct_ib_watch.stop_fd = eventfd(0, EFD_CLOEXEC);
     if (uct_ib_watch.stop_fd >= 0) {
-        if ((ioctl(uct_ib_watch.fd, UFFDIO_API, &api) == 0) && uct_ib_watch_spawn()) {
+        if (uct_ib_watch_spawn()) {
             return true;
         }
         close(uct_ib_watch.stop_fd);
     }
+    uct_ib_watch_free_page(uct_ib_watch.fd, uct_ib_watch.page);
     close(uct_ib_watch.fd);
     return false;
 }
@@ -154,6 +198,7 @@ void uct_ib_watch_stop(void)
 {
     pthread_mutex_lock(&uct_ib_watch.users_lock);
     if (uct_ib_watch.users == 1) {
+        uct_ib_watch_free_page(uct_ib_watch.fd, uct_ib_watch.page);
         eventfd_write(uct_ib_watch.stop_fd, 1);
         pthread_join(uct_ib_watch.thread, NULL);
         close(uct_ib_watch.stop_fd);
@@ -162,58 +207,21 @@ void uct_ib_watch_stop(void)
     pthread_mutex_unlock(&uct_ib_watch.users_lock);
 }
 
-bool uct_ib_watch_add(uintptr_t start, uintptr_t end)
+bool uct_ib_watch_add(uintptr_t start, uintptr_t end, uct_ib_mapping_t *mapping)
 {
-    struct uffdio_register request = {.range = {start, end - start},
-                                      .mode  = UFFDIO_REGISTER_MODE_WP};
-    bool is_new                    = !uct_ib_watch_is_current(start);
-
-    pthread_mutex_lock(&uct_ib_watch.ring_lock);
-    bool has_room = !is_new || (uct_ib_watch.num_ranges < UCT_IB_WATCH_MAX_RANGES);
-    pthread_mutex_unlock(&uct_ib_watch.ring_lock);
-    if (!has_room || (ioctl(uct_ib_watch.fd, UFFDIO_REGISTER, &request) != 0)) {
-        return false;
-    }
-
-    pthread_mutex_lock(&uct_ib_watch.ring_lock);
-    uct_ib_watch.num_ranges += is_new;
-    pthread_mutex_unlock(&uct_ib_watch.ring_lock);
-    return true;
-}
-
-bool uct_ib_watch_is_reliable(uintptr_t start, uintptr_t end)
-{
-    int fd        = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    bool reliable = fd >= 0;
-    size_t page   = start / ucs_get_page_size();
-    size_t last   = end / ucs_get_page_size();
-    uint64_t entries[512];
-
-    while (reliable && (page < last)) {
-        size_t count = ucs_min(last - page, ucs_static_array_size(entries));
-        ssize_t size = count * sizeof(*entries);
-
-        reliable = pread(fd, entries, size, page * sizeof(*entries)) == size;
-        for (size_t i = 0; reliable && (i < count); ++i) {
-            reliable = (entries[i] & (UCT_IB_PAGEMAP_PRESENT | UCT_IB_PAGEMAP_SHARED)) ==
-                       UCT_IB_PAGEMAP_PRESENT;
-        }
-        page += count;
-    }
-    if (fd >= 0) {
-        close(fd);
-    }
-    return reliable;
+    return uct_ib_mapping_find(start, end, mapping) &&
+           uct_ib_watch_register(uct_ib_watch.fd, mapping->start, mapping->end);
 }
 
 /*
  * An address is free for another thread's mmap a moment before its event can be read. The kernel
  * refuses this request, which changes nothing, from the unmapping until then.
  */
-bool uct_ib_watch_is_current(uintptr_t page)
+bool uct_ib_watch_is_current(void)
 {
-    struct uffdio_writeprotect request = {.range = {page, ucs_get_page_size()},
-                                          .mode  = UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    struct uffdio_writeprotect request = {
+        .range = {(uintptr_t)uct_ib_watch.page, ucs_get_page_size()},
+        .mode  = UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
 
     return ioctl(uct_ib_watch.fd, UFFDIO_WRITEPROTECT, &request) == 0;
 }

@@ -17,12 +17,14 @@
 #define UCT_RC_SEG_SIZE     8256 /**< 8 KiB and a header of UCP's. */
 #define UCT_RC_MAX_HEADER   128
 #define UCT_RC_MAX_SGE      4
+#define UCT_RC_RX_PER_PEER  64 /**< Receive buffers, beside those for one peer at full speed. */
 
 /** The low byte of the immediate data is an active message id or one of these. */
 enum {
     UCT_RC_GRANT = UCT_AM_ID_MAX, /**< Only returns credits. */
     UCT_RC_CLOSE,                 /**< The endpoint was destroyed. */
     UCT_RC_BYE,                   /**< Its interface is closing too, so nothing more is received. */
+    UCT_RC_REFUSE,                /**< The receiver's endpoint is to fail. */
     UCT_RC_CREDIT_SHIFT = 8
 };
 
@@ -30,6 +32,7 @@ typedef struct UCS_S_PACKED uct_rc_ep_addr {
     uint32_t qpn;
     uint32_t psn;      /**< Random, so that packets of an earlier user of the qpn do not fit. */
     uint8_t max_reads; /**< How many reads and atomics it can serve at once. */
+    uint8_t path_mtu;  /**< enum ibv_mtu. Both ends must use the same. */
 } uct_rc_ep_addr_t;
 
 typedef enum {
@@ -53,8 +56,10 @@ typedef struct uct_rc_ep {
     uint32_t posted, signaled, completed;
     uint32_t zcopy_posted; /**< Of those that use the user's memory. */
     uint32_t reads_posted;
-    uint32_t close_posted; /**< Up to the first farewell, if has_closed. */
+    uint32_t writes_posted; /**< Of those that cannot be repeated, nor be kept as remnants. */
+    uint32_t close_posted;  /**< Up to the first farewell, if has_closed. */
     bool has_closed;
+    bool owes_refusal;
     bool fence;
     unsigned iface_fences; /**< How many of the interface's fences it has obeyed. */
 
@@ -66,6 +71,11 @@ typedef struct uct_rc_ep {
     /* Its places in the interface's lists of the same names. */
     ucs_list_link_t user_eps, owing, broken;
 } uct_rc_ep_t;
+
+typedef struct uct_rc_source {
+    uct_ib_source_t super;
+    uct_rc_ep_t *ep; /**< While its fate is open. */
+} uct_rc_source_t;
 
 typedef struct uct_rc_iface {
     uct_ib_iface_t super;
@@ -140,7 +150,16 @@ void uct_rc_ep_break(uct_rc_ep_t *ep, ucs_status_t cause);
 /** The first @a count sends have left the send queue. */
 void uct_rc_ep_reclaim(uct_rc_ep_t *ep, uint32_t count);
 
-void uct_rc_ep_close_source(uct_rc_ep_t *ep);
+void uct_rc_ep_close_source(uct_rc_ep_t *ep, uct_source_fate_t fate);
+void uct_rc_source_refuse(uct_iface_h iface, uct_source_t *source);
+bool uct_rc_ep_collect(uct_ib_ep_t *ep);
+void uct_rc_ep_abandon(uct_ib_ep_t *ep);
+
+/** Whether this cause of a break leaves room for the peer to be well. */
+static inline bool uct_rc_is_path_loss(ucs_status_t cause)
+{
+    return (cause == UCS_ERR_ENDPOINT_TIMEOUT) || (cause == UCS_ERR_UNREACHABLE);
+}
 
 /** Frees the endpoint too, if the user has destroyed it. */
 void uct_rc_ep_destroy_qp(uct_rc_ep_t *ep);

@@ -28,7 +28,11 @@ static ucs_status_t uct_rc_ep_create_qp(uct_rc_iface_t *iface, uct_rc_ep_t *ep)
 
     ep->qp = uct_ib_iface_create_qp(&iface->super, &init);
     if (ep->qp == NULL) {
-        return uct_ib_iface_failure(&iface->super, "create an RC queue pair", errno);
+        /* Running out is no fault for a user who can go on by UD. */
+        return uct_ib_md_failure(iface->super.port.md,
+                                 uct_ib_iface_salvages(&iface->super) ? UCS_LOG_LEVEL_DIAG
+                                                                      : UCS_LOG_LEVEL_ERROR,
+                                 "create an RC queue pair", errno);
     }
 
     int err             = ibv_modify_qp(ep->qp, &attr,
@@ -47,8 +51,10 @@ ucs_status_t uct_rc_ep_get_address(uct_ep_h uct_ep, uct_ep_addr_t *addr)
     uct_rc_iface_t *iface = uct_rc_iface(uct_ep->iface);
     uct_rc_ep_t *ep       = uct_rc_ep(uct_ep);
 
-    *(uct_rc_ep_addr_t *)addr =
-        (uct_rc_ep_addr_t){.qpn = ep->qpn, .psn = ep->psn, .max_reads = iface->max_reads};
+    *(uct_rc_ep_addr_t *)addr = (uct_rc_ep_addr_t){.qpn       = ep->qpn,
+                                                   .psn       = ep->psn,
+                                                   .max_reads = iface->max_reads,
+                                                   .path_mtu  = iface->super.port.path_mtu};
     return UCS_OK;
 }
 
@@ -58,7 +64,7 @@ static int uct_rc_ep_start_qp(uct_rc_ep_t *ep, const uct_ib_address_t *peer,
 {
     uct_rc_iface_t *iface   = uct_rc_ep_iface(ep);
     struct ibv_qp_attr attr = {.qp_state    = IBV_QPS_RTR,
-                               .path_mtu    = ucs_min(+peer->mtu, +iface->super.port.address.mtu),
+                               .path_mtu    = ucs_min(addr->path_mtu, iface->super.port.path_mtu),
                                .dest_qp_num = addr->qpn,
                                .rq_psn      = addr->psn & UCT_RC_PSN_MASK,
                                .max_dest_rd_atomic = iface->max_reads,
@@ -128,6 +134,9 @@ void uct_rc_ep_break(uct_rc_ep_t *ep, ucs_status_t cause)
     uct_rc_iface_t *iface = uct_rc_ep_iface(ep);
 
     if (ep->state == UCT_RC_EP_CONNECTED) {
+        if (uct_rc_is_path_loss(cause) && !ep->destroyed) {
+            uct_ib_ep_collect(&ep->super);
+        }
         ibv_modify_qp(ep->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
         ep->state                = UCT_RC_EP_BROKEN;
         ep->cause                = cause;
@@ -138,10 +147,27 @@ void uct_rc_ep_break(uct_rc_ep_t *ep, ucs_status_t cause)
     }
 }
 
-void uct_rc_ep_close_source(uct_rc_ep_t *ep)
+bool uct_rc_ep_collect(uct_ib_ep_t *ib_ep)
+{
+    uct_rc_ep_t *ep = ucs_derived_of(ib_ep, uct_rc_ep_t);
+
+    for (const uct_ib_buffer_t *buffer = ep->buffers; buffer != NULL; buffer = buffer->next) {
+        if (buffer->is_marked) {
+            uct_ib_ep_keep(ib_ep, buffer->id, buffer->data, buffer->length);
+        }
+    }
+    return (ep->state <= UCT_RC_EP_CONNECTED) && !uct_rc_ep_awaits(ep, ep->writes_posted);
+}
+
+void uct_rc_ep_abandon(uct_ib_ep_t *ep)
+{
+    uct_rc_ep_break(ucs_derived_of(ep, uct_rc_ep_t), UCS_ERR_UNREACHABLE);
+}
+
+void uct_rc_ep_close_source(uct_rc_ep_t *ep, uct_source_fate_t fate)
 {
     if (ep->source != NULL) {
-        uct_ib_source_close(&uct_rc_ep_iface(ep)->super, ep->source);
+        uct_ib_source_close(ep->source, fate);
         ep->source = NULL;
     }
 }
@@ -152,7 +178,7 @@ void uct_rc_ep_destroy_qp(uct_rc_ep_t *ep)
     ibv_destroy_qp(ep->qp);
     ep->qp = NULL;
     uct_rc_ep_reclaim(ep, ep->posted);
-    uct_rc_ep_close_source(ep);
+    uct_rc_ep_close_source(ep, UCT_SOURCE_BROKEN);
     ucs_list_del_init(&ep->owing);
     ucs_list_del_init(&ep->broken);
     if (ep->destroyed) {
@@ -199,7 +225,7 @@ static ucs_status_t uct_rc_ep_await_sends(uct_rc_ep_t *ep, uct_completion_t *com
         return UCS_ERR_NO_RESOURCE;
     }
 
-    if ((comp != NULL) && (uct_ib_ep_add_op(&ep->super, ep->posted - 1, comp) == NULL)) {
+    if ((comp != NULL) && !uct_ib_ep_add_flush(&ep->super, ep->posted - 1, comp)) {
         return UCS_ERR_NO_MEMORY;
     }
     uct_ib_ep_advance(&ep->super, ep->completed);
@@ -262,11 +288,23 @@ void uct_rc_ep_say(uct_rc_ep_t *ep, uint8_t farewell)
     uct_rc_ep_settle(ep);
 }
 
+void uct_rc_source_refuse(uct_iface_h iface, uct_source_t *uct_source)
+{
+    uct_rc_source_t *source = (uct_rc_source_t *)uct_source;
+
+    uct_ib_lock(uct_ib_iface(iface));
+    if (source->super.state.fate == UCT_SOURCE_OPEN) {
+        source->ep->owes_refusal = true;
+        uct_rc_ep_settle(source->ep);
+    }
+    uct_ib_unlock(uct_ib_iface(iface));
+}
+
 static UCS_CLASS_INIT_FUNC(uct_rc_ep_t, uct_rc_iface_t *iface)
 {
     UCS_CLASS_CALL_SUPER_INIT(uct_ib_ep_t, &iface->super);
 
-    self->source = calloc(1, sizeof(*self->source));
+    self->source = calloc(1, sizeof(uct_rc_source_t));
     if (self->source == NULL) {
         ucs_error("%s: cannot allocate an endpoint", iface->super.super.name);
         return UCS_ERR_NO_MEMORY;
@@ -278,14 +316,17 @@ static UCS_CLASS_INIT_FUNC(uct_rc_ep_t, uct_rc_iface_t *iface)
         return status;
     }
 
+    uct_ib_iface_grow(&iface->super, UCT_RC_CREDITS + (UCT_RC_RX_PER_PEER * iface->eps.count));
+    uct_ib_source_init(&iface->super, self->source);
     ucs_list_head_init(&self->owing);
     ucs_list_head_init(&self->broken);
     ucs_list_add_tail(&iface->user_eps, &self->user_eps);
-    self->source->super.ep = &self->super.super.super;
-    self->qpn              = self->qp->qp_num;
-    self->psn              = ucs_random_u64() & UCT_RC_PSN_MASK;
-    self->credits          = UCT_RC_CREDITS;
-    self->buffers_end      = &self->buffers;
+    ucs_derived_of(self->source, uct_rc_source_t)->ep = self;
+    self->source->super.ep                            = &self->super.super.super;
+    self->qpn                                         = self->qp->qp_num;
+    self->psn                                         = ucs_random_u64() & UCT_RC_PSN_MASK;
+    self->credits                                     = UCT_RC_CREDITS;
+    self->buffers_end                                 = &self->buffers;
     return UCS_OK;
 }
 

@@ -141,14 +141,23 @@ static bool uct_rc_iface_is_unused(uct_ib_iface_t *iface)
     return ucs_derived_of(iface, uct_rc_iface_t)->eps.count == 0;
 }
 
+static size_t uct_rc_iface_count_connections(uct_iface_h iface)
+{
+    uct_ib_lock(uct_ib_iface(iface));
+    size_t count = uct_rc_iface(iface)->eps.count;
+    uct_ib_unlock(uct_ib_iface(iface));
+    return count;
+}
+
 static uct_ib_iface_sizes_t uct_rc_iface_get_sizes(const uct_ib_port_t *port)
 {
     const struct ibv_device_attr *limits = &port->md->limits;
 
-    return (uct_ib_iface_sizes_t){.rx_slot      = UCT_RC_SEG_SIZE,
-                                  .tx_buffer    = UCT_RC_SEG_SIZE,
-                                  .max_rx_count = ucs_min(limits->max_qp_wr, limits->max_srq_wr),
-                                  .tx_cq_len    = ucs_min(UCT_RC_TX_CQ_LEN, limits->max_cqe)};
+    return (uct_ib_iface_sizes_t){.rx_slot        = UCT_RC_SEG_SIZE,
+                                  .tx_buffer      = UCT_RC_SEG_SIZE,
+                                  .first_rx_count = 2 * UCT_RC_CREDITS,
+                                  .max_rx_count   = ucs_min(limits->max_qp_wr, limits->max_srq_wr),
+                                  .tx_cq_len      = ucs_min(UCT_RC_TX_CQ_LEN, limits->max_cqe)};
 }
 
 static void uct_rc_iface_close(uct_iface_h iface);
@@ -183,13 +192,18 @@ static const uct_ib_iface_ops_t uct_rc_iface_ops = {
                                     .iface_get_device_address = uct_ib_iface_get_device_address,
                                     .iface_get_address        = uct_rc_iface_get_address,
                                     .iface_is_reachable       = uct_ib_iface_is_reachable},
-                    .ext         = {.iface_why_unreachable = uct_rc_iface_why_unreachable},
+                    .ext         = {.source_refuse           = uct_rc_source_refuse,
+                                    .iface_why_unreachable   = uct_rc_iface_why_unreachable,
+                                    .iface_count_connections = uct_rc_iface_count_connections,
+                                    UCT_IB_EXT_OPS},
                     .ep_can_send = uct_rc_ep_can_send},
     .get_sizes   = uct_rc_iface_get_sizes,
     .poll        = uct_rc_iface_poll,
     .check_peers = uct_rc_iface_check_peers,
     .post_recv   = uct_rc_iface_post_recv,
-    .is_unused   = uct_rc_iface_is_unused};
+    .is_unused   = uct_rc_iface_is_unused,
+    .collect     = uct_rc_ep_collect,
+    .abandon     = uct_rc_ep_abandon};
 
 /* Only a queue pair can tell how much inline data the device grants. */
 static ucs_status_t uct_rc_iface_find_cap(uct_rc_iface_t *iface, size_t min_inline)
@@ -232,7 +246,7 @@ static UCS_CLASS_INIT_FUNC(uct_rc_iface_t, uct_md_h md, uct_worker_h worker,
     ucs_list_head_init(&self->owing);
     ucs_list_head_init(&self->broken);
 
-    struct ibv_srq_init_attr init = {.attr = {.max_wr = self->super.rx.count, .max_sge = 1}};
+    struct ibv_srq_init_attr init = {.attr = {.max_wr = self->super.rx.max_count, .max_sge = 1}};
     self->srq                     = ibv_create_srq(uct_ib_md(md)->pd, &init);
     if (self->srq == NULL) {
         return uct_ib_iface_failure(&self->super, "create a shared receive queue", errno);

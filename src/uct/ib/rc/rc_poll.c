@@ -18,6 +18,13 @@ static bool uct_rc_ep_owes_grant(const uct_rc_ep_t *ep)
 
 void uct_rc_ep_settle(uct_rc_ep_t *ep)
 {
+    if (ep->owes_refusal && uct_rc_ep_has_room(ep)) {
+        struct ibv_send_wr wr = {.send_flags = IBV_SEND_SIGNALED};
+
+        ep->owes_refusal = false;
+        uct_rc_ep_make_message(ep, &wr, UCT_RC_REFUSE);
+        uct_rc_ep_post(ep, &wr, NULL);
+    }
     if (((ep->farewell != 0) || uct_rc_ep_owes_grant(ep)) && uct_rc_ep_has_room(ep)) {
         struct ibv_send_wr wr = {.send_flags = IBV_SEND_SIGNALED};
 
@@ -32,7 +39,8 @@ void uct_rc_ep_settle(uct_rc_ep_t *ep)
 
     ucs_list_del_init(&ep->owing);
     if ((ep->state == UCT_RC_EP_CONNECTED) &&
-        ((ep->farewell != 0) || ((ep->source != NULL) && (ep->owed >= UCT_RC_CREDITS / 2)))) {
+        ((ep->farewell != 0) || ep->owes_refusal ||
+         ((ep->source != NULL) && (ep->owed >= UCT_RC_CREDITS / 2)))) {
         ucs_list_add_head(&uct_rc_ep_iface(ep)->owing, &ep->owing);
     }
 }
@@ -47,6 +55,8 @@ static void uct_rc_ep_end_if_closed(uct_rc_ep_t *ep)
 
 static ucs_status_t uct_rc_ep_explain(uct_rc_ep_t *ep, const struct ibv_wc *wc)
 {
+    bool is_down = uct_ib_port_is_down(&uct_rc_ep_iface(ep)->super.port);
+
     if (ep->state == UCT_RC_EP_CONNECTED) {
         ucs_diag("%s: queue pair 0x%x failed: %s (vendor error 0x%x)",
                  uct_rc_ep_iface(ep)->super.super.name, wc->qp_num, ibv_wc_status_str(wc->status),
@@ -60,10 +70,13 @@ static ucs_status_t uct_rc_ep_explain(uct_rc_ep_t *ep, const struct ibv_wc *wc)
     case IBV_WC_REM_ACCESS_ERR:
     case IBV_WC_REM_INV_REQ_ERR:
     case IBV_WC_REM_OP_ERR:
-    case IBV_WC_WR_FLUSH_ERR:
         return UCS_ERR_CONNECTION_RESET;
+    case IBV_WC_WR_FLUSH_ERR:
+        return is_down ? UCS_ERR_UNREACHABLE : UCS_ERR_CONNECTION_RESET;
+    case IBV_WC_LOC_QP_OP_ERR: /* Soft-RoCE's, once its link is down */
+        return UCS_ERR_UNREACHABLE;
     default:
-        return UCS_ERR_IO_ERROR;
+        return is_down ? UCS_ERR_UNREACHABLE : UCS_ERR_IO_ERROR;
     }
 }
 
@@ -80,12 +93,13 @@ unsigned uct_rc_iface_poll_tx(uct_rc_iface_t *iface)
             continue;
         }
 
-        uct_rc_ep_reclaim(ep, done);
         if (ucs_likely(wc[i].status == IBV_WC_SUCCESS)) {
+            uct_rc_ep_reclaim(ep, done);
             uct_ib_ep_advance(&ep->super, done);
             uct_rc_ep_end_if_closed(ep);
         } else {
             uct_rc_ep_break(ep, uct_rc_ep_explain(ep, &wc[i]));
+            uct_rc_ep_reclaim(ep, done);
         }
     }
     return (count > 0) ? count : 0;
@@ -109,10 +123,17 @@ static ucs_status_t uct_rc_ep_receive(uct_rc_ep_t *ep, const struct ibv_wc *wc)
     case UCT_RC_GRANT:
         return UCS_OK;
     case UCT_RC_CLOSE:
-        uct_rc_ep_close_source(ep);
+        uct_rc_ep_close_source(ep, UCT_SOURCE_CLOSED);
         uct_rc_ep_end_if_closed(ep);
         return UCS_OK;
+    case UCT_RC_REFUSE:
+        /* The device may still be using the buffers of operations, so those end by themselves. */
+        if (!ep->destroyed) {
+            uct_ib_ep_fail_only(&ep->super, UCS_ERR_CONNECTION_RESET);
+        }
+        return UCS_OK;
     case UCT_RC_BYE:
+        uct_rc_ep_close_source(ep, UCT_SOURCE_CLOSED);
         return UCS_ERR_CONNECTION_RESET;
     default:
         if (ucs_unlikely(ep->source == NULL)) {
@@ -124,6 +145,12 @@ static ucs_status_t uct_rc_ep_receive(uct_rc_ep_t *ep, const struct ibv_wc *wc)
         return uct_ib_source_deliver(iface, ep->source, id, uct_ib_iface_rx_data(iface, wc->wr_id),
                                      wc->byte_len);
     }
+}
+
+static void uct_rc_ep_lose_source(uct_rc_ep_t *ep)
+{
+    uct_rc_ep_close_source(ep,
+                           uct_rc_is_path_loss(ep->cause) ? UCT_SOURCE_LOST : UCT_SOURCE_BROKEN);
 }
 
 static unsigned uct_rc_iface_poll_rx(uct_rc_iface_t *iface)
@@ -139,8 +166,8 @@ static unsigned uct_rc_iface_poll_rx(uct_rc_iface_t *iface)
             ucs_status_t status = (wc[i].status == IBV_WC_SUCCESS) ? uct_rc_ep_receive(ep, &wc[i])
                                                                    : uct_rc_ep_explain(ep, &wc[i]);
             if (ucs_unlikely(status != UCS_OK)) {
-                uct_rc_ep_close_source(ep);
                 uct_rc_ep_break(ep, status);
+                uct_rc_ep_lose_source(ep);
             }
         }
         uct_ib_iface_recycle(&iface->super, wc[i].wr_id);
@@ -157,9 +184,9 @@ static void uct_rc_iface_bury(uct_rc_iface_t *iface)
     ucs_list_for_each_safe (ep, tmp, &iface->broken, broken) {
         if (ep->state == UCT_RC_EP_BROKEN) {
             ep->state = UCT_RC_EP_DEAD;
-            uct_rc_ep_close_source(ep);
+            uct_rc_ep_lose_source(ep);
             if (!ep->destroyed) {
-                uct_ib_ep_fail(&ep->super, ep->cause);
+                uct_ib_ep_lose(&ep->super, ep->cause);
             }
         }
 

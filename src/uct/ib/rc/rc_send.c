@@ -136,12 +136,22 @@ static void uct_rc_end(uct_rc_send_t *send, uct_stat_t stat, size_t length)
         send->wr.send_flags |= IBV_SEND_SIGNALED; /* A fence may wait for it. */
         send->ep->reads_posted = send->ep->posted + 1;
     }
+    if ((stat != UCT_STAT_GET) && ((send->buffer == NULL) || !send->buffer->is_marked)) {
+        send->ep->writes_posted = send->ep->posted + 1;
+    }
     uct_rc_ep_post(send->ep, &send->wr, send->buffer);
     uct_ib_unlock(&send->iface->super);
 }
 
 static void uct_rc_end_am(uct_rc_send_t *send, uint8_t id, size_t length)
 {
+    /* Only a buffer that has the whole message can give it back. */
+    if ((send->buffer != NULL) && (send->ep->zcopy_posted != send->ep->posted + 1)) {
+        send->buffer->is_marked = true;
+        send->buffer->id        = id;
+        send->buffer->length    = length;
+    }
+    ++send->ep->super.num_sent;
     --send->ep->credits;
     uct_rc_ep_make_message(send->ep, &send->wr, id);
     uct_rc_end(send, UCT_STAT_AM, length);
@@ -241,11 +251,18 @@ ucs_status_t uct_rc_ep_am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t *io
     ucs_status_t status =
         uct_ep_check_am(ep, id, length, uct_rc_iface_max_short(uct_rc_iface(ep->iface)))
             ?: uct_rc_begin(&send, ep, IBV_WR_SEND_WITH_IMM);
-    if (status == UCS_OK) {
-        uct_rc_add_copy(&send, iov, iovcnt, length);
-        uct_rc_end_am(&send, id, length);
+    if (status != UCS_OK) {
+        return status;
     }
-    return status;
+
+    if (uct_ib_iface_salvages(&send.iface->super)) {
+        uct_rc_add_buffer(&send, uct_iov_gather(uct_rc_take_buffer(&send), iov, iovcnt));
+        send.wr.send_flags |= (length <= send.iface->cap.max_inline_data) ? IBV_SEND_INLINE : 0;
+    } else {
+        uct_rc_add_copy(&send, iov, iovcnt, length);
+    }
+    uct_rc_end_am(&send, id, length);
+    return UCS_OK;
 }
 
 ucs_status_t uct_rc_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void *payload,

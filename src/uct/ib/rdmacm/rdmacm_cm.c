@@ -122,6 +122,11 @@ static UCS_CLASS_INIT_FUNC(uct_rdmacm_listener_t, uct_cm_h cm, const struct sock
         goto err_destroy_id;
     }
 
+    if (!uct_rdmacm_carries_notes(self->id)) {
+        status = UCS_ERR_NO_DEVICE;
+        goto err_destroy_id;
+    }
+
     status = ucs_async_set_event_handler(cm->async->mode, self->events->fd, UCS_EVENT_SET_EVREAD,
                                          uct_rdmacm_listener_handle_event, self, cm->async);
     if (status != UCS_OK) {

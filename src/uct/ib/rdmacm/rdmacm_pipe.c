@@ -39,6 +39,11 @@ ucs_status_t uct_rdmacm_failure(const char *what)
     }
 }
 
+bool uct_rdmacm_carries_notes(const struct rdma_cm_id *id)
+{
+    return (id->verbs == NULL) || (id->verbs->device->transport_type == IBV_TRANSPORT_IB);
+}
+
 struct rdma_event_channel *uct_rdmacm_create_channel(void)
 {
     struct rdma_event_channel *channel = rdma_create_event_channel();
@@ -112,8 +117,8 @@ static bool uct_rdmacm_pipe_create_qp(uct_rdmacm_pipe_t *pipe)
                                                 .max_send_sge = 1,
                                                 .max_recv_sge = 1}};
     if ((rdma_create_qp(pipe->id, NULL, &init) != 0) ||
-        ((pipe->mr = ibv_reg_mr(pipe->id->qp->pd, &pipe->body, sizeof(pipe->body),
-                                IBV_ACCESS_LOCAL_WRITE)) == NULL)) {
+        ((pipe->mr = (ibv_reg_mr)(pipe->id->qp->pd, &pipe->body, sizeof(pipe->body),
+                                  IBV_ACCESS_LOCAL_WRITE)) == NULL)) {
         return false;
     }
 
@@ -192,7 +197,9 @@ static void uct_rdmacm_pipe_handle_event(int fd, ucs_event_set_types_t events, v
 
     switch (type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (rdma_resolve_route(pipe->id, UCT_RDMACM_RESOLVE_MSEC) != 0) {
+        if (!uct_rdmacm_carries_notes(pipe->id)) {
+            uct_rdmacm_pipe_lose(pipe, UCS_ERR_UNREACHABLE);
+        } else if (rdma_resolve_route(pipe->id, UCT_RDMACM_RESOLVE_MSEC) != 0) {
             uct_rdmacm_pipe_lose(pipe, uct_rdmacm_failure("find a route"));
         }
         break;
@@ -292,6 +299,7 @@ uct_rdmacm_pipe_t *uct_rdmacm_pipe_accept(struct rdma_cm_event *request)
     struct rdma_conn_param param = uct_rdmacm_conn_param();
     struct rdma_cm_id *id        = request->id;
     bool is_ours =
+        uct_rdmacm_carries_notes(id) &&
         (request->param.conn.private_data_len >= param.private_data_len) &&
         !memcmp(request->param.conn.private_data, uct_rdmacm_magic, param.private_data_len);
 

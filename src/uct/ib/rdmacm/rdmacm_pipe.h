@@ -49,6 +49,9 @@ ucs_status_t uct_rdmacm_failure(const char *what);
 /** A non-blocking channel, or NULL and errno. */
 struct rdma_event_channel *uct_rdmacm_create_channel(void);
 
+/** False if @a id is bound to an iWARP device, which has no immediate data and is left to TCP. */
+bool uct_rdmacm_carries_notes(const struct rdma_cm_id *id);
+
 /** A client's pipe, which starts to look for a route. @a local may be NULL. */
 ucs_status_t uct_rdmacm_pipe_resolve(const struct sockaddr *local, const struct sockaddr *server,
                                      uct_rdmacm_pipe_t **pipe_p);

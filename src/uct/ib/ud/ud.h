@@ -14,6 +14,8 @@
 #define UCT_UD_TX_QUEUE_LEN 512
 #define UCT_UD_MAX_STAGED   16
 #define UCT_UD_MAX_IOV      16
+#define UCT_UD_MAX_SGE      5 /**< For a header, and the entries of an am_zcopy that is not copied. */
+#define UCT_UD_FIRST_RX     1024
 
 typedef struct UCS_S_PACKED uct_ud_iface_addr {
     uint32_t qpn;
@@ -26,6 +28,13 @@ typedef struct UCS_S_PACKED uct_ud_ep_addr {
 } uct_ud_ep_addr_t;
 
 typedef struct uct_ud_ep uct_ud_ep_t;
+
+/** Where the bytes of a packet are, if not all in its buffer. It follows the packet's room. */
+typedef struct uct_ud_zcopy {
+    uct_ud_ep_t *ep;
+    unsigned count;
+    struct ibv_sge sges[UCT_UD_MAX_SGE]; /**< The first is the packet's own start. */
+} uct_ud_zcopy_t;
 
 typedef struct uct_ud_source {
     uct_ib_source_t super;
@@ -51,6 +60,7 @@ typedef struct uct_ud_peer {
     uct_ud_ep_t *last_pending; /**< The endpoint whose pending requests last found no room. */
     uint64_t key;
     ucs_time_t closed_at;
+    bool is_lost; /**< Its link is closing for that reason. */
     /* Its places in the interface's lists of the same names. */
     ucs_list_link_t waiting, heard, paused, closed;
 } uct_ud_peer_t;
@@ -63,6 +73,8 @@ struct uct_ud_ep {
     uint32_t end_psn; /**< One past its latest packet. */
     uint16_t number;
     bool has_sent;
+    ucs_time_t counting_since; /**< When it began its latest run of packets. */
+    ucs_mail_t busy_mail;
 };
 
 typedef struct uct_ud_iface {
@@ -70,17 +82,19 @@ typedef struct uct_ud_iface {
     uct_ud_host_t host;
     struct ibv_qp *qp;
     size_t max_inline;
+    unsigned max_sge;
     size_t max_payload;
     size_t max_short;
 
     struct {
         /** Counts of sends, up to the latest of each kind. A send's wr_id is its index. */
         uint64_t posted, signaled, completed;
-        unsigned num_staged; /**< Counted as posted, but waiting to share one call. */
-        bool more;           /**< Stage the next packet. */
-        bool closing;        /**< Ask for the completion of every send. */
+        uint64_t zcopy_posted; /**< Each of those is signaled. */
+        unsigned num_staged;   /**< Counted as posted, but waiting to share one call. */
+        bool more;             /**< Stage the next packet. */
+        bool closing;          /**< Ask for the completion of every send. */
         struct ibv_send_wr staged[UCT_UD_MAX_STAGED];
-        struct ibv_sge sges[UCT_UD_MAX_STAGED];
+        struct ibv_sge sges[UCT_UD_MAX_STAGED][UCT_UD_MAX_SGE];
         uct_ib_buffer_t *buffers[UCT_UD_TX_QUEUE_LEN];
     } tx;
 
@@ -114,6 +128,12 @@ static inline uct_ud_packet_t *uct_ud_packet_get(uct_ud_iface_t *iface)
     return (uct_ud_packet_t *)uct_ib_buffer_get(&iface->super)->data;
 }
 
+static inline uct_ud_zcopy_t *uct_ud_buffer_zcopy(const uct_ud_iface_t *iface,
+                                                  uct_ib_buffer_t *buffer)
+{
+    return UCS_PTR_BYTE_OFFSET((uct_ud_packet_t *)buffer->data + 1, iface->max_payload);
+}
+
 /** Call it after anything that may have given the link a deadline. */
 static inline void uct_ud_peer_schedule(uct_ud_iface_t *iface, uct_ud_peer_t *peer)
 {
@@ -136,8 +156,20 @@ void uct_ud_qp_post_staged(uct_ud_iface_t *iface);
 bool uct_ud_qp_has_room(uct_ud_iface_t *iface);
 unsigned uct_ud_qp_poll(uct_ib_iface_t *iface);
 
-/** Wait for the signaled sends, which destroying the queue pair would discard. */
-void uct_ud_qp_drain(uct_ud_iface_t *iface);
+/** Wait until the device is done with the first @a count sends, the last of which is signaled. */
+void uct_ud_qp_drain(uct_ud_iface_t *iface, uint64_t count);
+
+/* ud_zcopy.c */
+
+/** Have a new packet, with @a length bytes of payload so far, go on in the user's buffers. */
+void uct_ud_zcopy_attach(uct_ud_ep_t *ep, uct_ud_packet_t *packet, size_t length,
+                         const uct_iov_t *iov, size_t iovcnt);
+
+/** The link is done with a packet, and so the user may be told. */
+void uct_ud_zcopy_release(uct_ud_iface_t *iface, uct_ud_packet_t *packet);
+
+/** Before an endpoint's operations end early: copies what it may have to resend. */
+void uct_ud_zcopy_detach(uct_ud_ep_t *ep);
 
 /* ud_peer.c */
 
@@ -170,6 +202,7 @@ ucs_status_t uct_ud_ep_get_address(uct_ep_h ep, uct_ep_addr_t *addr);
 ucs_status_t uct_ud_ep_connect_to_ep(uct_ep_h ep, const uct_device_addr_t *dev_addr,
                                      const uct_ep_addr_t *ep_addr);
 bool uct_ud_ep_can_send(uct_base_ep_t *ep);
+bool uct_ud_ep_collect(uct_ib_ep_t *ep);
 ucs_status_t uct_ud_ep_am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void *payload,
                                 unsigned length);
 ucs_status_t uct_ud_ep_am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t *iov, size_t iovcnt);

@@ -1,14 +1,15 @@
 /*
  * ud_ep.c - UD endpoints and their sends.
- *
- * Every send is copied into a buffer of the link's, am_zcopy included: a packet may have to be
- * resent after its endpoint was destroyed, and it is one MTU at most.
  */
 #include "ud.h"
 
 #include <uct/base/uct_iov.h>
 
 #include <string.h>
+
+/* An endpoint that sends so many messages in so short a time is busy. */
+#define UCT_UD_BUSY_COUNT 128
+#define UCT_UD_BUSY_TIME  ucs_time_from_sec(1)
 
 static uct_ud_ep_t *uct_ud_ep(uct_ep_h ep)
 {
@@ -87,15 +88,72 @@ static uct_ud_packet_t *uct_ud_ep_begin(uct_ep_h ep)
     return NULL;
 }
 
+static unsigned uct_ud_ep_report_busy(ucs_mail_t *mail)
+{
+    uct_ud_ep_t *ep              = ucs_container_of(mail, uct_ud_ep_t, busy_mail);
+    const uct_ext_hooks_t *hooks = &uct_ud_ep_iface(ep)->super.super.super.hooks;
+
+    hooks->busy(hooks->arg, &ep->super.super.super);
+    return 1;
+}
+
+static void uct_ud_ep_count(uct_ud_iface_t *iface, uct_ud_ep_t *ep)
+{
+    unsigned place = ep->super.num_sent++ % UCT_UD_BUSY_COUNT;
+
+    if (ucs_unlikely(place == 0)) {
+        ep->counting_since = ucs_get_time();
+    } else if (ucs_unlikely(place == UCT_UD_BUSY_COUNT - 1) &&
+               (iface->super.super.super.hooks.busy != NULL) &&
+               (ucs_get_time() - ep->counting_since < UCT_UD_BUSY_TIME)) {
+        ucs_mailbox_post(&iface->super.mailbox, &ep->busy_mail);
+    }
+}
+
+bool uct_ud_ep_collect(uct_ib_ep_t *ib_ep)
+{
+    const uct_ud_ep_t *ep = ucs_derived_of(ib_ep, uct_ud_ep_t);
+    bool is_whole         = true;
+
+    if (ep->peer == NULL) {
+        return ib_ep->num_sent == 0;
+    }
+
+    /* What comes before a CLOSE with this number is an earlier endpoint's. */
+    uct_ud_packet_t *first = ep->peer->link.tx.head;
+    for (uct_ud_packet_t *packet = first; packet != NULL; packet = packet->next) {
+        if ((packet->header.ep == ep->number) &&
+            (uct_ud_header_type(&packet->header) == UCT_UD_CLOSE)) {
+            first = packet->next;
+        }
+    }
+    for (uct_ud_packet_t *packet = first; packet != NULL; packet = packet->next) {
+        uct_ud_type_t type = uct_ud_header_type(&packet->header);
+
+        if ((packet->header.ep != ep->number) || (type > UCT_UD_PUT)) {
+            continue;
+        }
+        if ((type == UCT_UD_PUT) || uct_ud_packet_buffer(packet)->is_marked) {
+            is_whole = false;
+        } else {
+            uct_ib_ep_keep(ib_ep, packet->header.am_id, packet + 1,
+                           packet->length - sizeof(packet->header));
+        }
+    }
+    return is_whole;
+}
+
 static void uct_ud_ep_end_am(uct_ep_h ep, uct_ud_packet_t *packet, uint8_t id, size_t length,
                              uint8_t flags)
 {
     uct_ud_iface_t *iface = uct_ud_iface(ep->iface);
 
-    uct_iface_trace_am(&iface->super.super, UCT_AM_TRACE_TYPE_SEND, id, packet + 1, length);
+    uct_iface_trace_am(&iface->super.super, UCT_AM_TRACE_TYPE_SEND, id, packet + 1,
+                       uct_ud_packet_buffer(packet)->is_marked ? 0 : length);
     uct_iface_count_op(&iface->super.super, UCT_STAT_AM, length);
     packet->header.am_id = id;
     uct_ud_ep_send(uct_ud_ep(ep), packet, UCT_UD_AM | flags, length);
+    uct_ud_ep_count(iface, uct_ud_ep(ep));
     iface->tx.more = false;
     uct_ib_unlock(&iface->super);
 }
@@ -177,7 +235,7 @@ ucs_status_t uct_ud_ep_am_zcopy(uct_ep_h ep, uint8_t id, const void *header, uns
     if (header_length != 0) {
         memcpy(packet + 1, header, header_length);
     }
-    uct_iov_gather((char *)(packet + 1) + header_length, iov, iovcnt);
+    uct_ud_zcopy_attach(uct_ud_ep(ep), packet, header_length, iov, iovcnt);
     uct_ud_ep_end_am(ep, packet, id, length, (comp != NULL) ? UCT_UD_FLAG_ACK_NOW : 0);
     return UCS_INPROGRESS;
 }
@@ -212,7 +270,7 @@ ucs_status_t uct_ud_ep_put_short(uct_ep_h ep, const void *buffer, unsigned lengt
 static ucs_status_t uct_ud_ep_await_acks(uct_ud_ep_t *ep, uct_completion_t *comp)
 {
     if (ep->peer == NULL) {
-        return (ep->super.error == UCS_OK) ? UCS_OK : UCS_ERR_NO_RESOURCE;
+        return ((ep->super.error ?: ep->super.loss) == UCS_OK) ? UCS_OK : UCS_ERR_NO_RESOURCE;
     }
 
     uct_ud_link_t *link = &ep->peer->link;
@@ -223,7 +281,7 @@ static ucs_status_t uct_ud_ep_await_acks(uct_ud_ep_t *ep, uct_completion_t *comp
         return UCS_OK;
     }
 
-    if ((comp != NULL) && (uct_ib_ep_add_op(&ep->super, ep->end_psn - 1, comp) == NULL)) {
+    if ((comp != NULL) && !uct_ib_ep_add_flush(&ep->super, ep->end_psn - 1, comp)) {
         return UCS_ERR_NO_MEMORY;
     }
     uct_ib_ep_advance(&ep->super, link->tx.acked);
@@ -240,6 +298,7 @@ ucs_status_t uct_ud_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *comp
 
     uct_ib_lock(iface);
     if (flags & UCT_FLUSH_FLAG_CANCEL) {
+        uct_ud_zcopy_detach(uct_ud_ep(ep));
         uct_ib_ep_cancel(&uct_ud_ep(ep)->super);
         status = UCS_OK;
     } else if (status == UCS_OK) {
@@ -283,6 +342,7 @@ static UCS_CLASS_INIT_FUNC(uct_ud_ep_t, const uct_ep_params_t *params)
 
     UCS_CLASS_CALL_SUPER_INIT(uct_ib_ep_t, &iface->super);
 
+    ucs_mail_init(&self->busy_mail, uct_ud_ep_report_busy);
     do {
         self->id = ++iface->last_ep_id;
     } while (ucs_hash_get(&iface->eps, self->id) != NULL);
@@ -302,15 +362,18 @@ static UCS_CLASS_INIT_FUNC(uct_ud_ep_t, const uct_ep_params_t *params)
 
 static UCS_CLASS_CLEANUP_FUNC(uct_ud_ep_t)
 {
+    uct_ud_zcopy_detach(self);
+    ucs_mailbox_cancel(&uct_ud_ep_iface(self)->super.mailbox, &self->busy_mail);
     if (self->peer != NULL) {
         uct_ud_number_t *entry = &self->peer->numbers[self->number];
 
         if (self->peer->last_pending == self) {
             self->peer->last_pending = NULL;
         }
-        entry->ep    = NULL;
-        entry->taken = self->has_sent && (uct_ud_peer_send_control(self->peer, UCT_UD_CLOSE,
-                                                                   self->number, 0) != UCS_OK);
+        entry->ep = NULL;
+        entry->taken =
+            self->has_sent && (uct_ud_peer_send_control(self->peer, UCT_UD_CLOSE, self->number,
+                                                        self->super.is_salvaged) != UCS_OK);
         entry->closes_sent += self->has_sent;
     }
     if (self->source != NULL) {

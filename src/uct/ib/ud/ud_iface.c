@@ -15,7 +15,7 @@ typedef struct {
 } uct_ud_iface_config_t;
 
 static ucs_config_field_t uct_ud_config_table[] = {
-    {"IB_", "RX_QUEUE_LEN=1024", NULL, offsetof(uct_ud_iface_config_t, super),
+    {"IB_", "", NULL, offsetof(uct_ud_iface_config_t, super),
      UCS_CONFIG_TYPE_TABLE(uct_ib_iface_config_table)},
     {"TIMEOUT", "30s", "How long a peer may stay silent before its endpoints fail.",
      offsetof(uct_ud_iface_config_t, timeout), UCS_CONFIG_TYPE_TIME},
@@ -109,10 +109,12 @@ static uct_ib_iface_sizes_t uct_ud_iface_get_sizes(const uct_ib_port_t *port)
     unsigned max_qp_wr = port->md->limits.max_qp_wr;
     size_t mtu         = uct_ib_port_mtu(port);
 
-    return (uct_ib_iface_sizes_t){.rx_slot      = UCT_IB_GRH_SIZE + mtu,
-                                  .tx_buffer    = offsetof(uct_ud_packet_t, header) + mtu,
-                                  .max_rx_count = max_qp_wr,
-                                  .tx_cq_len    = ucs_min(UCT_UD_TX_QUEUE_LEN, max_qp_wr)};
+    return (uct_ib_iface_sizes_t){.rx_slot   = UCT_IB_GRH_SIZE + mtu,
+                                  .tx_buffer = offsetof(uct_ud_packet_t, header) + mtu +
+                                               sizeof(uct_ud_zcopy_t),
+                                  .first_rx_count = UCT_UD_FIRST_RX,
+                                  .max_rx_count   = max_qp_wr,
+                                  .tx_cq_len      = ucs_min(UCT_UD_TX_QUEUE_LEN, max_qp_wr)};
 }
 
 static void uct_ud_iface_close(uct_iface_h iface);
@@ -141,13 +143,15 @@ static const uct_ib_iface_ops_t uct_ud_iface_ops = {
                                     .iface_get_address        = uct_ud_iface_get_address,
                                     .iface_is_reachable       = uct_ib_iface_is_reachable},
                     .ext         = {.source_refuse         = uct_ud_source_refuse,
-                                    .iface_why_unreachable = uct_ud_iface_why_unreachable},
+                                    .iface_why_unreachable = uct_ud_iface_why_unreachable,
+                                    UCT_IB_EXT_OPS},
                     .ep_can_send = uct_ud_ep_can_send},
     .get_sizes   = uct_ud_iface_get_sizes,
     .poll        = uct_ud_qp_poll,
     .check_peers = uct_ud_peers_check,
     .post_recv   = uct_ud_iface_post_recv,
-    .is_unused   = uct_ud_iface_is_unused};
+    .is_unused   = uct_ud_iface_is_unused,
+    .collect     = uct_ud_ep_collect};
 
 static UCS_CLASS_INIT_FUNC(uct_ud_iface_t, uct_md_h md, uct_worker_h worker,
                            const uct_iface_params_t *params, const uct_ud_iface_config_t *config)
@@ -166,7 +170,9 @@ static UCS_CLASS_INIT_FUNC(uct_ud_iface_t, uct_md_h md, uct_worker_h worker,
     ucs_list_head_init(&self->paused);
     ucs_list_head_init(&self->closed);
 
-    size_t mtu          = uct_ib_port_mtu(&self->super.port);
+    self->max_sge = ucs_min(UCT_UD_MAX_SGE, uct_ib_md(md)->limits.max_sge);
+
+    size_t mtu          = 128UL << self->super.port.path_mtu;
     ucs_status_t status = uct_ud_qp_create(self, ucs_min(config->super.min_inline, mtu));
     if (status != UCS_OK) {
         return status;
@@ -197,7 +203,7 @@ static UCS_CLASS_CLEANUP_FUNC(uct_ud_iface_t)
     uct_ib_iface_linger(&self->super, uct_ud_iface_is_flushed);
     self->tx.closing = true;
     uct_ud_peers_destroy(self);
-    uct_ud_qp_drain(self);
+    uct_ud_qp_drain(self, self->tx.signaled); /* destroying the queue pair would discard them */
     ibv_destroy_qp(self->qp);
 }
 

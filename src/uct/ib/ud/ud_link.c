@@ -64,6 +64,14 @@ static void uct_ud_link_close(uct_ud_link_t *link, ucs_status_t status)
     link->closed_epoch = closed_epoch;
 }
 
+static void uct_ud_link_lose(uct_ud_link_t *link, ucs_status_t status)
+{
+    if (link->host->ops->lost != NULL) {
+        link->host->ops->lost(link);
+    }
+    uct_ud_link_close(link, status);
+}
+
 /* Every packet tells the peer how the other direction is doing. */
 static void uct_ud_link_stamp(uct_ud_link_t *link, uct_ud_header_t *header)
 {
@@ -309,7 +317,7 @@ void uct_ud_link_expire(uct_ud_link_t *link, uint64_t now)
     if (uct_ud_link_is_waiting(link) && (now >= link->tx.probe_at)) {
         if ((link->tx.probes >= UCT_UD_MIN_PROBES) &&
             (link->tx.probed_at >= link->tx.heard_at + link->host->timeout)) {
-            uct_ud_link_close(link, UCS_ERR_ENDPOINT_TIMEOUT);
+            uct_ud_link_lose(link, UCS_ERR_ENDPOINT_TIMEOUT);
             return;
         }
         if (now - link->tx.probe_at > link->host->timeout / 2) {
@@ -447,14 +455,14 @@ static bool uct_ud_link_admit(uct_ud_link_t *link, const uct_ud_header_t *header
 
     if (uct_ud_header_type(header) == UCT_UD_RESET) {
         if (is_for_us && uct_ud_link_is_open(link) && (header->dst_epoch == link->epoch)) {
-            uct_ud_link_close(link, UCS_ERR_CONNECTION_RESET);
+            uct_ud_link_lose(link, UCS_ERR_CONNECTION_RESET);
         }
         return false;
     }
 
     if (is_for_us && (link->peer_epoch != 0) &&
         uct_ud_epoch_is_later(header->src_epoch, link->peer_epoch)) {
-        uct_ud_link_close(link, UCS_ERR_CONNECTION_RESET); /* the peer has started afresh */
+        uct_ud_link_lose(link, UCS_ERR_CONNECTION_RESET); /* the peer has started afresh */
     }
 
     if (is_for_us && ((header->dst_epoch == 0) || (header->dst_epoch == link->epoch))) {

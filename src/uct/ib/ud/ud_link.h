@@ -43,6 +43,8 @@ typedef struct uct_ud_link_ops {
     ucs_status_t (*deliver)(uct_ud_link_t *link, const uct_ud_header_t *header, size_t length);
     /** This life of the link is ending, and all packets are released. It must not send. */
     void (*closed)(uct_ud_link_t *link, ucs_status_t status);
+    /** Before that, if it ends with no goodbye from either side. May be NULL. */
+    void (*lost)(uct_ud_link_t *link);
 } uct_ud_link_ops_t;
 
 /** What the links of one interface share. */

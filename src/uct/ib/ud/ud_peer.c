@@ -77,6 +77,7 @@ static uct_ud_peer_t *uct_ud_peer_create(uct_ud_iface_t *iface, const uct_ib_add
         return NULL;
     }
 
+    uct_ib_iface_grow(&iface->super, (UCT_UD_FIRST_RX / 2) + iface->peers.count);
     uct_ud_link_init(&peer->link, &iface->host, id);
     ucs_list_head_init(&peer->waiting);
     ucs_list_head_init(&peer->heard);
@@ -186,10 +187,14 @@ static void uct_ud_peer_transmit_control(uct_ud_link_t *link, const uct_ud_heade
 
 static void uct_ud_peer_release(uct_ud_link_t *link, uct_ud_packet_t *packet)
 {
+    if (ucs_unlikely(uct_ud_packet_buffer(packet)->is_marked)) {
+        uct_ud_zcopy_release(uct_ud_peer_iface(uct_ud_link_peer(link)), packet);
+    }
     uct_ib_buffer_put(uct_ud_packet_buffer(packet));
 }
 
-static void uct_ud_peer_close_source(uct_ud_iface_t *iface, uct_ud_number_t *entry)
+static void uct_ud_peer_close_source(uct_ud_iface_t *iface, uct_ud_number_t *entry,
+                                     uct_source_fate_t fate)
 {
     uct_ib_source_t *source = &entry->source->super;
 
@@ -198,7 +203,7 @@ static void uct_ud_peer_close_source(uct_ud_iface_t *iface, uct_ud_number_t *ent
     }
     entry->source->peer = NULL;
     entry->source       = NULL;
-    uct_ib_source_close(&iface->super, source);
+    uct_ib_source_close(source, fate);
     ++entry->closes_received;
     --iface->num_sources;
 }
@@ -232,6 +237,7 @@ static uct_ib_source_t *uct_ud_peer_source(uct_ud_peer_t *peer, uint16_t number)
         if ((entry == NULL) || ((entry->source = calloc(1, sizeof(*entry->source))) == NULL)) {
             return NULL;
         }
+        uct_ib_source_init(&uct_ud_peer_iface(peer)->super, &entry->source->super);
         entry->source->peer   = peer;
         entry->source->number = number;
         ++uct_ud_peer_iface(peer)->num_sources;
@@ -248,6 +254,7 @@ static ucs_status_t uct_ud_peer_on_refusal(uct_ud_peer_t *peer, uint16_t number,
 
     const uct_ud_number_t *entry = &peer->numbers[number];
     if ((entry->ep != NULL) && (entry->closes_sent == *(const uint32_t *)payload)) {
+        uct_ud_zcopy_detach(entry->ep);
         uct_ib_ep_fail(&entry->ep->super, UCS_ERR_CONNECTION_RESET);
     }
     return UCS_OK;
@@ -286,7 +293,10 @@ static ucs_status_t uct_ud_peer_deliver(uct_ud_link_t *link, const uct_ud_header
         uct_ud_peer_pair(iface, source, *(uint32_t *)payload);
         return UCS_OK;
     default:
-        uct_ud_peer_close_source(iface, &peer->numbers[header->ep]);
+        uct_ud_peer_close_source(iface, &peer->numbers[header->ep],
+                                 ((length == sizeof(uint32_t)) && (*(uint32_t *)payload != 0))
+                                     ? UCT_SOURCE_MOVED
+                                     : UCT_SOURCE_CLOSED);
         return UCS_OK;
     }
 }
@@ -296,6 +306,18 @@ static void uct_ud_peer_advance(uct_ud_peer_t *peer)
     for (unsigned i = 0; i < peer->num_numbers; ++i) {
         if (peer->numbers[i].ep != NULL) {
             uct_ib_ep_advance(&peer->numbers[i].ep->super, peer->link.tx.acked);
+        }
+    }
+}
+
+static void uct_ud_peer_lost(uct_ud_link_t *link)
+{
+    uct_ud_peer_t *peer = uct_ud_link_peer(link);
+
+    peer->is_lost = true;
+    for (unsigned i = 0; i < peer->num_numbers; ++i) {
+        if (peer->numbers[i].ep != NULL) {
+            uct_ib_ep_collect(&peer->numbers[i].ep->super);
         }
     }
 }
@@ -313,15 +335,19 @@ static void uct_ud_peer_closed(uct_ud_link_t *link, ucs_status_t status)
     for (uct_ud_number_t *entry = peer->numbers; entry != peer->numbers + peer->num_numbers;
          ++entry) {
         if (entry->source != NULL) {
-            uct_ud_peer_close_source(iface, entry);
+            uct_ud_peer_close_source(iface, entry,
+                                     peer->is_lost                          ? UCT_SOURCE_LOST
+                                     : (status == UCS_ERR_CONNECTION_RESET) ? UCT_SOURCE_CLOSED
+                                                                            : UCT_SOURCE_BROKEN);
         }
         if (entry->ep != NULL) {
             entry->ep->peer = NULL;
-            uct_ib_ep_fail(&entry->ep->super, status);
+            uct_ib_ep_lose(&entry->ep->super, status);
         }
         *entry = (uct_ud_number_t){0};
     }
 
+    peer->is_lost      = false;
     peer->last_pending = NULL;
     peer->closed_at    = iface->super.now;
     ucs_list_del_init(&peer->paused);
@@ -333,7 +359,8 @@ const uct_ud_link_ops_t uct_ud_peer_link_ops = {.transmit         = uct_ud_peer_
                                                 .transmit_control = uct_ud_peer_transmit_control,
                                                 .release          = uct_ud_peer_release,
                                                 .deliver          = uct_ud_peer_deliver,
-                                                .closed           = uct_ud_peer_closed};
+                                                .closed           = uct_ud_peer_closed,
+                                                .lost             = uct_ud_peer_lost};
 
 static uct_ud_peer_t *uct_ud_peers_accept(uct_ud_iface_t *iface, const uct_ib_address_t *sender,
                                           uint32_t qpn, const uct_ud_header_t *header)

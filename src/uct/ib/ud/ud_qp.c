@@ -16,8 +16,8 @@ ucs_status_t uct_ud_qp_create(uct_ud_iface_t *iface, size_t min_inline)
 {
     struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_UD,
                                     .cap     = {.max_send_wr     = iface->super.tx_cq_len,
-                                                .max_recv_wr     = iface->super.rx.count,
-                                                .max_send_sge    = 1,
+                                                .max_recv_wr     = iface->super.rx.max_count,
+                                                .max_send_sge    = iface->max_sge,
                                                 .max_recv_sge    = 1,
                                                 .max_inline_data = min_inline}};
 
@@ -126,7 +126,7 @@ void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
     }
 
     uint64_t index         = iface->tx.posted++;
-    struct ibv_sge *sge    = &iface->tx.sges[iface->tx.num_staged];
+    struct ibv_sge *sge    = iface->tx.sges[iface->tx.num_staged];
     struct ibv_send_wr *wr = &iface->tx.staged[iface->tx.num_staged++];
 
     iface->tx.buffers[index % UCT_UD_TX_QUEUE_LEN] = buffer;
@@ -141,7 +141,16 @@ void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
     wr->wr.ud.remote_qpn  = qpn;
     wr->wr.ud.remote_qkey = UCT_UD_QKEY;
 
-    if (ucs_unlikely((iface->tx.posted % UCT_IB_BATCH == 0) || iface->tx.closing)) {
+    bool is_zcopy = (buffer != NULL) && buffer->is_marked;
+    if (is_zcopy) {
+        const uct_ud_zcopy_t *zcopy = uct_ud_buffer_zcopy(iface, buffer);
+
+        memcpy(sge, zcopy->sges, zcopy->count * sizeof(*sge));
+        wr->num_sge            = zcopy->count;
+        iface->tx.zcopy_posted = iface->tx.posted;
+    }
+    if (ucs_unlikely((iface->tx.posted % UCT_IB_BATCH == 0) || iface->tx.closing || is_zcopy ||
+                     (iface->super.buffers.freelist == NULL))) {
         wr->send_flags |= IBV_SEND_SIGNALED;
         iface->tx.signaled = iface->tx.posted;
     }
@@ -150,11 +159,12 @@ void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
     }
 }
 
-void uct_ud_qp_drain(uct_ud_iface_t *iface)
+void uct_ud_qp_drain(uct_ud_iface_t *iface, uint64_t count)
 {
     ucs_time_t end = ucs_get_time() + UCT_UD_DRAIN_TIME;
 
-    while ((iface->tx.completed < iface->tx.signaled) && (ucs_get_time() < end)) {
+    uct_ud_qp_post_staged(iface);
+    while ((iface->tx.completed < count) && (ucs_get_time() < end)) {
         if (uct_ud_qp_poll_tx(iface) == 0) {
             sched_yield();
         }

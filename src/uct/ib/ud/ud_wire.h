@@ -22,7 +22,7 @@ typedef enum {
     UCT_UD_AM,     /**< The payload is an active message. */
     UCT_UD_PUT,    /**< uct_ud_put_t, then the data. */
     UCT_UD_PAIR,   /**< The id (32 bits) of the endpoint that the sender is connected to. */
-    UCT_UD_CLOSE,  /**< The endpoint was destroyed; its number may be used again. */
+    UCT_UD_CLOSE,  /**< The endpoint was destroyed; its number may be used again. 1 if salvaged. */
     UCT_UD_REFUSE, /**< The ep field is the receiver's, in its life after so many (32 bits) CLOSEs.
                     */
     /* Not numbered, and never resent. */

@@ -1,0 +1,572 @@
+/*
+ * test_fabric.cc - UCP on verbs at scale, on several cards and with ports that fail. These need the
+ * simulated fabric, which test/fabric/run supplies.
+ */
+#include "ucp_test.h"
+
+#include <common/fabric.h>
+
+#include <cstring>
+#include <fstream>
+#include <memory>
+#include <sched.h>
+#include <set>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+namespace
+{
+struct fabric : ucp_test {
+    void TearDown() override
+    {
+        ucp_test::TearDown();
+        build([](auto &) {}, getenv("WEFT_TEST_FABRIC"));
+    }
+
+    static void build(const std::function<void(fabric_profile_t &)> &change,
+                      const char *name = "infiniband")
+    {
+        fabric_profile_t profile = SIMULATED(fabric_profile)(name);
+
+        change(profile);
+        SIMULATED(fabric_build)(&profile);
+    }
+
+    static void build_two_cards()
+    {
+        build([](auto &profile) { profile.cards = 2; });
+    }
+
+    /* In a process of its own, since some things are said only once in each. */
+    void afresh(const std::function<void()> &body)
+    {
+        child([&](side_channel &) {
+            body();
+            disconnect();
+        }).join();
+    }
+};
+
+fabric_counts_t counts()
+{
+    return SIMULATED(fabric_counts)();
+}
+
+node::options in_job(size_t ranks, size_t local_rank = 0)
+{
+    node::options options;
+
+    options.context.field_mask |= UCP_PARAM_FIELD_ESTIMATED_NUM_EPS |
+                                  UCP_PARAM_FIELD_ESTIMATED_NUM_PPN | UCP_PARAM_FIELD_NODE_LOCAL_ID;
+    options.context.estimated_num_eps = ranks;
+    options.context.estimated_num_ppn = std::min<size_t>(ranks, 128);
+    options.context.node_local_id     = local_rank;
+    return options;
+}
+
+std::string lane_of(ucp_ep_h ep)
+{
+    ucp_transport_entry_t entry;
+    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS};
+
+    attr.transports = {&entry, 1, sizeof(entry)};
+    REQUIRE_OK(ucp_ep_query(ep, &attr));
+    return std::string(entry.transport_name) + "/" + entry.device_name;
+}
+
+bool is_on_rc(ucp_ep_h ep)
+{
+    return contains(lane_of(ep), "rc_verbs");
+}
+
+/* Messages of mixed sizes under one tag, which must arrive once each and in order. */
+void expect_ordered_burst(ucp_ep_h ep, node &to, size_t count, size_t most = 30000)
+{
+    std::deque<op> sends, receives;
+    dice sizes(count);
+
+    for (size_t i = 0; i < count; ++i) {
+        size_t size = 8 + ((i % 8 == 7) ? sizes.below(most) : sizes.below(200));
+
+        receives.emplace_back().recv(to, size, 1);
+        sends.emplace_back().send(ep, noise(size, i), 1);
+        if (i % 16 == 0) {
+            progress();
+        }
+    }
+    EXPECT_OK(op().flush(ep).wait());
+    for (size_t i = 0; i < count; ++i) {
+        ASSERT_TRUE(same_bytes(sends[i].data, receives[i].received())) << "message " << i;
+    }
+    wait_all(sends);
+    settle();
+    ucp_tag_recv_info_t info;
+    EXPECT_EQ(nullptr, ucp_tag_probe_nb(to.worker, 1, FULL_TAG, 0, &info)) << "one came twice";
+}
+
+void make_busy(ucp_ep_h ep)
+{
+    std::deque<op> sends;
+
+    for (int i = 0; i < 300; ++i) {
+        sends.emplace_back().send(ep, "x", 2);
+    }
+    wait_all(sends);
+}
+
+void promote(ucp_ep_h ep)
+{
+    REQUIRE(progress_until([&] { return make_busy(ep), is_on_rc(ep); }));
+}
+
+TEST_P(fabric, mapped_memory_is_never_registered_again)
+{
+    configure("IB_RCACHE_MAX_REGIONS", "0");
+    connect();
+    region from(*sender, MiB, region::ALLOCATED), to(*receiver, MiB, region::HEAP);
+    window target(ep, to.describe());
+    ucp_request_param_t plain = {}, given = {};
+
+    given.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
+    given.memh         = from.memh;
+    transfer(ep, *receiver, 8);
+    from.write(0, noise(MiB));
+
+    unsigned before = counts().registrations;
+    for (const ucp_request_param_t *param : {&plain, &given}) {
+        EXPECT_OK(
+            wait_for(ucp_put_nbx(ep, from.base + 100, 64 * KiB, target.base, target.rkey, param)));
+        EXPECT_OK(op().flush(ep).wait());
+        EXPECT_BYTES(from.read(100, 64 * KiB), to.read(0, 64 * KiB));
+
+        void *recv = ucp_tag_recv_nbx(receiver->worker, to.base, MiB, 1, FULL_TAG, &plain);
+        EXPECT_OK(wait_for(ucp_tag_send_nbx(ep, from.base, MiB, 1, param)));
+        EXPECT_OK(wait_for(recv));
+        EXPECT_BYTES(noise(MiB), to.read(0, MiB));
+    }
+    EXPECT_EQ(before, counts().registrations);
+    EXPECT_EQ(2u, sender->used("rma-zcopy"));
+    EXPECT_EQ(2u, receiver->used("rndv-pull"));
+}
+
+TEST_P(fabric, with_no_cache_it_says_so_once_and_copies_until_registering_pays)
+{
+    afresh([&] {
+        REQUIRE(refuse_syscall(SYS_userfaultfd, EPERM));
+        connect();
+        transfer(ep, *receiver, 256 * KiB - 1);
+        EXPECT_EQ(0u, counts().relaxed_registrations);
+        transfer(ep, *receiver, 256 * KiB);
+        EXPECT_EQ(2u, counts().relaxed_registrations);
+        EXPECT_TRUE(logged_once("userfaultfd is refused"));
+    });
+}
+
+TEST_P(fabric, a_busy_peer_is_promoted_with_nothing_reordered)
+{
+    connect(in_job(4096));
+    ucp_ep_h back = receiver->connect(sender->address());
+    region memory(*receiver, 64 * KiB, region::HEAP);
+    window target(ep, memory.describe());
+
+    transfer(ep, *receiver, 8);
+    EXPECT_EQ(0u, counts().rc_qps);
+
+    SIMULATED(fabric_set_loss)(20);
+    ASSERT_TRUE(progress_until(
+        [&] { return expect_ordered_burst(ep, *receiver, 600), is_on_rc(ep) || HasFailure(); }));
+    EXPECT_TRUE(progress_until([&] { return is_on_rc(back); }));
+    EXPECT_EQ(2u, counts().rc_qps);
+
+    /* The key is from before. */
+    EXPECT_OK(op().put(ep, noise(64 * KiB), target.base, target.rkey).wait());
+    EXPECT_BYTES(noise(64 * KiB), op().get(ep, 64 * KiB, target.base, target.rkey).received());
+    EXPECT_EQ(2u, sender->used("rma-zcopy"));
+    EXPECT_OK(sender->close(ep));
+    EXPECT_OK(receiver->close(back));
+}
+
+TEST_P(fabric, queue_pairs_stay_within_the_budget_of_each_side)
+{
+    configure("MAX_QUEUE_PAIRS", "2");
+    node hub(in_job(4096));
+    std::deque<node> peers;
+
+    for (int i = 0; i < 4; ++i) {
+        node &peer  = peers.emplace_back(in_job(4096));
+        ucp_ep_h ep = (i % 2) ? hub.connect(peer.address()) : peer.connect(hub.address());
+
+        (i < 2) ? promote(ep) : make_busy(ep);
+        expect_ordered_burst(ep, (i % 2) ? peer : hub, 300);
+        EXPECT_EQ(i < 2, is_on_rc(ep));
+    }
+}
+
+TEST_P(fabric, a_card_that_runs_out_of_queue_pairs_leaves_the_rest_on_datagrams)
+{
+    build([](auto &profile) { profile.qp_quota = 3; });
+    connect();
+    for (int i = 0; i < 4; ++i) {
+        expect_ordered_burst(ep, *receiver, 300);
+        EXPECT_EQ(i == 0, is_on_rc(ep));
+        ep = sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER);
+    }
+    EXPECT_TRUE(sender->failures.empty());
+
+    /* ENOMEM may as well be for locked memory, where that has a limit. */
+    for (const std::string &message : take_log()) {
+        EXPECT_TRUE(contains(message, "ulimit -l")) << message;
+    }
+}
+
+/* So many workers, each of which sends one message when it is told to. */
+void be_peers(side_channel &parent, size_t count, size_t num_busy)
+{
+    configure("HELPER", "n");
+    configure("IB_RX_QUEUE_LEN", "64");
+    node first(in_job(4096));
+    std::vector<ucp_worker_h> workers(count, first.worker);
+    ucp_worker_params_t params = {};
+    ucp_request_param_t plain  = {};
+    std::vector<ucp_ep_h> eps(count);
+    bytes hub = parent.recv_away();
+
+    for (size_t i = 0; i < count; ++i) {
+        ucp_ep_params_t to_hub = {UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, (ucp_address_t *)hub.data()};
+        ucp_address_t *address;
+        size_t length;
+
+        REQUIRE_OK((i == 0) ? UCS_OK : ucp_worker_create(first.context, &params, &workers[i]));
+        REQUIRE_OK(ucp_ep_create(workers[i], &to_hub, &eps[i]));
+        REQUIRE_OK(ucp_worker_get_address(workers[i], &address, &length));
+        parent.send(bytes((char *)address, length));
+        ucp_worker_release_address(workers[i], address);
+    }
+
+    parent.recv_away();
+    for (size_t i = 0; i < count; ++i) {
+        uint64_t id = (uint64_t(getpid()) << 32) | i;
+
+        REQUIRE(ucp_tag_send_nbx(eps[i], &id, sizeof(id), 3, &plain) == nullptr);
+    }
+    parent.send();
+    while (!parent.ready(1)) {
+        for (size_t i = 0; i < num_busy; ++i) {
+            while (ucp_worker_progress(workers[i]) != 0) {
+            }
+        }
+    }
+}
+
+TEST_P(fabric, a_worker_with_4096_peers_keeps_few_queue_pairs_and_hears_all_at_once)
+{
+    constexpr size_t PEERS = 4096, BUSY = 26, HOSTS = 16;
+    std::deque<child> hosts;
+    std::vector<ucp_ep_h> eps;
+    rlimit files;
+
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    if (files.rlim_max < 4096) {
+        GTEST_SKIP() << "it needs 4096 descriptors in each process";
+    }
+    files.rlim_cur = files.rlim_max;
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &files) == 0);
+    configure("UD_TIMEOUT", "100s");
+    configure("KEEPALIVE_INTERVAL", "100s");
+    build([](auto &profile) { profile.is_lazy = true; });
+    for (size_t i = 0; i < HOSTS; ++i) {
+        hosts.emplace_back(
+            [=](side_channel &parent) { be_peers(parent, PEERS / HOSTS, (i == 0) ? BUSY : 0); });
+    }
+
+    node hub(in_job(PEERS));
+    for (child &host : hosts) {
+        host.send(hub.address());
+        for (size_t i = 0; i < PEERS / HOSTS; ++i) {
+            eps.push_back(hub.connect(host.recv_away()));
+        }
+    }
+    EXPECT_EQ(0u, counts().rc_qps);
+
+    for (child &host : hosts) {
+        host.send();
+    }
+    for (child &host : hosts) {
+        host.recv_away();
+    }
+    std::set<bytes> senders;
+    for (size_t i = 0; i < PEERS; ++i) {
+        senders.insert(op().recv(hub, 8, 3).received());
+    }
+    EXPECT_EQ(PEERS, senders.size());
+
+    for (ucp_ep_h each : eps) {
+        EXPECT_OK(op().send(each, "hello", 4).wait());
+    }
+    for (size_t i = 0; i < BUSY; ++i) {
+        promote(eps[i]);
+    }
+    EXPECT_OK(op().flush(hub).wait());
+    EXPECT_LE(BUSY, counts().rc_qps);
+    EXPECT_GT(100u, counts().rc_qps + counts().ud_qps);
+    EXPECT_GT(64 * MiB, counts().pinned);
+    printf("%u queue pairs, %zu KiB pinned\n", counts().rc_qps + counts().ud_qps,
+           counts().pinned / KiB);
+}
+
+TEST_P(fabric, ranks_prefer_the_near_cards_and_spread_over_those)
+{
+    char folder[] = "/tmp/weft-sysfs-XXXXXX";
+    cpu_set_t allowed;
+
+    REQUIRE(mkdtemp(folder) != nullptr && sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
+    int near = 0, far = 0;
+    for (; !CPU_ISSET(near, &allowed); ++near) {
+    }
+    for (; CPU_ISSET(far, &allowed); ++far) {
+    }
+    for (int card = 0; card < 4; ++card) {
+        std::string path = folder + ("/sim_" + std::to_string(card));
+
+        REQUIRE(mkdir(path.c_str(), 0700) == 0 && mkdir((path + "/device").c_str(), 0700) == 0);
+        std::ofstream(path + "/device/local_cpulist")
+            << "1022-1023," << ((card < 2) ? far : near) << "\n";
+    }
+    build([&](auto &profile) { profile.cards = 4, strcpy(profile.sysfs, folder); });
+
+    node peer(in_job(2));
+    std::multiset<std::string> lanes;
+    for (size_t rank : {0, 2, 4, 6}) {
+        node own(in_job(2, rank));
+        ucp_ep_h ep = own.connect(peer.address());
+
+        transfer(ep, peer, 64 * KiB);
+        lanes.insert(lane_of(ep));
+    }
+    EXPECT_EQ(2u, lanes.count("rc_verbs/sim_2:1"));
+    EXPECT_EQ(2u, lanes.count("rc_verbs/sim_3:1"));
+    EXPECT_EQ(0, system((std::string("rm -r ") + folder).c_str()));
+}
+
+TEST_P(fabric, each_port_of_a_card_dials_its_like)
+{
+    build([](auto &profile) { profile.ports = 2, profile.has_planes = true; });
+    node first(in_job(2, 0)), second(in_job(2, 1));
+    ucp_ep_h there = first.connect(second.address()), back = second.connect(first.address());
+
+    transfer(there, second, MiB);
+    transfer(back, first, MiB);
+    EXPECT_EQ("rc_verbs/sim_0:1", lane_of(there));
+    EXPECT_EQ("rc_verbs/sim_0:2", lane_of(back));
+}
+
+TEST_P(fabric, an_iwarp_card_is_left_to_tcp)
+{
+    build([](auto &profile) { profile.is_iwarp = true; });
+    configure("TLS", "^sm");
+    configure("NET_DEVICES", nullptr);
+    connect();
+    transfer(ep, *receiver, MiB);
+    EXPECT_TRUE(contains(lane_of(ep), "tcp"));
+}
+
+size_t read_through(unsigned card, const std::function<void()> &work)
+{
+    size_t before = counts().read_bytes[card];
+
+    work();
+    return counts().read_bytes[card] - before;
+}
+
+TEST_P(fabric, a_large_message_is_read_through_two_cards_and_outlives_one)
+{
+    afresh([&] {
+        build_two_cards();
+        connect(in_job(2));
+        auto send = [&](size_t size) {
+            return read_through(1, [&] { transfer(ep, *receiver, size); });
+        };
+
+        ASSERT_TRUE(progress_until([&] { return send(MiB) == MiB / 2; }));
+        EXPECT_EQ(128 * KiB, send(256 * KiB));
+        EXPECT_EQ(0u, send(256 * KiB - 1));
+
+        SIMULATED(fabric_set_port)(1, 1, false, false);
+        send(MiB);
+        EXPECT_EQ(0u, send(MiB));
+        EXPECT_EQ("rc_verbs/sim_0:1", lane_of(ep));
+    });
+}
+
+TEST_P(fabric, traffic_moves_from_a_port_that_dies_with_nothing_lost_or_repeated)
+{
+    for (size_t ranks : {2, 4096}) {
+        for (unsigned requests : {1, 3, 40, 333}) {
+            for (bool is_told : {true, false}) {
+                SCOPED_TRACE(testing::Message()
+                             << ranks << " ranks, after " << requests << ", told " << is_told);
+                if (!is_told && (requests == 1 || ranks == 4096) && requests != 40) {
+                    continue; /* each of these waits for a timeout of UD's */
+                }
+                build_two_cards();
+                connect(in_job(ranks));
+                ucp_ep_h back = receiver->connect(sender->address(), UCP_ERR_HANDLING_MODE_PEER);
+
+                SIMULATED(fabric_doom_port)(0, 1, requests, is_told);
+                expect_ordered_burst(ep, *receiver, 500, 300000);
+                expect_ordered_burst(back, *sender, 100, 300000);
+                EXPECT_TRUE(contains(lane_of(ep), "sim_1") && contains(lane_of(back), "sim_1"));
+                EXPECT_TRUE(receiver->failures.empty());
+
+                SIMULATED(fabric_set_port)(0, 1, true, true);
+                expect_ordered_burst(ep, *receiver, 100);
+                EXPECT_OK(sender->close(ep));
+                disconnect();
+                take_log();
+                ASSERT_FALSE(HasFailure());
+            }
+        }
+    }
+}
+
+TEST_P(fabric, tcp_takes_over_when_the_last_port_dies)
+{
+    afresh([&] {
+        build_two_cards();
+        configure("TLS", "rc_v,ud_v,tcp");
+        configure("NET_DEVICES", "sim_0:1,sim_1:1,lo");
+        connect(in_job(2));
+        region memory(*receiver, 64 * KiB, region::HEAP);
+        window target(ep, memory.describe());
+
+        for (unsigned card : {0, 1}) {
+            SIMULATED(fabric_doom_port)(card, 1, 100, true);
+            expect_ordered_burst(ep, *receiver, 500, 100000);
+            EXPECT_OK(op().put(ep, noise(64 * KiB, card), target.base, target.rkey).wait());
+            EXPECT_OK(op().flush(ep).wait());
+            EXPECT_BYTES(noise(64 * KiB, card), memory.read(0, 64 * KiB));
+        }
+        EXPECT_EQ("tcp/lo", lane_of(ep));
+
+        size_t told = 0;
+        for (const std::string &message : take_log()) {
+            told += contains(message, "is now reached by");
+            EXPECT_TRUE(contains(message, "is now reached by") || contains(message, "port error"))
+                << message;
+        }
+        EXPECT_GE(1u, told);
+    });
+}
+
+TEST_P(fabric, a_put_that_is_in_doubt_fails_its_endpoint_and_is_not_repeated)
+{
+    build_two_cards();
+    connect(in_job(2));
+    ep = sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER);
+    region memory(*receiver, 64, region::HEAP);
+    window target(ep, memory.describe());
+
+    transfer(ep, *receiver, 8);
+    SIMULATED(fabric_set_port)(0, 1, false, false);
+    op().put(ep, "in doubt", target.base, target.rkey).wait();
+    EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, op().flush(ep).wait());
+    EXPECT_TRUE(progress_until([&] { return sender->failures.size() == 1; }));
+    EXPECT_NE("in doubt", memory.read(0, 8));
+    SIMULATED(fabric_set_port)(0, 1, true, false);
+    take_log();
+}
+
+TEST_P(fabric, a_dead_peer_is_given_up_after_the_other_ways)
+{
+    build_two_cards();
+    configure("UD_TIMEOUT", "0.5s");
+    child peer([](side_channel &parent) {
+        node own;
+        parent.send(own.address());
+        parent.recv();
+    });
+    node own;
+    ucp_ep_h ep = own.connect(peer.recv(), UCP_ERR_HANDLING_MODE_PEER);
+
+    EXPECT_OK(op().flush(ep).wait());
+    peer.kill();
+    EXPECT_TRUE(progress_until([&] { return own.failures.size() == 1; }));
+}
+
+/* Each operation once. Returns how many atomics the cards were asked for. */
+unsigned expect_atomics(ucp_ep_h ep, region &memory)
+{
+    window target(ep, memory.describe());
+    uint64_t word   = (target.base + 7) & ~7UL;
+    unsigned before = counts().atomics;
+    auto fetch      = [&](ucp_atomic_op_t code, uint64_t operand, uint64_t swap = 0) {
+        op each;
+        REQUIRE_OK(each.fetch(ep, code, 8, operand, word, target.rkey, swap).wait());
+        return each.reply;
+    };
+
+    memory.write(0, bytes(16, 0));
+    EXPECT_EQ(0u, fetch(UCP_ATOMIC_OP_ADD, 5));
+    EXPECT_EQ(5u, fetch(UCP_ATOMIC_OP_CSWAP, 5, 12));
+    EXPECT_EQ(12u, fetch(UCP_ATOMIC_OP_XOR, 6));
+    EXPECT_EQ(10u, fetch(UCP_ATOMIC_OP_OR, 5));
+    EXPECT_EQ(15u, fetch(UCP_ATOMIC_OP_AND, 9));
+    EXPECT_EQ(9u, fetch(UCP_ATOMIC_OP_SWAP, 1));
+    EXPECT_EQ(1u, fetch(UCP_ATOMIC_OP_CSWAP, 7, 8));
+    return counts().atomics - before;
+}
+
+TEST_P(fabric, the_card_does_atomics_if_they_agree_with_the_cpus_or_if_told_to)
+{
+    for (bool agree : {false, true}) {
+        for (std::string mode : {"cpu", "guess", "device"}) {
+            SCOPED_TRACE(mode + (agree ? " on a card that agrees" : ""));
+            disconnect();
+            build([=](auto &profile) { profile.atomics_agree = agree; });
+            configure("ATOMIC_MODE", mode.c_str());
+            connect();
+            region memory(*receiver, 64, region::HEAP);
+
+            /* The other four then take two attempts each. */
+            EXPECT_EQ((mode == "cpu")      ? 0u
+                      : agree              ? 3u
+                      : (mode == "device") ? 11u
+                                           : 0u,
+                      expect_atomics(ep, memory));
+        }
+    }
+}
+
+TEST_P(fabric, in_device_mode_every_peer_comes_by_the_one_card)
+{
+    build_two_cards();
+    configure("TLS", "rc_v,ud_v,posix,self");
+    configure("ATOMIC_MODE", "device");
+    node owner(in_job(4096, 0)), neighbour(in_job(4096, 1));
+    region memory(owner, 64, region::ALLOCATED);
+
+    for (node *origin : {&owner, &neighbour}) {
+        ucp_ep_h ep = origin->connect(owner.address());
+
+        EXPECT_EQ(11u, expect_atomics(ep, memory));
+        EXPECT_EQ("rc_verbs/sim_0:1", lane_of(ep));
+    }
+}
+
+std::vector<std::string> with_rc()
+{
+    std::vector<std::string> found;
+
+    for (const std::string &tls : transports(ON_NET)) {
+        if (contains(tls, "rc_v") && getenv("WEFT_TEST_FABRIC") != nullptr) {
+            found.push_back(tls);
+        }
+    }
+    return found;
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(fabric);
+INSTANTIATE_TEST_SUITE_P(, fabric, testing::ValuesIn(with_rc()), transport_label);
+} // namespace
