@@ -156,6 +156,23 @@ TEST_P(fabric, receive_buffers_grow_with_the_peers_up_to_the_setting)
     }
 }
 
+TEST_P(fabric, messages_that_were_set_aside_come_out_a_batch_for_each_call)
+{
+    entity own(GetParam()), peer(GetParam());
+    uct_ep_h ep = own.connect(peer);
+
+    for (int i = 0; i < 200; ++i) {
+        own.send(ep, std::to_string(i));
+    }
+    ASSERT_TRUE(own.progress_until([&] { return uct_ep_flush(ep, 0, nullptr) == UCS_OK; }));
+    peer.progress();
+    EXPECT_GE(100u, peer.received.size());
+    ASSERT_TRUE(peer.progress_until([&] { return peer.received.size() == 200; }));
+    for (int i = 0; i < 200; ++i) {
+        EXPECT_EQ(std::to_string(i), peer.received[i].data);
+    }
+}
+
 UCT_INSTANTIATE(fabric, resources_named({"ud_verbs", "rc_verbs"}));
 
 class fabric_ud : public fabric

@@ -127,11 +127,15 @@ unsigned uct_ib_iface_progress(uct_iface_h uct_iface)
 
     iface->polling = true;
     iface->now     = ucs_get_time();
+
+    /* A backlog comes out a batch for each call, so that the caller can stop at its own limit. */
+    bool is_behind = false;
     if (ucs_mailbox_has_mail(&iface->mailbox)) {
-        count += uct_ib_iface_run_mail(iface);
+        count += ucs_mailbox_run(&iface->mailbox);
+        is_behind = ucs_mailbox_has_mail(&iface->mailbox);
     }
     count += uct_ib_iface_poll(iface);
-    if (ucs_mailbox_has_mail(&iface->mailbox)) {
+    if (!is_behind && ucs_mailbox_has_mail(&iface->mailbox)) {
         count += uct_ib_iface_run_mail(iface);
     }
 
