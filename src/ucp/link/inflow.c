@@ -10,11 +10,13 @@
 /* What a move waits for has been acknowledged, and each progress call delivers a batch of that. */
 #define UCP_INFLOW_MAX_POLLS 16384
 
+/* How many inflows that ended without a close are remembered, against a late hello or move. */
+#define UCP_INFLOW_MAX_ENDED 4096UL
+
 typedef enum {
     UCP_INFLOW_NEW, /* its source is paused, and is to take the place of the one with its key */
     UCP_INFLOW_OPEN,
-    UCP_INFLOW_AWAITED, /* it has no source, and its endpoint still counts one */
-    UCP_INFLOW_ENDED    /* it is kept so that its first messages are never taken again */
+    UCP_INFLOW_AWAITED /* it has no source, and its endpoint still counts one */
 } ucp_inflow_state_t;
 
 typedef struct {
@@ -40,6 +42,8 @@ typedef struct ucp_inflows {
     ucs_hash_t by_key; /* all but the new */
     ucs_hash_t by_source;
     ucs_list_link_t awaited, others;
+    size_t num_ended;                     /* ever */
+    uint64_t ended[UCP_INFLOW_MAX_ENDED]; /* a ring of the latest keys */
 } ucp_inflows_t;
 
 static ucp_inflows_t *ucp_inflows(const ucp_iface_t *iface)
@@ -111,13 +115,35 @@ static void ucp_inflow_free(ucp_inflow_t *inflow)
     free(inflow);
 }
 
-static void ucp_inflow_set_state(ucp_inflow_t *inflow, ucp_inflow_state_t state)
+static void ucp_inflow_await(ucp_inflow_t *inflow)
+{
+    ucp_inflow_detach(inflow);
+    inflow->state = UCP_INFLOW_AWAITED;
+    ucs_list_del(&inflow->link);
+    ucs_list_add_tail(&ucp_inflows(inflow->iface)->awaited, &inflow->link);
+}
+
+/* Its key stays: a sender that never saw an acknowledgement would start over, and repeat itself. */
+static void ucp_inflow_end(ucp_inflow_t *inflow)
 {
     ucp_inflows_t *all = ucp_inflows(inflow->iface);
 
-    inflow->state = state;
-    ucs_list_del(&inflow->link);
-    ucs_list_add_tail((state == UCP_INFLOW_AWAITED) ? &all->awaited : &all->others, &inflow->link);
+    all->ended[all->num_ended++ % UCP_INFLOW_MAX_ENDED] = inflow->key;
+    ucs_hash_del(&all->by_key, inflow->key);
+    ucp_inflow_free(inflow);
+}
+
+/* Whether an earlier inflow with the same key has ended. */
+static bool ucp_inflow_is_late(const ucp_inflow_t *inflow)
+{
+    const ucp_inflows_t *all = ucp_inflows(inflow->iface);
+
+    for (size_t i = 0; i < ucs_min(all->num_ended, UCP_INFLOW_MAX_ENDED); i++) {
+        if (all->ended[i] == inflow->key) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Turns a new source away. */
@@ -147,6 +173,7 @@ bool ucp_inflow_on_hello(ucp_iface_t *iface, uint64_t uuid, uint64_t ep_id)
 
     ucp_inflow_t *inflow = ucp_inflow_create(iface, uuid, ep_id);
     if ((inflow == NULL) || (ucs_hash_get(&ucp_inflows(iface)->by_key, inflow->key) != NULL) ||
+        ucp_inflow_is_late(inflow) ||
         (ucs_hash_put(&ucp_inflows(iface)->by_key, inflow->key, inflow) != UCS_OK)) {
         ucp_inflow_refuse(iface, source);
         return false;
@@ -203,9 +230,9 @@ static bool ucp_inflow_try(ucp_inflow_t *inflow)
     uint64_t count            = (old != NULL) ? ucp_inflow_count(old) : 0;
     const ucp_move_hdr_t *hdr = &inflow->hdr;
 
-    bool is_stale = (old != NULL) &&
-                    ((old->state == UCP_INFLOW_ENDED) || (old->hdr.generation >= hdr->generation) ||
-                     !uct_iface_can_salvage(old->iface->uct));
+    bool is_stale = (old == NULL) ? ucp_inflow_is_late(inflow)
+                                  : ((old->hdr.generation >= hdr->generation) ||
+                                     !uct_iface_can_salvage(old->iface->uct));
     if (!is_stale && (count < hdr->first) && (++inflow->polls < UCP_INFLOW_MAX_POLLS)) {
         ucs_mailbox_post(&inflow->iface->worker->mail, &inflow->mail);
         return false;
@@ -329,8 +356,7 @@ bool ucp_inflow_on_source_closed(ucp_iface_t *iface, uct_source_t *source)
                                    : (!ucp_ep_is_dead(ep) &&
                                       ((fate == UCT_SOURCE_MOVED) ||
                                        ((fate == UCT_SOURCE_LOST) && ep->wireup.has_other_path)));
-    ucp_inflow_detach(inflow);
-    ucp_inflow_set_state(inflow, is_awaited ? UCP_INFLOW_AWAITED : UCP_INFLOW_ENDED);
+    is_awaited ? ucp_inflow_await(inflow) : ucp_inflow_end(inflow);
     if (is_awaited && (ep != NULL) && (ep->link.source == source)) {
         ep->link.source = NULL;
     }
@@ -354,7 +380,7 @@ void ucp_inflow_stop_awaiting(ucp_ep_t *ep)
     ucp_inflow_t *inflow;
 
     while ((ep->worker->link.inflows != NULL) && ((inflow = ucp_inflow_awaited_by(ep)) != NULL)) {
-        ucp_inflow_set_state(inflow, UCP_INFLOW_ENDED);
+        ucp_inflow_end(inflow);
         ucp_link_on_source_gone(ep, UCS_ERR_CONNECTION_RESET, NULL);
     }
 }

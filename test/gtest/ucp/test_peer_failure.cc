@@ -3,6 +3,8 @@
  */
 #include "ucp_test.h"
 
+#include <common/fabric.h>
+
 #include <signal.h>
 #include <unistd.h>
 
@@ -299,16 +301,25 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     if (contains(GetParam(), "ud")) {
         configure("UD_TIMEOUT", "5s"); /* A peer is remembered for four times as long. */
     }
+    if (contains(GetParam(), "_v")) {
+        configure("IB_RX_QUEUE_LEN", "64"); /* These buffers stay, as many as were ever needed. */
+    }
+    /*
+     * Pools keep their greatest size. On the fabric, clients come so fast that all the killed ones
+     * may be waiting for their timeout at once, so the first leaves as many endpoints behind.
+     */
+    auto left_by = [&](int i) { return (i % 3 != 0) ? 0 : (i == 0 && on_fabric()) ? 200 : 5; };
+    auto made_by = [&](int i) { return std::max(each, left_by(i)); };
     child launcher([&](side_channel &server) {
         bytes address = server.recv_away();
         for (int i = 0; i < processes; ++i) {
-            bool killed = (i % 3 == 0);
+            bool killed = left_by(i) > 0;
             child client([&](side_channel &parent) {
                 node self;
-                for (int j = 0; j < each; ++j) {
+                for (int j = 0; j < made_by(i); ++j) {
                     ucp_ep_h ep = self.connect(address);
-                    REQUIRE_OK(op().send_sync(ep, noise(j * 100), 1).wait());
-                    if (!killed || j < each - 5) {
+                    REQUIRE_OK(op().send_sync(ep, noise(j % each * 100), 1).wait());
+                    if (j < made_by(i) - left_by(i)) {
                         REQUIRE_OK(self.close(ep));
                     }
                 }
@@ -327,11 +338,16 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     launcher.send(server.address());
     size_t descriptors = 0, heap = 0, resident = 0;
     for (int i = 0; i < processes; ++i) {
-        for (int j = 0; j < each; ++j) {
+        for (int j = 0; j < made_by(i); ++j) {
             REQUIRE_OK(op().recv(server, 10000, 1).wait());
         }
         launcher.recv();
         if (i == processes / 5) {
+            REQUIRE(!on_fabric() || progress_until([&] {
+                return contains(
+                    printed([&](FILE *out) { ucp_worker_print_info(server.worker, out); }),
+                    "endpoints: 0\n");
+            }));
             settle();
             descriptors = open_descriptor_count();
             heap        = heap_bytes();
@@ -341,9 +357,11 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     }
     launcher.join();
     EXPECT_TRUE(progress_until([&] { return open_descriptor_count() <= descriptors; }));
-    EXPECT_TRUE(
-        progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline));
-    EXPECT_TRUE(sanitized() || resident_bytes() <= resident + MiB);
+    progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline);
+    EXPECT_LE(heap_bytes(), heap + 32 * KiB);
+    if (!sanitized()) {
+        EXPECT_LE(resident_bytes(), resident + MiB);
+    }
 }
 
 TEST_P(killed_peer, is_not_confused_with_a_stopped_one)

@@ -3,6 +3,8 @@
  */
 #include "ucp_test.h"
 
+#include <common/fabric.h>
+
 #include <algorithm>
 #include <cstring>
 #include <malloc.h>
@@ -111,10 +113,11 @@ double now()
 size_t resident_bytes()
 {
     FILE *file = fopen("/proc/self/statm", "re");
-    size_t pages;
-    REQUIRE(file != nullptr && fscanf(file, "%*u %zu", &pages) == 1);
+    size_t pages, shared;
+    REQUIRE(file != nullptr && fscanf(file, "%*u %zu %zu", &pages, &shared) == 2);
     fclose(file);
-    return pages * getpagesize();
+    /* The simulated cards keep every process's queues in one shared mapping. */
+    return (pages - (on_fabric() ? shared : 0)) * getpagesize();
 }
 
 extern "C" __attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes();

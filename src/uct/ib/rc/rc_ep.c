@@ -316,7 +316,10 @@ static UCS_CLASS_INIT_FUNC(uct_rc_ep_t, uct_rc_iface_t *iface)
         return status;
     }
 
-    uct_ib_iface_grow(&iface->super, UCT_RC_CREDITS + (UCT_RC_RX_PER_PEER * iface->eps.count));
+    /* Buffers are never given back, so none are added for queue pairs that wait to be destroyed. */
+    size_t num_peers = iface->eps.count - ucs_list_length(&iface->broken);
+
+    uct_ib_iface_grow(&iface->super, UCT_RC_CREDITS + (UCT_RC_RX_PER_PEER * num_peers));
     uct_ib_source_init(&iface->super, self->source);
     ucs_list_head_init(&self->owing);
     ucs_list_head_init(&self->broken);
