@@ -360,7 +360,8 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline);
     EXPECT_LE(heap_bytes(), heap + 32 * KiB);
     if (!sanitized()) {
-        EXPECT_LE(resident_bytes(), resident + MiB);
+        /* On verbs, the pool of send buffers grows by as much as 1 MiB at a time. */
+        EXPECT_LE(resident_bytes(), resident + (on_fabric() ? 2 : 1) * MiB);
     }
 }
 
