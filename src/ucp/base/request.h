@@ -91,12 +91,12 @@ typedef struct {
 
 /* A send whose payload stays here until the peer asks for it; see xfer/offer.c. */
 typedef struct {
-    uint64_t address;     /* where the peer may read it, or 0 */
-    uint64_t recv_id;     /* the peer's request that it is pushed to */
-    bool is_remote;       /* and counted by its worker */
-    bool is_local;        /* and counted by its endpoint */
-    bool is_hurried;      /* likewise */
-    bool is_outside;      /* the sender's circle */
+    uint64_t address; /* where the peer may read it, or 0 */
+    uint64_t recv_id; /* the peer's request that it is pushed to */
+    bool is_remote;   /* and counted by its worker */
+    bool is_local;    /* and counted by its endpoint */
+    bool is_hurried;  /* likewise */
+    bool is_outside;  /* the sender's circle */
     uint8_t num_keys;
     uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
     ucs_list_link_t owed_link;
