@@ -143,7 +143,7 @@ static int fabric_query_port(struct ibv_context *context, uint8_t number,
                                 .max_mtu      = IBV_MTU_4096,
                                 .active_mtu   = __builtin_ctz(fabric->profile.mtu / 128),
                                 .gid_tbl_len  = 8,
-                                .max_msg_sz   = 1 << 30,
+                                .max_msg_sz   = FABRIC_MAX_MESSAGE,
                                 .pkey_tbl_len = FABRIC_NUM_PKEYS,
                                 .lid          = port->lid,
                                 .active_width = 2,
@@ -188,6 +188,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                            .card   = device - fabric->devices,
                            .events = events};
     fabric->contexts = context;
+    fabric_own.opens++;
     return &context->verbs.context;
 }
 
@@ -208,6 +209,7 @@ int ibv_close_device(struct ibv_context *context)
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
     const fabric_profile_t *profile = &fabric->profile;
+    bool has_atomics = !(profile->no_atomics & (1U << fabric_context(context)->card));
 
     *attr = (struct ibv_device_attr){.max_mr_size         = UINT64_MAX,
                                      .max_qp              = profile->max_qp,
@@ -217,12 +219,13 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
                                      .max_cqe             = FABRIC_MAX_CQE,
                                      .max_qp_rd_atom      = FABRIC_MAX_READS,
                                      .max_qp_init_rd_atom = FABRIC_MAX_READS,
-                                     .atomic_cap =
-                                         profile->atomics_agree ? IBV_ATOMIC_GLOB : IBV_ATOMIC_HCA,
-                                     .max_srq       = FABRIC_TABLE_SIZE,
-                                     .max_srq_wr    = FABRIC_MAX_WR,
-                                     .max_srq_sge   = 1,
-                                     .phys_port_cnt = profile->ports};
+                                     .atomic_cap          = !has_atomics ? IBV_ATOMIC_NONE
+                                                            : profile->atomics_agree ? IBV_ATOMIC_GLOB
+                                                                                     : IBV_ATOMIC_HCA,
+                                     .max_srq             = FABRIC_TABLE_SIZE,
+                                     .max_srq_wr          = FABRIC_MAX_WR,
+                                     .max_srq_sge         = 1,
+                                     .phys_port_cnt       = profile->ports};
     return 0;
 }
 
@@ -316,7 +319,8 @@ int ibv_fork_init(void)
 {
     FABRIC_LOCKED;
 
-    if ((fabric_own.fork_inits == 0) && (fabric_own.registrations != 0)) {
+    /* Intel's provider makes it too late as it opens a card; the others, at a registration. */
+    if ((fabric_own.fork_inits == 0) && (fabric_own.opens != 0)) {
         return EINVAL;
     }
     fabric_own.fork_inits++;

@@ -28,6 +28,7 @@ typedef struct {
     bool hides_errno;    /* when it refuses a queue pair */
     bool is_old;         /* like rdma-core before 35, on a kernel that needs ibv_fork_init() */
     bool is_lazy;        /* registering faults no page in, so that thousands of workers fit */
+    unsigned no_atomics; /* a bit for each card that has none */
     unsigned max_inline; /* bytes */
     unsigned max_sge;
     unsigned max_qp;   /* that the card announces */
@@ -44,6 +45,7 @@ typedef struct {
     size_t pinned;          /* bytes, now */
     unsigned registrations; /* ever, as are the rest */
     unsigned relaxed_registrations;
+    unsigned opens;
     unsigned fork_inits;
     unsigned atomics;
     unsigned traffic_class; /* of the last path with a GRH */

@@ -61,6 +61,17 @@ static bool fabric_can_pin(void *address, size_t length, bool for_writing)
                      for_writing ? FABRIC_POPULATE_WRITE : FABRIC_POPULATE_READ) == 0));
 }
 
+/* As rdma-core does after ibv_fork_init(). It is undone at once, since tests fork. */
+static bool fabric_can_keep_from_forks(void *address, size_t length)
+{
+    size_t offset = (uintptr_t)address % getpagesize();
+    char *start   = (char *)address - offset;
+
+    return (fabric_counts().fork_inits == 0) ||
+           ((madvise(start, length + offset, MADV_DONTFORK) == 0) &&
+            (madvise(start, length + offset, MADV_DOFORK) == 0));
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
                                 unsigned access)
 {
@@ -68,6 +79,9 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
         ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
          !(access & IBV_ACCESS_LOCAL_WRITE))) {
         errno = EINVAL;
+        return NULL;
+    }
+    if (!fabric_can_keep_from_forks(address, length)) {
         return NULL;
     }
     /* Only a limit that a test has lowered counts, so that the tests need no privilege. */

@@ -260,7 +260,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
             return NULL;
         }
     }
-    if (is_rc && (fabric_own.rc_qps >= fabric->profile.qp_quota)) {
+    if ((is_rc && (fabric_own.rc_qps >= fabric->profile.qp_quota)) ||
+        (fabric_own.rc_qps + fabric_own.ud_qps >= fabric->profile.max_qp * fabric->profile.cards)) {
         errno = ENOMEM;
         return NULL;
     }
@@ -381,16 +382,18 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
         fabric_own.pkey      = fabric_pkeys[attr->pkey_index];
     }
     if (mask & IBV_QP_AV) {
-        own->ah_attr     = attr->ah_attr;
-        own->path_mtu    = attr->path_mtu;
-        own->dest_qp_num = attr->dest_qp_num;
-        own->rq_psn      = attr->rq_psn;
+        own->ah_attr            = attr->ah_attr;
+        own->path_mtu           = attr->path_mtu;
+        own->dest_qp_num        = attr->dest_qp_num;
+        own->rq_psn             = attr->rq_psn;
+        own->max_dest_rd_atomic = attr->max_dest_rd_atomic;
     }
     if (mask & IBV_QP_TIMEOUT) {
-        own->sq_psn    = attr->sq_psn;
-        own->timeout   = attr->timeout;
-        own->retry_cnt = attr->retry_cnt;
-        own->rnr_retry = attr->rnr_retry;
+        own->sq_psn        = attr->sq_psn;
+        own->timeout       = attr->timeout;
+        own->retry_cnt     = attr->retry_cnt;
+        own->rnr_retry     = attr->rnr_retry;
+        own->max_rd_atomic = attr->max_rd_atomic;
     }
     ibv->state = attr->qp_state;
     (ibv->state == IBV_QPS_ERR) ? fabric_qp_break(qp) : fabric_run_stalled();

@@ -14,14 +14,15 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#define FABRIC_MAX_SGE    8
-#define FABRIC_MAX_INLINE 256
-#define FABRIC_MAX_WR     16384
-#define FABRIC_MAX_CQE    65536
-#define FABRIC_MAX_READS  16
-#define FABRIC_TABLE_SIZE 65536 /* of queue pairs, and of registrations */
-#define FABRIC_NUM_PKEYS  3
-#define FABRIC_NEVER      UINT64_MAX
+#define FABRIC_MAX_SGE     8
+#define FABRIC_MAX_INLINE  256
+#define FABRIC_MAX_WR      16384
+#define FABRIC_MAX_CQE     65536
+#define FABRIC_MAX_MESSAGE (1 << 30)
+#define FABRIC_MAX_READS   16
+#define FABRIC_TABLE_SIZE  65536 /* of queue pairs, and of registrations */
+#define FABRIC_NUM_PKEYS   3
+#define FABRIC_NEVER       UINT64_MAX
 
 typedef struct {
     uint16_t lid;

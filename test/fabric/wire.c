@@ -199,6 +199,11 @@ static int fabric_do_rdma(const fabric_qp_t *qp, const struct ibv_send_wr *wr, f
     if (is_atomic && ((address % 8 != 0) || (length != 8))) {
         return IBV_WC_REM_INV_REQ_ERR;
     }
+    if (fabric_is_fetch(wr) &&
+        ((qp->attr.max_rd_atomic == 0) || (qp->attr.max_rd_atomic > to->attr.max_dest_rd_atomic))) {
+        fabric_abuse(EINVAL, "a queue pair may have more reads under way than its peer takes");
+        return IBV_WC_REM_INV_REQ_ERR;
+    }
     if (!(to->attr.qp_access_flags & access) ||
         ((length > 0) && !fabric_key_allows(to->ibv.pd, key, address, length, access))) {
         return IBV_WC_REM_ACCESS_ERR;
@@ -357,6 +362,9 @@ static int fabric_check_send(const fabric_qp_t *qp, const struct ibv_send_wr *wr
     }
     if ((unsigned)wr->num_sge > qp->cap.max_send_sge) {
         return fabric_abuse(EINVAL, "a request has too many entries");
+    }
+    if (fabric_length(wr) > FABRIC_MAX_MESSAGE) {
+        return fabric_abuse(EINVAL, "a request is longer than the port allows");
     }
     if ((wr->send_flags & IBV_SEND_INLINE) &&
         (fabric_is_fetch(wr) || (fabric_length(wr) > qp->cap.max_inline_data))) {

@@ -115,6 +115,7 @@ typedef struct {
     bool has_probe;     /* a ping waits in the lane, and will show when the peer is back */
     bool has_lost_work; /* the endpoint's failure ended something that a flush covers */
     bool defers_gets;   /* on mapped memory, until the next progress call */
+    bool card_was_last; /* the latest 64-bit atomic went to the card */
     uint8_t num_moves;  /* of the link's, that a fence has followed */
     ucs_status_t error; /* of a write, for the next flush to report */
     unsigned num_gets;  /* unfinished, and not on mapped memory; they lie within the next two */

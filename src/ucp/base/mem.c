@@ -301,6 +301,7 @@ static void ucp_mem_register(ucp_mem_t *memh)
     flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_READ) ? UCT_MD_MEM_ACCESS_REMOTE_GET : 0;
     flags |= (memh->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) ? UCT_MD_MEM_ACCESS_REMOTE_PUT : 0;
     flags |= ucp_mem_card_atomics(memh) ? UCT_MD_MEM_ACCESS_REMOTE_ATOMIC : 0;
+    flags |= (memh->allocation.address != NULL) ? UCT_MD_MEM_FLAG_OWN : 0;
 
     for (unsigned i = 0; i < context->num_mds; i++) {
         if (!ucp_md_needs_registration(&context->mds[i])) {
@@ -435,7 +436,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
 
     for (unsigned i = 0; (memh->registrations != NULL) && (i < context->num_mds); i++) {
         if (memh->registrations[i] != UCT_MEM_HANDLE_NULL) {
-            uct_md_mem_retire(context->mds[i].md, memh->registrations[i]);
+            uct_md_mem_retire(context->mds[i].md, memh->registrations[i], 0);
             uct_md_mem_dereg(context->mds[i].md, memh->registrations[i]);
         }
     }

@@ -111,7 +111,7 @@ typedef struct {
     bool is_get;          /* its endpoint counts it, unless it reads mapped memory */
     bool after_fence;     /* while it is delayed */
     bool wants_direct;    /* the copy lane was chosen for it */
-    uint8_t key_md_index; /* the peer's domain that native_key is for */
+    uint8_t num_moves;    /* of the lane, when native_key was chosen */
     uint8_t md_index;     /* the domain of the request's memh */
     uint64_t address;
     uct_rkey_t native_key;

@@ -235,9 +235,9 @@ static void ucp_resources_choose_atomics(ucp_context_t *context)
     for (unsigned i = 0; i < context->num_resources; i++) {
         unsigned traits = context->mds[context->resources[i].md_index].traits;
 
-        if ((traits & UCT_MD_TRAIT_ATOMICS) &&
-            !strcmp(context->resources[i].desc.tl_name, "rc_verbs")) {
-            first = first ?: &context->resources[i];
+        /* A key speaks for every card, since a peer's lane may end at any. */
+        if (!strcmp(context->resources[i].desc.tl_name, "rc_verbs")) {
+            first = first ?: (traits & UCT_MD_TRAIT_ATOMICS) ? &context->resources[i] : NULL;
             all_agree &= (traits & UCT_MD_TRAIT_ATOMICS_AGREE) != 0;
         }
     }

@@ -12,7 +12,7 @@
 
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 4
+#define UCP_WIRE_VERSION 5
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
@@ -299,6 +299,8 @@ _Static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
 _Static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
 _Static_assert(sizeof(ucp_hello_hdr_t) == 56 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
 _Static_assert(sizeof(ucp_join_hdr_t) == 17, "rails");
+_Static_assert(sizeof(ucp_p2p_hdr_t) == 5, "queue pairs");
+_Static_assert(sizeof(ucp_move_hdr_t) == 33 && sizeof(ucp_replay_hdr_t) == 3, "moves");
 _Static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
 _Static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
 _Static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&

@@ -5,14 +5,39 @@
 #include <ucp/base/address.h>
 #include <ucp/link/send.h>
 
+/* Leaves out the least preferred port of a card, but never the lane's. False if there is none. */
+static bool ucp_hello_drop_port(const ucp_ep_t *ep, uint64_t *ifaces_p)
+{
+    const ucp_worker_t *worker = ep->worker;
+    const ucp_iface_t *last    = NULL;
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        if ((*ifaces_p & UCS_BIT(i)) && uct_iface_can_salvage(worker->ifaces[i]->uct) &&
+            !ucp_iface_shares_port(worker->ifaces[i], ep->link.iface)) {
+            last = worker->ifaces[i];
+        }
+    }
+    for (unsigned i = 0; (last != NULL) && (i < worker->num_ifaces); i++) {
+        if (ucp_iface_shares_port(worker->ifaces[i], last)) {
+            *ifaces_p &= ~UCS_BIT(i);
+        }
+    }
+    return last != NULL;
+}
+
 static ucs_status_t ucp_hello_step(ucp_request_t *req)
 {
     ucp_ep_t *ep        = req->ep;
     ucp_hello_hdr_t hdr = {ep->id, ep->link.peer_id, ep->wireup.pair.number, ep->worker->process};
     char address[UCP_ADDRESS_MAX];
+    uint64_t ifaces = ep->wireup.reachable;
+    ucs_status_t status;
     size_t length;
 
-    ucs_status_t status = ucp_address_pack(ep->worker, ep->wireup.reachable, address, &length);
+    do {
+        status = ucp_address_pack(ep->worker, ifaces, address, &length);
+    } while ((status == UCS_OK) && (sizeof(hdr) + length > ep->link.iface->max_message) &&
+             ucp_hello_drop_port(ep, &ifaces));
     if (status != UCS_OK) {
         return status;
     }

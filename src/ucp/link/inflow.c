@@ -7,8 +7,9 @@
 
 #include <stdlib.h>
 
-/* What a move waits for has been acknowledged, and each progress call delivers a batch of that. */
-#define UCP_INFLOW_MAX_POLLS 16384
+/* What an inflow waits for has been acknowledged, and so is here. Only calls with no backlog count.
+ */
+#define UCP_INFLOW_MAX_POLLS 1024
 
 /* How many inflows that ended without a close are remembered, against a late hello or move. */
 #define UCP_INFLOW_MAX_ENDED 4096UL
@@ -31,6 +32,7 @@ typedef struct {
     uint32_t to_replay;
     uint32_t to_skip;
     bool may_see_hello; /* late, on a lane that it has never heard from */
+    bool is_paused;
     unsigned polls;
     ucp_move_hdr_t hdr;
     ucs_mail_t mail;
@@ -119,6 +121,7 @@ static void ucp_inflow_await(ucp_inflow_t *inflow)
 {
     ucp_inflow_detach(inflow);
     inflow->state = UCP_INFLOW_AWAITED;
+    inflow->polls = 0;
     ucs_list_del(&inflow->link);
     ucs_list_add_tail(&ucp_inflows(inflow->iface)->awaited, &inflow->link);
 }
@@ -222,6 +225,22 @@ static void ucp_inflow_succeed(ucp_inflow_t *inflow, ucp_inflow_t *old)
     ucp_inflow_free(old);
 }
 
+/* Asks for another call, unless the inflow has waited long enough. */
+static bool ucp_inflow_waits(ucp_inflow_t *inflow)
+{
+    ucp_worker_t *worker = inflow->iface->worker;
+    bool is_behind       = false;
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        is_behind |= uct_iface_is_behind(worker->ifaces[i]->uct);
+    }
+    if (!is_behind && (++inflow->polls >= UCP_INFLOW_MAX_POLLS)) {
+        return false;
+    }
+    ucs_mailbox_post(&worker->mail, &inflow->mail);
+    return true;
+}
+
 /* Has a new inflow take over, or refuses it. False if it has to wait. */
 static bool ucp_inflow_try(ucp_inflow_t *inflow)
 {
@@ -233,8 +252,7 @@ static bool ucp_inflow_try(ucp_inflow_t *inflow)
     bool is_stale = (old == NULL) ? ucp_inflow_is_late(inflow)
                                   : ((old->hdr.generation >= hdr->generation) ||
                                      !uct_iface_can_salvage(old->iface->uct));
-    if (!is_stale && (count < hdr->first) && (++inflow->polls < UCP_INFLOW_MAX_POLLS)) {
-        ucs_mailbox_post(&inflow->iface->worker->mail, &inflow->mail);
+    if (!is_stale && (count < hdr->first) && ucp_inflow_waits(inflow)) {
         return false;
     }
     if (is_stale || (count < hdr->first) || (count - hdr->first > hdr->count) ||
@@ -249,7 +267,7 @@ static bool ucp_inflow_try(ucp_inflow_t *inflow)
     if (old != NULL) {
         ucp_inflow_succeed(inflow, old);
     }
-    if (inflow->polls != 0) {
+    if (inflow->is_paused) {
         uct_source_pause(inflow->iface->uct, inflow->source, false);
     }
     return true;
@@ -257,7 +275,21 @@ static bool ucp_inflow_try(ucp_inflow_t *inflow)
 
 static unsigned ucp_inflow_on_mail(ucs_mail_t *mail)
 {
-    return ucp_inflow_try(ucs_container_of(mail, ucp_inflow_t, mail));
+    ucp_inflow_t *inflow = ucs_container_of(mail, ucp_inflow_t, mail);
+
+    if (inflow->state == UCP_INFLOW_NEW) {
+        return ucp_inflow_try(inflow);
+    }
+    if (ucp_inflow_waits(inflow)) {
+        return 0;
+    }
+
+    ucp_ep_t *ep = ucp_ep_lookup(inflow->iface->worker, inflow->owner);
+    ucp_inflow_end(inflow);
+    if (ep != NULL) {
+        ucp_link_on_source_gone(ep, UCS_ERR_CONNECTION_RESET, NULL);
+    }
+    return 1;
 }
 
 static void ucp_inflow_on_header(ucp_iface_t *iface, const ucp_move_hdr_t *hdr)
@@ -273,6 +305,7 @@ static void ucp_inflow_on_header(ucp_iface_t *iface, const ucp_move_hdr_t *hdr)
     inflow->to_replay = hdr->count;
     inflow->overhead  = 1;
     if (!ucp_inflow_try(inflow)) {
+        inflow->is_paused = true;
         uct_source_pause(iface->uct, source, true);
     }
 }
@@ -330,6 +363,19 @@ ucp_replayed_t *ucp_inflow_on_move(ucp_iface_t *iface, const void *data, size_t 
     return NULL;
 }
 
+/* Whether a source that has ended so may have a successor. */
+static bool ucp_inflow_may_go_on(const ucp_ep_t *ep, uct_source_fate_t fate)
+{
+    if ((ep == NULL) || (fate == UCT_SOURCE_MOVED)) {
+        return (fate == UCT_SOURCE_MOVED) || (fate == UCT_SOURCE_LOST);
+    }
+
+    /* A dead endpoint breaks its own queue pair, whatever the peer has done with the other end. */
+    return ep->wireup.has_other_path &&
+           (ucp_ep_is_dead(ep) ? ((fate != UCT_SOURCE_CLOSED) && !ep->link.life.heard_bye)
+                               : (fate == UCT_SOURCE_LOST));
+}
+
 bool ucp_inflow_on_source_closed(ucp_iface_t *iface, uct_source_t *source)
 {
     ucp_inflow_t *inflow = ucp_inflow_of(iface, source);
@@ -351,37 +397,33 @@ bool ucp_inflow_on_source_closed(ucp_iface_t *iface, uct_source_t *source)
         return false;
     }
 
+    if (!ucp_inflow_may_go_on(ep, fate)) {
+        ucp_inflow_end(inflow);
+        return false;
+    }
+
     /* If the peer is gone, this side's own lane finds that out. */
-    bool is_awaited = (ep == NULL) ? ((fate == UCT_SOURCE_MOVED) || (fate == UCT_SOURCE_LOST))
-                                   : (!ucp_ep_is_dead(ep) &&
-                                      ((fate == UCT_SOURCE_MOVED) ||
-                                       ((fate == UCT_SOURCE_LOST) && ep->wireup.has_other_path)));
-    is_awaited ? ucp_inflow_await(inflow) : ucp_inflow_end(inflow);
-    if (is_awaited && (ep != NULL) && (ep->link.source == source)) {
+    ucp_inflow_await(inflow);
+    if ((ep != NULL) && (ep->link.source == source)) {
         ep->link.source = NULL;
     }
-    return is_awaited;
-}
-
-static ucp_inflow_t *ucp_inflow_awaited_by(const ucp_ep_t *ep)
-{
-    ucp_inflow_t *inflow;
-
-    ucs_list_for_each (inflow, &ep->worker->link.inflows->awaited, link) {
-        if (inflow->owner == ep->id) {
-            return inflow;
-        }
+    if ((ep != NULL) && ucp_ep_is_dead(ep)) {
+        ucp_inflow_stop_awaiting(ep);
     }
-    return NULL;
+    return true;
 }
 
 void ucp_inflow_stop_awaiting(ucp_ep_t *ep)
 {
     ucp_inflow_t *inflow;
 
-    while ((ep->worker->link.inflows != NULL) && ((inflow = ucp_inflow_awaited_by(ep)) != NULL)) {
-        ucp_inflow_end(inflow);
-        ucp_link_on_source_gone(ep, UCS_ERR_CONNECTION_RESET, NULL);
+    if (ep->worker->link.inflows == NULL) {
+        return;
+    }
+    ucs_list_for_each (inflow, &ep->worker->link.inflows->awaited, link) {
+        if (inflow->owner == ep->id) {
+            ucs_mailbox_post(&ep->worker->mail, &inflow->mail);
+        }
     }
 }
 

@@ -29,7 +29,7 @@ ucp_replayed_t *ucp_inflow_on_move(ucp_iface_t *iface, const void *data, size_t 
 /* Whether the source's endpoint is to be told nothing, since another source will take its place. */
 bool ucp_inflow_on_source_closed(ucp_iface_t *iface, uct_source_t *source);
 
-/* For a dead endpoint. */
+/* For a dead endpoint. A move that has already arrived, behind a backlog, is still followed. */
 void ucp_inflow_stop_awaiting(ucp_ep_t *ep);
 void ucp_inflow_cleanup_worker(ucp_worker_t *worker);
 

@@ -12,8 +12,10 @@
 /* For the new lane's first acknowledgement, which needs no call from the peer. */
 #define UCP_MOVE_PATIENCE_NS 5000000000UL
 
-/* A move is polled: without a break for this long, and then at such intervals. */
-#define UCP_MOVE_POLL_NS 1000000UL
+/* A move is polled: without a break at first, and then ever more seldom, so that a worker sleeps.
+ */
+#define UCP_MOVE_POLL_NS      1000000UL
+#define UCP_MOVE_MAX_PAUSE_NS 100000000UL
 
 typedef enum {
     UCP_MOVE_ANNOUNCING,
@@ -305,7 +307,9 @@ ucp_move_result_t ucp_move_advance(ucp_ep_t *ep)
     if (now - move->since < UCP_MOVE_POLL_NS) {
         ucp_schedule(ep, UCP_WORK_ROUTE);
     } else {
-        ucp_schedule_at(ep, UCP_WORK_ROUTE, now + UCP_MOVE_POLL_NS);
+        ucp_schedule_at(
+            ep, UCP_WORK_ROUTE,
+            now + ucs_min(UCP_MOVE_POLL_NS + ((now - move->since) / 8), UCP_MOVE_MAX_PAUSE_NS));
     }
     return ((move->stage == UCP_MOVE_PROVING) && (now - move->since > UCP_MOVE_PATIENCE_NS))
                ? UCP_MOVE_OVERDUE

@@ -206,7 +206,7 @@ static ucs_status_ptr_t ucp_atomic_start(ucp_ep_t *ep, const ucp_atomic_hdr_t *h
         ep->worker->protocols[UCP_PROTO_RMA_MAPPED]++;
         ucp_rma_start_mapped(ep, req, ucp_atomic_mapped_step, rkey);
     } else if (key != NULL) {
-        ucp_native_use(req, key);
+        ucp_native_use(req, ep, key);
         ucp_rma_start(ep, req, ucp_card_atomic_step, UCP_RMA_NATIVE);
     } else {
         ucp_rma_start(ep, req, ucp_atomic_emulated_step, UCP_RMA_WRITES);

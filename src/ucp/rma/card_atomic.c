@@ -28,6 +28,12 @@ ucs_status_t ucp_card_atomic_choose(ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_at
 
     if (rkey->card_atomics != UCP_CARD_ATOMICS_ONLY) {
         *key_p = (ucp_card_has(opcode) && !has_writes) ? key : NULL;
+
+        /* And a message could pass what the card has yet to carry out. */
+        if ((*key_p == NULL) && ep->rma.card_was_last) {
+            ucp_rma_fence(ep);
+        }
+        ep->rma.card_was_last = *key_p != NULL;
         return UCS_OK;
     }
     if (key == NULL) {

@@ -60,15 +60,6 @@ const ucp_card_key_t *ucp_native_key(ucp_ep_t *ep, const ucp_rkey_t *rkey)
     return key;
 }
 
-bool ucp_native_is_stale(const ucp_request_t *req)
-{
-    const ucp_ep_link_t *link = &req->ep->link;
-
-    return !link->iface->has_rdma || (link->peer_md_index != req->rma.key_md_index) ||
-           ((req->memh != UCT_MEM_HANDLE_NULL) &&
-            (link->iface->resource->md_index != req->rma.md_index));
-}
-
 static size_t ucp_native_pack(void *dest, void *arg)
 {
     ucp_request_t *req = arg;

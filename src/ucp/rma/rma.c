@@ -225,7 +225,7 @@ static ucs_status_ptr_t ucp_rma_request(ucp_ep_t *ep, void *buffer, size_t count
                (req->cursor.kind == UCP_DT_CONTIG)) {
         req->rma.region  = rkey->region;
         req->rma.witness = rkey->witness;
-        ucp_native_use(req, key);
+        ucp_native_use(req, ep, key);
         is_put ? ucp_rma_start(ep, req, ucp_native_put_step, UCP_RMA_NATIVE)
                : ucp_rma_start_get(ep, req, ucp_native_get_step, UCP_RMA_NATIVE);
     } else {

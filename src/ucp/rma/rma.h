@@ -137,14 +137,17 @@ void ucp_native_release_keys(ucp_rkey_t *rkey);
 /* The key for the endpoint's lane, or NULL. After that has moved, it puts a fence. */
 const ucp_card_key_t *ucp_native_key(ucp_ep_t *ep, const ucp_rkey_t *rkey);
 
-static inline void ucp_native_use(ucp_request_t *req, const ucp_card_key_t *key)
+static inline void ucp_native_use(ucp_request_t *req, const ucp_ep_t *ep, const ucp_card_key_t *key)
 {
-    req->rma.native_key   = key->bundle.rkey;
-    req->rma.key_md_index = key->md_index;
+    req->rma.native_key = key->bundle.rkey;
+    req->rma.num_moves  = ep->link.num_moves;
 }
 
-/* Whether the lane has moved from under the request's key or registration. */
-bool ucp_native_is_stale(const ucp_request_t *req);
+/* After any move, even one back to RDMA: those before it in the queue may have gone by messages. */
+static inline bool ucp_native_is_stale(const ucp_request_t *req)
+{
+    return req->rma.num_moves != req->ep->link.num_moves;
+}
 
 /* card_atomic.c. Sets the key if the card is to do it. Logs an error. */
 ucs_status_t ucp_card_atomic_choose(ucp_ep_t *ep, const ucp_rkey_t *rkey, ucp_atomic_op_t opcode,

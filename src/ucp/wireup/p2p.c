@@ -40,6 +40,8 @@ typedef struct {
     ucp_iface_t *iface;
     uint64_t key;
     ucs_list_link_t halves;
+    uct_pending_req_t pending; /* for room to speak in */
+    bool is_pending;
     ucs_mail_t mail; /* it has work for the next progress call */
     ucp_iface_t *aux_iface;
     uct_ep_h spare;
@@ -133,6 +135,11 @@ static ucp_proxy_t *ucp_path_oldest_proxy(const ucp_path_t *path)
     return ucs_list_head(&path->halves, ucp_half_t, link)->proxy;
 }
 
+static void ucp_path_forget(uct_pending_req_t *pending, void *arg)
+{
+    ucs_container_of(pending, ucp_path_t, pending)->is_pending = false;
+}
+
 static void ucp_path_remove_half(ucp_path_t *path, ucp_half_t *half)
 {
     ucp_proxy_t *proxy = half->proxy;
@@ -141,6 +148,9 @@ static void ucp_path_remove_half(ucp_path_t *path, ucp_half_t *half)
     if ((proxy->aux != NULL) && !ucs_list_is_empty(&path->halves)) {
         ucp_path_oldest_proxy(path)->aux = proxy->aux;
         proxy->aux                       = NULL;
+    }
+    if ((proxy->aux != NULL) && path->is_pending) {
+        uct_ep_pending_purge(proxy->aux, ucp_path_forget, NULL);
     }
     ucp_path_drop(path, &proxy->aux);
     ucp_path_drop(path, &proxy->next);
@@ -305,6 +315,31 @@ static void ucp_path_schedule(ucp_path_t *path)
     ucs_mailbox_post(&path->iface->worker->mail, &path->mail);
 }
 
+static ucs_status_t ucp_path_on_room(uct_pending_req_t *pending)
+{
+    ucp_path_t *path           = ucs_container_of(pending, ucp_path_t, pending);
+    ucs_async_context_t *async = &path->iface->worker->async;
+
+    ucs_async_block(async);
+    path->is_pending = !ucp_path_speak(path);
+    if (!path->is_pending) {
+        ucp_path_schedule(path);
+    }
+    ucs_async_unblock(async);
+    return path->is_pending ? UCS_ERR_NO_RESOURCE : UCS_OK;
+}
+
+/* Room goes only to those that wait for it, and the lane that is to be promoted always does. */
+static void ucp_path_wait_for_room(ucp_path_t *path)
+{
+    path->pending.func = ucp_path_on_room;
+    path->is_pending =
+        uct_ep_pending_add(ucp_path_oldest_proxy(path)->aux, &path->pending, 0) == UCS_OK;
+    if (!path->is_pending) {
+        ucp_path_schedule(path);
+    }
+}
+
 static unsigned ucp_path_on_mail(ucs_mail_t *mail)
 {
     ucp_path_t *path           = ucs_container_of(mail, ucp_path_t, mail);
@@ -313,8 +348,8 @@ static unsigned ucp_path_on_mail(ucs_mail_t *mail)
     ucp_half_t *half, *next;
 
     ucs_async_block(async);
-    if (!ucp_path_speak(path)) {
-        ucp_path_schedule(path);
+    if (!path->is_pending && !ucp_path_speak(path)) {
+        ucp_path_wait_for_room(path);
     }
     ucs_list_for_each_safe (half, next, &path->halves, link) {
         if (!half->ready_sent || !half->ready_received) {

@@ -129,7 +129,7 @@ void ucp_rdma_conceal(ucp_request_t *req)
 
         /* The peer may still have the offer, and must not read what the buffer holds next. */
         if (req->comp.status != UCS_OK) {
-            uct_md_mem_retire(md, req->offer.memhs[i]);
+            uct_md_mem_retire(md, req->offer.memhs[i], UCT_MD_MEM_FLAG_TRANSFER);
         }
         uct_md_mem_dereg(md, req->offer.memhs[i]);
     }

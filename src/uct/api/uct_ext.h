@@ -133,7 +133,9 @@ enum {
     /** For one transfer: its bytes may land in any order, and its key may be a standing one. */
     UCT_MD_MEM_FLAG_TRANSFER = UCS_BIT(25),
     /** Return UCS_ERR_NO_ELEM rather than pin anything. */
-    UCT_MD_MEM_FLAG_IF_PINNED = UCS_BIT(26)
+    UCT_MD_MEM_FLAG_IF_PINNED = UCS_BIT(26),
+    /** Standing memory that is the library's own, so that no mistake of the user's can free it. */
+    UCT_MD_MEM_FLAG_OWN = UCS_BIT(27)
 };
 
 /** See uct_md_traits(). */
@@ -207,6 +209,7 @@ typedef struct uct_ext_ops {
     uct_source_state_t (*source_state)(uct_source_t *source);
     void (*source_cut)(uct_source_t *source);
     bool (*iface_is_down)(uct_iface_h iface);
+    bool (*iface_is_behind)(uct_iface_h iface);
     bool (*iface_is_like)(uct_iface_h iface, const uct_device_addr_t *dev_addr);
 
     size_t (*iface_count_connections)(uct_iface_h iface);
@@ -406,6 +409,14 @@ static inline bool uct_iface_is_down(uct_iface_h iface)
     return (ops->iface_is_down != NULL) && ops->iface_is_down(iface);
 }
 
+/** Whether it may hold acknowledged messages that progress has yet to deliver. */
+static inline bool uct_iface_is_behind(uct_iface_h iface)
+{
+    const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
+
+    return (ops->iface_is_behind != NULL) && ops->iface_is_behind(iface);
+}
+
 /** Whether a peer's port has the same place on its device as this one, as far as is known. */
 static inline bool uct_iface_is_like(uct_iface_h iface, const uct_device_addr_t *dev_addr)
 {
@@ -442,9 +453,10 @@ bool uct_md_tl_joins_devices(uct_md_h md, const char *tl_name);
 
 /**
  * Keep a registration out of any cache, so that its key stops working with its last
- * uct_md_mem_dereg(). For memory that a peer may still believe it has a right to.
+ * uct_md_mem_dereg(). For memory that a peer may still believe it has a right to. With
+ * UCT_MD_MEM_FLAG_TRANSFER it leaves a standing one alone, whose key outlives the transfer anyway.
  */
-void uct_md_mem_retire(uct_md_h md, uct_mem_h memh);
+void uct_md_mem_retire(uct_md_h md, uct_mem_h memh, unsigned flags);
 
 /** Memory of this process that others on its host can map as a whole. */
 typedef struct {

@@ -127,10 +127,10 @@ ucs_status_t uct_md_mem_reg(uct_md_h md, void *address, size_t length, unsigned 
     return md->ops->mem_reg(md, address, length, flags, memh_p);
 }
 
-void uct_md_mem_retire(uct_md_h md, uct_mem_h memh)
+void uct_md_mem_retire(uct_md_h md, uct_mem_h memh, unsigned flags)
 {
     if (md->ops->mem_retire != NULL) {
-        md->ops->mem_retire(md, memh);
+        md->ops->mem_retire(md, memh, flags);
     }
 }
 

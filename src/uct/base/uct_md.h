@@ -24,7 +24,7 @@ struct uct_md_ops {
                             uct_mem_h *memh_p);
     ucs_status_t (*mem_dereg)(uct_md_h md, uct_mem_h memh);
     /** May be NULL if no key outlives its registration. */
-    void (*mem_retire)(uct_md_h md, uct_mem_h memh);
+    void (*mem_retire)(uct_md_h md, uct_mem_h memh, unsigned flags);
     void (*mem_share)(uct_md_h md, uct_mem_h memh);
     unsigned (*traits)(uct_md_h md);
     /** Writes rkey_packed_size bytes. May be NULL if that is 0. */

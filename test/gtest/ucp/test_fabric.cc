@@ -9,6 +9,7 @@
 #include <cstring>
 #include <fstream>
 #include <memory>
+#include <poll.h>
 #include <sched.h>
 #include <set>
 #include <sys/mman.h>
@@ -121,34 +122,59 @@ void promote(ucp_ep_h ep)
     REQUIRE(progress_until([&] { return make_busy(ep), is_on_rc(ep); }));
 }
 
-TEST_P(fabric, mapped_memory_is_never_registered_again)
+/* A put and a rendezvous from mapped memory. Returns how many registrations they took. */
+unsigned pins_of_transfers(ucp_ep_h ep, region &from, region &to, bool gives_memh)
+{
+    window target(ep, to.describe());
+    ucp_request_param_t plain = {}, param = {};
+
+    param.op_attr_mask = gives_memh ? UCP_OP_ATTR_FIELD_MEMH : 0;
+    param.memh         = from.memh;
+    transfer(ep, to.owner, 8);
+    from.write(0, noise(MiB));
+    to.write(0, bytes(MiB, 0));
+
+    unsigned before = counts().relaxed_registrations;
+    EXPECT_OK(
+        wait_for(ucp_put_nbx(ep, from.base + 100, 64 * KiB, target.base, target.rkey, &param)));
+    EXPECT_OK(op().flush(ep).wait());
+    EXPECT_BYTES(from.read(100, 64 * KiB), to.read(0, 64 * KiB));
+
+    void *recv = ucp_tag_recv_nbx(to.owner.worker, to.base, MiB, 1, FULL_TAG, &plain);
+    EXPECT_OK(wait_for(ucp_tag_send_nbx(ep, from.base, MiB, 1, &param)));
+    EXPECT_OK(wait_for(recv));
+    EXPECT_BYTES(noise(MiB), to.read(0, MiB));
+    return counts().relaxed_registrations - before;
+}
+
+TEST_P(fabric, mapped_memory_is_never_registered_again_even_after_a_failed_send)
+{
+    connect();
+    region from(*sender, MiB, region::HEAP), to(*receiver, MiB, region::ALLOCATED);
+    ucp_request_param_t plain = {};
+
+    EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
+    EXPECT_EQ(1u, sender->used("rma-zcopy"));
+    EXPECT_EQ(1u, receiver->used("rndv-pull"));
+
+    ucp_ep_h doomed = sender->connect(receiver->address());
+    transfer(doomed, *receiver, 8);
+    void *send = ucp_tag_send_nbx(doomed, from.base, MiB, 2, &plain);
+    receiver->await_message(2);
+    sender->close(doomed, UCP_EP_CLOSE_FLAG_FORCE);
+    EXPECT_EQ(UCS_ERR_CANCELED, wait_for(send));
+    EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
+}
+
+TEST_P(fabric, with_the_cache_turned_off_only_a_memh_vouches_for_the_users_memory)
 {
     configure("IB_RCACHE_MAX_REGIONS", "0");
     connect();
-    region from(*sender, MiB, region::ALLOCATED), to(*receiver, MiB, region::HEAP);
-    window target(ep, to.describe());
-    ucp_request_param_t plain = {}, given = {};
+    region from(*sender, MiB, region::HEAP), to(*receiver, MiB, region::ALLOCATED);
 
-    given.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
-    given.memh         = from.memh;
-    transfer(ep, *receiver, 8);
-    from.write(0, noise(MiB));
-
-    unsigned before = counts().registrations;
-    for (const ucp_request_param_t *param : {&plain, &given}) {
-        EXPECT_OK(
-            wait_for(ucp_put_nbx(ep, from.base + 100, 64 * KiB, target.base, target.rkey, param)));
-        EXPECT_OK(op().flush(ep).wait());
-        EXPECT_BYTES(from.read(100, 64 * KiB), to.read(0, 64 * KiB));
-
-        void *recv = ucp_tag_recv_nbx(receiver->worker, to.base, MiB, 1, FULL_TAG, &plain);
-        EXPECT_OK(wait_for(ucp_tag_send_nbx(ep, from.base, MiB, 1, param)));
-        EXPECT_OK(wait_for(recv));
-        EXPECT_BYTES(noise(MiB), to.read(0, MiB));
-    }
-    EXPECT_EQ(before, counts().registrations);
-    EXPECT_EQ(2u, sender->used("rma-zcopy"));
-    EXPECT_EQ(2u, receiver->used("rndv-pull"));
+    EXPECT_EQ(0u, pins_of_transfers(ep, from, to, true));
+    EXPECT_EQ(1u, sender->used("rma-zcopy"));
+    EXPECT_EQ(1u, pins_of_transfers(ep, from, to, false)) << "the put is to be copied";
 }
 
 TEST_P(fabric, with_no_cache_it_says_so_once_and_copies_until_registering_pays)
@@ -161,6 +187,9 @@ TEST_P(fabric, with_no_cache_it_says_so_once_and_copies_until_registering_pays)
         transfer(ep, *receiver, 256 * KiB);
         EXPECT_EQ(2u, counts().relaxed_registrations);
         EXPECT_TRUE(logged_once("userfaultfd is refused"));
+
+        region from(*sender, MiB, region::HEAP), to(*receiver, MiB, region::HEAP);
+        EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
     });
 }
 
@@ -186,6 +215,150 @@ TEST_P(fabric, a_busy_peer_is_promoted_with_nothing_reordered)
     EXPECT_EQ(2u, sender->used("rma-zcopy"));
     EXPECT_OK(sender->close(ep));
     EXPECT_OK(receiver->close(back));
+}
+
+/* Sends numbers, each in a message, until so many have gone since a condition came to hold. */
+uint64_t send_numbers(ucp_ep_h ep, uint64_t more, const std::function<bool()> &condition)
+{
+    uint64_t count = 0;
+
+    REQUIRE(progress_until([&] {
+        REQUIRE_OK(op().send(ep, std::to_string(count++), 1).wait());
+        REQUIRE_OK(op().flush(ep).wait());
+        more -= condition();
+        return more == 0;
+    }));
+    return count;
+}
+
+void expect_numbers(node &at, uint64_t count)
+{
+    for (uint64_t i = 0; i < count; ++i) {
+        ASSERT_EQ(std::to_string(i), op().recv(at, 20, 1).received());
+    }
+}
+
+/*
+ * Has a peer go away, and gets an endpoint promoted with fewer numbers than that peer sets aside.
+ * On a loaded machine they may take too long to count as busy, and then it starts over.
+ */
+uint64_t send_across_promotion(ucp_ep_h ep, node &to)
+{
+    uint64_t count;
+
+    REQUIRE(wait_until(
+        [&] {
+            to.away = true;
+            for (count = 0; count < 200; ++count) {
+                REQUIRE_OK(op().send(ep, std::to_string(count), 1).wait());
+            }
+            if (!progress_until([&] { return is_on_rc(ep); }, 2)) {
+                to.away = false;
+                expect_numbers(to, count);
+            }
+            return to.away;
+        },
+        3 * default_deadline));
+    for (; count < 250; ++count) {
+        REQUIRE_OK(op().send(ep, std::to_string(count), 1).wait());
+    }
+    REQUIRE_OK(op().flush(ep).wait());
+    return count;
+}
+
+TEST_P(fabric, flushed_messages_outlive_a_sender_that_was_promoted_while_its_peer_computed)
+{
+    build_two_cards();
+    configure("HELPER", "n");
+    for (size_t local_rank : {0, 1}) {
+        node own(in_job(4096, local_rank));
+        auto peer     = std::make_unique<node>(in_job(4096));
+        ucp_ep_h back = own.connect(peer->address(), UCP_ERR_HANDLING_MODE_PEER);
+        ucp_ep_h ep   = peer->connect(own.address());
+
+        transfer(ep, own, 8);
+        transfer(back, *peer, 8);
+        uint64_t count = send_across_promotion(ep, own);
+        peer.reset();
+        own.away = false;
+        expect_numbers(own, count);
+        EXPECT_TRUE(progress_until([&] { return own.failures.size() == 1; }));
+    }
+}
+
+TEST_P(fabric, flushed_messages_outlive_a_sender_that_changed_ports_while_its_peer_computed)
+{
+    for (size_t ranks : {2, 4096}) {
+        afresh([&] {
+            build_two_cards();
+            configure("HELPER", "n");
+            node own(in_job(ranks));
+            auto peer     = std::make_unique<node>(in_job(ranks));
+            ucp_ep_h back = own.connect(peer->address(), UCP_ERR_HANDLING_MODE_PEER);
+            ucp_ep_h ep   = peer->connect(own.address());
+            unsigned sent = 0;
+
+            transfer(ep, own, 8);
+            transfer(back, *peer, 8);
+            own.away       = true;
+            uint64_t count = send_numbers(ep, 20, [&] {
+                if (++sent == 80) {
+                    SIMULATED(fabric_set_port)(0, 1, false, true);
+                }
+                return contains(lane_of(ep), "sim_1");
+            });
+            peer.reset();
+            own.away = false;
+            expect_numbers(own, count);
+            EXPECT_TRUE(progress_until([&] { return own.failures.size() == 1; }));
+            take_log();
+        });
+    }
+}
+
+TEST_P(fabric, a_move_is_followed_behind_any_backlog_of_other_endpoints)
+{
+    constexpr size_t ENDPOINTS = 700, EACH = 100; /* for more than 1,024 progress calls */
+    ucp_request_param_t plain = {};
+
+    configure("HELPER", "n");
+    connect(in_job(4096));
+    transfer(ep, *receiver, 8);
+    receiver->away = true;
+    for (size_t i = 0; i < ENDPOINTS; ++i) {
+        ucp_ep_h other = sender->connect(receiver->address());
+
+        for (size_t j = 0; j < EACH; ++j) {
+            REQUIRE_OK(wait_for(ucp_tag_send_nbx(other, nullptr, 0, 2, &plain)));
+        }
+    }
+    uint64_t count = send_across_promotion(sender->connect(receiver->address()), *receiver);
+    receiver->away = false;
+    expect_numbers(*receiver, count);
+}
+
+TEST_P(fabric, a_worker_can_end_while_a_move_waits_for_its_backlog)
+{
+    configure("HELPER", "n");
+    node peer(in_job(4096));
+    auto own    = std::make_unique<node>(in_job(4096));
+    ucp_ep_h ep = peer.connect(own->address(), UCP_ERR_HANDLING_MODE_PEER);
+
+    transfer(ep, *own, 8);
+    send_across_promotion(ep, *own);
+    ucp_worker_progress(own->worker);
+    ucp_worker_progress(own->worker);
+    own.reset();
+    EXPECT_TRUE(progress_until([&] { return peer.failures.size() == 1; }));
+}
+
+TEST_P(fabric, a_hello_leaves_out_the_ports_that_do_not_fit_in_a_datagram)
+{
+    build([](auto &profile) { profile.cards = 4, profile.ports = 2, profile.mtu = 512; });
+    connect(in_job(4096));
+    transfer(ep, *receiver, 8);
+    promote(ep);
+    transfer(ep, *receiver, MiB);
 }
 
 TEST_P(fabric, queue_pairs_stay_within_the_budget_of_each_side)
@@ -410,21 +583,24 @@ TEST_P(fabric, traffic_moves_from_a_port_that_dies_with_nothing_lost_or_repeated
                 if (!is_told && (requests == 1 || ranks == 4096) && requests != 40) {
                     continue; /* each of these waits for a timeout of UD's */
                 }
-                build_two_cards();
-                connect(in_job(ranks));
-                ucp_ep_h back = receiver->connect(sender->address(), UCP_ERR_HANDLING_MODE_PEER);
+                afresh([&] {
+                    build_two_cards();
+                    connect(in_job(ranks));
+                    ucp_ep_h back =
+                        receiver->connect(sender->address(), UCP_ERR_HANDLING_MODE_PEER);
 
-                SIMULATED(fabric_doom_port)(0, 1, requests, is_told);
-                expect_ordered_burst(ep, *receiver, 500, 300000);
-                expect_ordered_burst(back, *sender, 100, 300000);
-                EXPECT_TRUE(contains(lane_of(ep), "sim_1") && contains(lane_of(back), "sim_1"));
-                EXPECT_TRUE(receiver->failures.empty());
+                    SIMULATED(fabric_doom_port)(0, 1, requests, is_told);
+                    expect_ordered_burst(ep, *receiver, 500, 300000);
+                    expect_ordered_burst(back, *sender, 100, 300000);
+                    EXPECT_TRUE(contains(lane_of(ep), "sim_1") && contains(lane_of(back), "sim_1"));
+                    EXPECT_TRUE(receiver->failures.empty());
 
-                SIMULATED(fabric_set_port)(0, 1, true, true);
-                expect_ordered_burst(ep, *receiver, 100);
-                EXPECT_OK(sender->close(ep));
-                disconnect();
-                take_log();
+                    SIMULATED(fabric_set_port)(0, 1, true, true);
+                    expect_ordered_burst(ep, *receiver, 100);
+                    EXPECT_OK(sender->close(ep));
+                    disconnect();
+                    take_log();
+                });
                 ASSERT_FALSE(HasFailure());
             }
         }
@@ -456,7 +632,66 @@ TEST_P(fabric, tcp_takes_over_when_the_last_port_dies)
             EXPECT_TRUE(contains(message, "is now reached by") || contains(message, "port error"))
                 << message;
         }
-        EXPECT_GE(1u, told);
+        EXPECT_EQ(1u, told);
+    });
+}
+
+TEST_P(fabric, puts_that_were_queued_for_a_dead_port_keep_their_order_through_two_moves)
+{
+    afresh([&] {
+        build([](auto &profile) { profile.ports = 2; });
+        configure("RC_TIMEOUT", "10s");
+        configure("UD_TIMEOUT", "100s");
+        connect(in_job(2));
+        region memory(*receiver, 64, region::HEAP);
+        window target(ep, memory.describe());
+        std::deque<op> ops;
+
+        /* These take all of the lane's room, so that no put begins on it. */
+        transfer(ep, *receiver, 8);
+        SIMULATED(fabric_set_port)(0, 1, false, false);
+        for (int i = 0; i < 600; ++i) {
+            ops.emplace_back().send(ep, "x", 2);
+        }
+        for (int i = 0; i < 5000; ++i) {
+            ops.emplace_back().put(ep, noise(32, i), target.base, target.rkey);
+        }
+        SIMULATED(fabric_set_port)(0, 1, false, true);
+
+        /* The naps let the async thread finish a promotion while most of them are still queued. */
+        REQUIRE(progress_until([&] { return usleep(1000), ops.back().done(); }));
+        wait_all(ops);
+        EXPECT_OK(op().flush(ep).wait());
+        EXPECT_BYTES(noise(32, 4999), memory.read(0, 32));
+        promote(ep);
+        EXPECT_EQ(0u, sender->used("rma-bcopy")) << "it could have passed those before it";
+        take_log();
+    });
+}
+
+TEST_P(fabric, a_sleeping_worker_is_woken_when_its_port_dies)
+{
+    afresh([&] {
+        node::options options = in_job(2);
+        pollfd event          = {.events = POLLIN};
+
+        build_two_cards();
+        configure("HELPER", "n");
+        configure("KEEPALIVE_INTERVAL", "1000s");
+        options.context.features |= UCP_FEATURE_WAKEUP;
+        connect(options);
+        transfer(ep, *receiver, 8);
+        EXPECT_OK(op().flush(ep).wait());
+        REQUIRE_OK(ucp_worker_get_efd(sender->worker, &event.fd));
+        REQUIRE(progress_until([&] {
+            return (ucp_worker_arm(sender->worker) == UCS_OK) && (poll(&event, 1, 100) == 0);
+        }));
+
+        SIMULATED(fabric_set_port)(0, 1, false, true);
+        EXPECT_EQ(1, poll(&event, 1, default_deadline * 500));
+        EXPECT_TRUE(progress_until([&] { return contains(lane_of(ep), "sim_1"); }));
+        disconnect();
+        take_log();
     });
 }
 
@@ -539,6 +774,46 @@ TEST_P(fabric, the_card_does_atomics_if_they_agree_with_the_cpus_or_if_told_to)
     }
 }
 
+TEST_P(fabric, no_card_does_atomics_if_one_of_the_targets_has_none)
+{
+    build([](auto &profile) {
+        profile.cards = 2, profile.atomics_agree = true, profile.no_atomics = 2;
+    });
+    connect(in_job(2));
+    region memory(*receiver, 64, region::HEAP);
+
+    EXPECT_EQ(0u, expect_atomics(ep, memory));
+}
+
+TEST_P(fabric, an_atomic_by_message_waits_for_one_that_the_card_has_yet_to_do)
+{
+    build([](auto &profile) { profile.atomics_agree = true; });
+    configure("KEEPALIVE_INTERVAL", "1000s");
+    configure("RC_TIMEOUT", "10s");
+    connect();
+    region memory(*receiver, 64, region::HEAP);
+    window target(ep, memory.describe());
+    uint64_t word = (target.base + 7) & ~7UL;
+    op add, swap;
+
+    memory.write(0, bytes(16, 0));
+    transfer(ep, *receiver, 8);
+    settle();
+    SIMULATED(fabric_set_port)(0, 1, false, false);
+
+    fabric_counts_t before = counts();
+    add.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, word, target.rkey);
+    swap.fetch(ep, UCP_ATOMIC_OP_SWAP, 8, 9, word, target.rkey);
+    settle();
+    EXPECT_EQ(before.atomics + 1, counts().atomics);
+    EXPECT_EQ(before.sent_bytes[0], counts().sent_bytes[0]);
+
+    SIMULATED(fabric_set_port)(0, 1, true, false);
+    EXPECT_OK(add.wait());
+    EXPECT_OK(swap.wait());
+    EXPECT_EQ(5u, swap.reply);
+}
+
 TEST_P(fabric, in_device_mode_every_peer_comes_by_the_one_card)
 {
     build_two_cards();
@@ -560,7 +835,7 @@ std::vector<std::string> with_rc()
     std::vector<std::string> found;
 
     for (const std::string &tls : transports(ON_NET)) {
-        if (contains(tls, "rc_v") && getenv("WEFT_TEST_FABRIC") != nullptr) {
+        if (tls.find("rc_v") == 0 && getenv("WEFT_TEST_FABRIC") != nullptr) {
             found.push_back(tls);
         }
     }

@@ -3,6 +3,8 @@
  */
 #include "ucp_scene.h"
 
+#include <common/fabric.h>
+
 #include <fstream>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -111,11 +113,24 @@ TEST_P(limits, reply_endpoints_that_have_ended_take_no_memory)
     if (sanitized()) {
         GTEST_SKIP() << "a sanitizer keeps freed memory resident";
     }
+    if (on_fabric()) {
+        configure("IB_RX_QUEUE_LEN", "64"); /* it pins nothing, so they would fault in one by one */
+    }
     connect();
     mailbox server(*receiver);
-    visit_often(server, *sender, 200);
+
+    /* A queue pair stays for 100 ms after its end, and the fabric makes a thousand in that time. */
+    auto visit = [&](int hundreds) {
+        for (int i = 0; i < hundreds; ++i) {
+            visit_often(server, *sender, 100);
+            /* The two of the fixture's own endpoint stay. */
+            REQUIRE(!on_fabric() ||
+                    progress_until([] { return SIMULATED(fabric_counts)().rc_qps <= 2; }));
+        }
+    };
+    visit(2);
     size_t resident = private_resident_bytes();
-    visit_often(server, *sender, 1500);
+    visit(15);
     EXPECT_LE(private_resident_bytes(), resident + 256 * KiB);
 }
 

@@ -138,8 +138,12 @@ TEST_P(sockaddr_test, sends_before_the_connection_arrive_both_ways_on_the_best_t
         ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS};
         attr.transports    = {&entry, 1, sizeof(entry)};
         REQUIRE_OK(ucp_ep_query(ep, &attr));
-        EXPECT_EQ(
-            0u, std::string(entry.transport_name).find(GetParam().substr(0, GetParam().find(','))));
+
+        /* Where UD comes first, so much traffic may have been promoted. */
+        std::string name = entry.transport_name;
+        EXPECT_TRUE((name.find(GetParam().substr(0, GetParam().find(','))) == 0) ||
+                    (GetParam() == "ud_v,rc_v" && name == "rc_verbs"))
+            << name;
     }
 }
 

@@ -195,7 +195,10 @@ TEST_P(status_of, a_stopped_peer_is_named_and_then_its_death)
     EXPECT_EQ(1, status_with(peer + "this host, is stopped", pid_of(stuck.second)).status);
     status_with("it is stopped, by a signal", pid_of(stuck.first));
     stuck.first.kill();
-    status_with(", is gone", pid_of(stuck.second));
+
+    /* On verbs, only silence tells of a death. */
+    status_with(contains(GetParam(), "_v") ? "has failed: Endpoint timeout" : ", is gone",
+                pid_of(stuck.second));
 }
 
 TEST_P(status_of, a_program_that_computes_lists_so_many_of_each_kind_and_counts_the_rest)

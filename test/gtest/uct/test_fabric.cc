@@ -5,8 +5,11 @@
 #include "uct_test.h"
 
 #include <common/fabric.h>
+#include <ucs/sys/sys.h>
 
+#include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -105,6 +108,20 @@ TEST_P(fabric, partition_is_the_one_named_or_the_first_full_one)
     }
 }
 
+TEST_P(fabric, peer_is_out_of_reach_in_another_partition_or_if_both_are_limited)
+{
+    auto reaches = [](const char *own_key, const char *peer_key) {
+        entity own(GetParam(), {{{"PKEY", own_key}}}), peer(GetParam(), {{{"PKEY", peer_key}}});
+        address other = peer.get_address();
+
+        return uct_iface_is_reachable(own.iface, other.device_addr(), other.iface_addr());
+    };
+
+    EXPECT_TRUE(reaches("0x8002", "0x2"));
+    EXPECT_FALSE(reaches("0x8002", "auto"));
+    EXPECT_FALSE(reaches("0x7fff", "0x7fff"));
+}
+
 TEST_P(fabric, path_mtu_gets_packets_through_a_smaller_switch)
 {
     build("infiniband", [](auto &profile) { profile.path_mtu = 1024; });
@@ -118,6 +135,26 @@ TEST_P(fabric, old_library_and_kernel_get_fork_support_and_a_gid)
         expect_to_carry_messages();
         EXPECT_EQ(1u, counts().fork_inits);
     }).wait();
+}
+
+TEST_P(fabric, slice_of_a_huge_page_is_registered_with_fork_support)
+{
+    size_t length = ucs_get_huge_page_size();
+    char *memory  = map(length, MAP_PRIVATE | MAP_HUGETLB | MAP_NORESERVE);
+
+    if (memory == MAP_FAILED) {
+        GTEST_SKIP() << "this kernel has no hugetlb pages";
+    }
+    build("roce", [](auto &profile) { profile.is_old = profile.is_lazy = true; });
+    child_process([&](channel &) {
+        entity own(GetParam());
+        uct_mem_h memh;
+
+        EXPECT_EQ(1u, counts().fork_inits);
+        MUST(uct_md_mem_reg(own.md, memory + 5000, 70000, UCT_MD_MEM_ACCESS_ALL, &memh));
+        MUST(uct_md_mem_dereg(own.md, memh));
+    }).wait();
+    munmap(memory, length);
 }
 
 TEST_P(fabric, simulation_refuses_a_key_that_does_not_cover_its_buffer)
@@ -268,6 +305,71 @@ TEST_P(fabric_cache, outlasts_any_number_of_slices_and_splits_no_mapping)
         ASSERT_NE(MAP_FAILED, grown);
         munmap(grown, 2 * length);
     }
+}
+
+TEST_P(fabric_cache, remembers_a_file_for_32_registrations)
+{
+    start();
+    int fd       = memfd_create("test", MFD_CLOEXEC);
+    char *memory = map(65536);
+
+    ASSERT_EQ(0, ftruncate(fd, 65536));
+    ASSERT_EQ(memory, mmap(memory, 65536, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0));
+    EXPECT_EQ(2u, pins(memory, 65536));
+    ASSERT_EQ(memory, mmap(memory, 65536, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+
+    unsigned total = 0;
+    for (int i = 0; i < 20; ++i) {
+        total += pins(memory, 65536);
+    }
+    EXPECT_EQ(32u, total);
+    munmap(memory, 65536);
+    close(fd);
+}
+
+static size_t count_mappings()
+{
+    std::ifstream maps("/proc/self/maps");
+
+    return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+}
+
+TEST_P(fabric_cache, leaves_a_growing_heap_half_of_the_kernels_mappings)
+{
+    size_t limit = 0, page = getpagesize();
+
+    std::ifstream("/proc/sys/vm/max_map_count") >> limit;
+    if ((limit < 32768) || (limit > 300000)) {
+        GTEST_SKIP() << "vm.max_map_count is too far from its default";
+    }
+    child_process([&](channel &) {
+        start();
+        char *early = (char *)sbrk(2 * page);
+        auto grow   = [&](size_t steps) {
+            unsigned last = 0;
+            while (steps-- > 0) {
+                last = pins(memset(sbrk(page), 1, page), page);
+            }
+            return last;
+        };
+
+        EXPECT_EQ(1u, grow(4200));
+
+        char *filler = (char *)mmap(nullptr, limit / 2 * page, PROT_NONE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        for (size_t i = 0; i < limit / 2; i += 2) {
+            ASSERT_EQ(0, mprotect(filler + (i * page), page, PROT_READ));
+        }
+        EXPECT_EQ(2u, grow(4096));
+
+        size_t before = count_mappings();
+        grow(1000);
+        EXPECT_GT(before + 100, count_mappings());
+        EXPECT_EQ(1u, pins(early, page)) << "what is watched already is still cached";
+        EXPECT_EQ(1u, pins(map(64 << 20), page));
+        _exit(HasFailure());
+    }).wait();
 }
 
 TEST_P(fabric_cache, hit_on_the_heap_makes_no_system_call)

@@ -292,7 +292,7 @@ TEST_P(ib_cache, retired_key_reads_nothing)
     start();
     MUST(uct_md_mem_reg(receiver->md, memory.data(), length, UCT_MD_MEM_ACCESS_ALL, &memh));
     MUST(uct_md_mkey_pack(receiver->md, memh, packed.data()));
-    uct_md_mem_retire(receiver->md, memh);
+    uct_md_mem_retire(receiver->md, memh, 0);
     MUST(uct_md_mem_dereg(receiver->md, memh));
 
     remote_key key(*sender, packed);

@@ -136,7 +136,20 @@ void uct_ib_source_init(uct_ib_iface_t *iface, uct_ib_source_t *source)
 {
     source->iface = iface;
     ucs_list_head_init(&source->held);
+    ucs_list_head_init(&source->paused);
     ucs_mail_init(&source->resume_mail, uct_ib_source_resume);
+}
+
+/* Returns whether that has made mail. */
+static bool uct_ib_source_unpause(uct_ib_source_t *source)
+{
+    source->is_paused = false;
+    ucs_list_del_init(&source->paused);
+    if (ucs_list_is_empty(&source->held)) {
+        return false;
+    }
+    ucs_mailbox_post(&source->iface->mailbox, &source->resume_mail);
+    return true;
 }
 
 void uct_ib_source_pause(uct_source_t *uct_source, bool is_paused)
@@ -144,9 +157,10 @@ void uct_ib_source_pause(uct_source_t *uct_source, bool is_paused)
     uct_ib_source_t *source = ucs_derived_of(uct_source, uct_ib_source_t);
 
     uct_ib_lock(source->iface);
-    source->is_paused = is_paused;
-    if (!is_paused && !ucs_list_is_empty(&source->held)) {
-        ucs_mailbox_post(&source->iface->mailbox, &source->resume_mail);
+    if (is_paused && !source->is_paused) {
+        source->is_paused = true;
+        ucs_list_add_tail(&source->iface->paused_sources, &source->paused);
+    } else if (!is_paused && uct_ib_source_unpause(source)) {
         uct_base_iface_set_idle(&source->iface->super, false);
     }
     uct_ib_unlock(source->iface);
@@ -196,6 +210,9 @@ unsigned uct_ib_iface_run_mail(uct_ib_iface_t *iface)
 void uct_ib_iface_drop_mail(uct_ib_iface_t *iface)
 {
     iface->dropping_mail = true;
+    while (!ucs_list_is_empty(&iface->paused_sources)) {
+        uct_ib_source_unpause(ucs_list_head(&iface->paused_sources, uct_ib_source_t, paused));
+    }
     uct_ib_iface_run_mail(iface);
 }
 

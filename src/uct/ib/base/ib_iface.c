@@ -292,6 +292,7 @@ UCS_CLASS_INIT_FUNC(uct_ib_iface_t, const uct_ib_iface_ops_t *ops, uct_md_h md, 
     self->rx.max_count = ucs_max(config->rx_queue_len, 2 * UCT_IB_BATCH);
     self->rx.max_count = ucs_min(self->rx.max_count, ucs_min(sizes.max_rx_count, limits->max_cqe));
     ucs_list_head_init(&self->eps);
+    ucs_list_head_init(&self->paused_sources);
 
     status = uct_ib_iface_acquire(self, &sizes);
     if (status != UCS_OK) {

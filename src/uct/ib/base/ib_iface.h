@@ -38,7 +38,8 @@ typedef struct uct_ib_source {
     bool is_paused;
     bool is_cut;
     uct_source_state_t state;
-    ucs_list_link_t held; /**< Mail that came up during a pause, oldest first. */
+    ucs_list_link_t held;   /**< Mail that came up during a pause, oldest first. */
+    ucs_list_link_t paused; /**< In its interface's paused_sources, or alone. */
     ucs_mail_t resume_mail;
 
     /* Set by uct_ib_source_close(). */
@@ -148,6 +149,9 @@ struct uct_ib_iface {
     } rx;
 
     ucs_list_link_t eps; /**< Those that the user has not destroyed. */
+    ucs_list_link_t paused_sources;
+    uct_ib_listener_t listener;
+    bool was_full; /**< The last poll of a progress call took a whole batch. */
     bool is_far;
     bool is_down; /**< The endpoints have been told so. */
 
@@ -251,6 +255,7 @@ void uct_ib_iface_stop(uct_ib_iface_t *iface);
 void uct_ib_iface_linger(uct_ib_iface_t *iface, bool (*is_done)(uct_ib_iface_t *iface));
 
 unsigned uct_ib_iface_progress(uct_iface_h iface);
+bool uct_ib_iface_is_behind(uct_iface_h iface);
 ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 ucs_status_t uct_ib_iface_event_arm(uct_iface_h iface, unsigned events);
 void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when);
@@ -295,7 +300,7 @@ void uct_ib_source_pause(uct_source_t *source, bool is_paused);
 uct_source_state_t uct_ib_source_state(uct_source_t *source);
 void uct_ib_source_cut(uct_source_t *source);
 
-/** Empties the mailbox. Only then may a message be delivered straight from its receive buffer. */
+/** Empties the mailbox. */
 unsigned uct_ib_iface_run_mail(uct_ib_iface_t *iface);
 
 /** Frees what is left in the mailbox, once the endpoints are gone. */
@@ -352,9 +357,10 @@ void uct_ib_iface_on_port_change(uct_ib_iface_t *iface);
 ucs_status_t uct_ib_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t *num_sent_p);
 
 /** The members of uct_ext_ops_t that the transports share. */
-#define UCT_IB_EXT_OPS                                                    \
-    .source_pause = uct_ib_source_pause, .ep_salvage = uct_ib_ep_salvage, \
-    .source_state = uct_ib_source_state, .source_cut = uct_ib_source_cut, \
-    .iface_is_down = uct_ib_iface_is_down, .iface_is_like = uct_ib_iface_is_like
+#define UCT_IB_EXT_OPS                                                            \
+    .source_pause = uct_ib_source_pause, .ep_salvage = uct_ib_ep_salvage,         \
+    .source_state = uct_ib_source_state, .source_cut = uct_ib_source_cut,         \
+    .iface_is_down = uct_ib_iface_is_down, .iface_is_like = uct_ib_iface_is_like, \
+    .iface_is_behind = uct_ib_iface_is_behind
 
 #endif

@@ -3,6 +3,8 @@
  */
 #include "ib_mapping.h"
 
+#include <ucs/sys/sys.h>
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,7 +55,7 @@ bool uct_ib_mapping_find(uintptr_t start, uintptr_t end, uct_ib_mapping_t *found
     FILE *maps   = fopen("/proc/self/maps", "re");
     bool is_safe = maps != NULL;
 
-    *found = (uct_ib_mapping_t){.end = start, .is_heap = true};
+    *found = (uct_ib_mapping_t){.end = is_safe ? start : 0, .is_heap = true};
     while (is_safe && (found->end < end)) {
         char name[UCT_IB_MAPPING_NAME_MAX] = "";
         uct_ib_mapping_query_t query       = {.size      = sizeof(query),
@@ -61,15 +63,33 @@ bool uct_ib_mapping_find(uintptr_t start, uintptr_t end, uct_ib_mapping_t *found
                                               .name_size = sizeof(name),
                                               .name      = (uintptr_t)name};
 
-        is_safe = ((ioctl(fileno(maps), UCT_IB_MAPPING_QUERY, &query) == 0) ||
-                   ((errno == ENOTTY) && uct_ib_mapping_read(maps, &query))) &&
-                  uct_ib_mapping_is_anonymous(query.inode, name);
-        found->start = found->start ?: query.start;
-        found->end   = query.end;
+        bool exists = (ioctl(fileno(maps), UCT_IB_MAPPING_QUERY, &query) == 0) ||
+                      ((errno == ENOTTY) && uct_ib_mapping_read(maps, &query));
+
+        is_safe      = exists && uct_ib_mapping_is_anonymous(query.inode, name);
+        found->start = (is_safe ? found->start : 0) ?: query.start;
+        found->end   = exists ? query.end : 0;
         found->is_heap &= !strcmp(name, "[heap]");
     }
     if (maps != NULL) {
         fclose(maps);
     }
     return is_safe;
+}
+
+bool uct_ib_mapping_is_scarce(void)
+{
+    unsigned long count = 0;
+    char limit[32];
+    FILE *maps;
+
+    if ((ucs_read_file_str(limit, sizeof(limit), "/proc/sys/vm/max_map_count") <= 0) ||
+        ((maps = fopen("/proc/self/maps", "re")) == NULL)) {
+        return false;
+    }
+    for (int c; (c = getc_unlocked(maps)) != EOF;) {
+        count += c == '\n';
+    }
+    fclose(maps);
+    return count > strtoul(limit, NULL, 10) / 2;
 }

@@ -14,8 +14,12 @@ typedef struct {
 
 /**
  * Find the mappings that hold a range. False unless all are anonymous: a file can lose its pages
- * with no word to this process, and System V memory is detached with none.
+ * with no word to this process, and System V memory is detached with none. @a found is then
+ * the one that is not, or empty.
  */
 bool uct_ib_mapping_find(uintptr_t start, uintptr_t end, uct_ib_mapping_t *found);
+
+/** Whether the process has more than half of the mappings that the kernel allows. It is slow. */
+bool uct_ib_mapping_is_scarce(void);
 
 #endif

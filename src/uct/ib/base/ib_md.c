@@ -7,6 +7,7 @@
 #include <ucs/async/async.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>
+#include <ucs/time/time.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -109,6 +110,33 @@ static void uct_ib_md_destroy_ahs(uct_ib_md_t *md)
     ucs_hash_cleanup(&md->ahs);
 }
 
+void uct_ib_md_listen(uct_ib_md_t *md, uct_ib_listener_t *listener, ucs_async_timer_t *timer)
+{
+    listener->timer = timer;
+    pthread_mutex_lock(&md->listeners_lock);
+    ucs_list_add_tail(&md->listeners, &listener->link);
+    pthread_mutex_unlock(&md->listeners_lock);
+}
+
+void uct_ib_md_unlisten(uct_ib_md_t *md, uct_ib_listener_t *listener)
+{
+    pthread_mutex_lock(&md->listeners_lock);
+    ucs_list_del(&listener->link);
+    pthread_mutex_unlock(&md->listeners_lock);
+}
+
+static void uct_ib_md_set_down_ports(uct_ib_md_t *md, uint64_t ports)
+{
+    uct_ib_listener_t *listener;
+
+    md->down_ports = ports;
+    pthread_mutex_lock(&md->listeners_lock);
+    ucs_list_for_each (listener, &md->listeners, link) {
+        ucs_async_timer_set(listener->timer, ucs_get_time());
+    }
+    pthread_mutex_unlock(&md->listeners_lock);
+}
+
 /* What an event breaks also shows up as failed completions or as silence, only later. */
 static void uct_ib_md_handle_events(int fd, ucs_event_set_types_t events, void *arg)
 {
@@ -119,11 +147,11 @@ static void uct_ib_md_handle_events(int fd, ucs_event_set_types_t events, void *
         const char *text = ibv_event_type_str(event.event_type);
 
         if (event.event_type == IBV_EVENT_PORT_ERR) {
-            md->down_ports |= UCS_BIT(event.element.port_num % 64);
+            uct_ib_md_set_down_ports(md, md->down_ports | UCS_BIT(event.element.port_num % 64));
         } else if (event.event_type == IBV_EVENT_PORT_ACTIVE) {
-            md->down_ports &= ~UCS_BIT(event.element.port_num % 64);
+            uct_ib_md_set_down_ports(md, md->down_ports & ~UCS_BIT(event.element.port_num % 64));
         } else if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
-            md->down_ports = UINT64_MAX;
+            uct_ib_md_set_down_ports(md, UINT64_MAX);
         }
 
         switch (event.event_type) {
@@ -157,6 +185,7 @@ static void uct_ib_md_close(uct_md_h uct_md)
     uct_ib_md_destroy_ahs(md);
     uct_ib_regions_cleanup(md);
     pthread_mutex_destroy(&md->ah_lock);
+    pthread_mutex_destroy(&md->listeners_lock);
     ibv_dealloc_pd(md->pd);
     ibv_close_device(md->context);
     free(md);
@@ -220,7 +249,8 @@ bool uct_ib_md_is_far(const uct_ib_md_t *md)
     return true;
 }
 
-/* Whether a fork leaves registered pages with the parent. It is too late after a registration. */
+/* Whether a fork leaves registered pages with the parent. On some cards, opening one is too late.
+ */
 static bool uct_ib_make_fork_safe(ucs_ternary_auto_value_t setting)
 {
     return ((uct_ib_newer.is_fork_initialized != NULL) &&
@@ -344,6 +374,8 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
         return UCS_ERR_NO_MEMORY;
     }
 
+    bool is_fork_safe = uct_ib_load_verbs() && uct_ib_make_fork_safe(config->fork_init);
+
     md->super   = (uct_md_t){.ops = &ops, .component = component};
     md->context = uct_ib_open_device(md_name);
     if (md->context == NULL) {
@@ -351,7 +383,6 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
         goto err_free;
     }
 
-    bool is_fork_safe = uct_ib_make_fork_safe(config->fork_init);
     if (!is_fork_safe && (config->fork_init == UCS_YES)) {
         ucs_error("%s: UCX_IB_FORK_INIT=yes, but ibv_fork_init() has failed", md_name);
         status = UCS_ERR_IO_ERROR;
@@ -364,6 +395,8 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
         goto err_close;
     }
 
+    pthread_mutex_init(&md->listeners_lock, NULL);
+    ucs_list_head_init(&md->listeners);
     fcntl(md->context->async_fd, F_SETFL, O_NONBLOCK);
     status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, md->context->async_fd,
                                          UCS_EVENT_SET_EVREAD, uct_ib_md_handle_events, md, NULL);

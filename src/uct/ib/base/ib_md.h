@@ -7,7 +7,9 @@
 #define UCT_IB_MD_H
 
 #include "ib_index.h"
+#include "ib_mapping.h"
 
+#include <ucs/async/async.h>
 #include <ucs/datastruct/hash.h>
 #include <uct/base/uct_md.h>
 
@@ -29,6 +31,14 @@ typedef struct uct_ib_region {
     bool is_heap;
 } uct_ib_region_t;
 
+#define UCT_IB_NUM_REFUSED 4
+
+/** A mapping that cannot be cached. Finding that out again can take milliseconds. */
+typedef struct {
+    uct_ib_mapping_t mapping;
+    unsigned uses_left; /**< Nothing tells when it goes, so it is believed only so often. */
+} uct_ib_refused_t;
+
 typedef struct uct_ib_regions {
     pthread_mutex_t lock;
     uct_ib_index_t index;
@@ -40,6 +50,8 @@ typedef struct uct_ib_regions {
     const char *why_no_cache; /**< NULL if there is one, or the user wants none. */
     bool watching;            /**< Holds a reference on the watcher of unmappings. */
     uint64_t cursor;          /**< How many unmappings have been applied. */
+    uct_ib_refused_t refused[UCT_IB_NUM_REFUSED];
+    unsigned num_refused; /**< Ever. */
 } uct_ib_regions_t;
 
 typedef struct {
@@ -48,6 +60,12 @@ typedef struct {
     ucs_ternary_auto_value_t relaxed_ordering;
 } uct_ib_md_config_t;
 
+/** A timer that is fired when a port goes down or comes back. */
+typedef struct {
+    ucs_list_link_t link;
+    ucs_async_timer_t *timer;
+} uct_ib_listener_t;
+
 typedef struct uct_ib_md {
     uct_md_t super;
     struct ibv_context *context;
@@ -55,6 +73,8 @@ typedef struct uct_ib_md {
     struct ibv_device_attr limits;
     ucs_cpu_set_t local_cpus;
     _Atomic uint64_t down_ports; /**< By number, as events have told. */
+    pthread_mutex_t listeners_lock;
+    ucs_list_link_t listeners;
     uct_ib_regions_t regions;
     pthread_mutex_t ah_lock;
     ucs_hash_t ahs;
@@ -83,6 +103,9 @@ ucs_status_t uct_ib_md_failure(const uct_ib_md_t *md, ucs_log_level_t level, con
 /** A handle that lives as long as @a md, or NULL. The padding of @a attr must be zero. */
 struct ibv_ah *uct_ib_md_get_ah(uct_ib_md_t *md, struct ibv_ah_attr *attr);
 
+void uct_ib_md_listen(uct_ib_md_t *md, uct_ib_listener_t *listener, ucs_async_timer_t *timer);
+void uct_ib_md_unlisten(uct_ib_md_t *md, uct_ib_listener_t *listener);
+
 /** Whether none of the processors that this thread may use is near the device. */
 bool uct_ib_md_is_far(const uct_ib_md_t *md);
 
@@ -95,7 +118,7 @@ void uct_ib_regions_collect(uct_ib_md_t *md);
 ucs_status_t uct_ib_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
                             uct_mem_h *memh_p);
 ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh);
-void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh);
+void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh, unsigned flags);
 void uct_ib_mem_share(uct_md_h md, uct_mem_h memh);
 
 /** Do a peer's put in software. False if no registration in use under @a rkey allows it. */

@@ -39,7 +39,7 @@ static bool uct_ib_choose_pkey(uct_ib_port_t *port, const struct ibv_port_attr *
                                const char *setting)
 {
     bool is_auto = !strcasecmp(setting, "auto");
-    bool found   = is_auto;
+    bool found   = false;
     char *end;
     unsigned long wanted = strtoul(setting, &end, 16);
     __be16 raw;
@@ -57,18 +57,25 @@ static bool uct_ib_choose_pkey(uct_ib_port_t *port, const struct ibv_port_attr *
             continue;
         }
         if (!found || (pkey != partition)) {
-            port->pkey_index = index;
-            found            = true;
+            port->pkey_index   = index;
+            port->address.pkey = pkey;
+            found              = true;
         }
         if (pkey != partition) {
             break;
         }
     }
-    if (!found) {
+    if (!found && !is_auto) {
         ucs_error("%s:%u is not in the partition that UCX_IB_PKEY=%s names",
                   uct_ib_md_name(port->md), port->number, setting);
     }
-    return found;
+    return found || is_auto;
+}
+
+static bool uct_ib_pkeys_match(uint16_t own, uint16_t peer)
+{
+    return (own == 0) || (peer == 0) ||
+           (!((own ^ peer) & ~UCT_IB_PKEY_FULL_MEMBER) && ((own | peer) & UCT_IB_PKEY_FULL_MEMBER));
 }
 
 /* Sites set their switches up for the card's own class, or else for UCX's. */
@@ -190,6 +197,9 @@ const char *uct_ib_port_why_unreachable(const uct_ib_port_t *port, const uct_ib_
     if ((peer->network == UCT_IB_NET_INFINIBAND) &&
         (memcmp(peer->gid, port->address.gid, UCT_IB_GID_PREFIX_SIZE) != 0)) {
         return "the ports are in different InfiniBand subnets";
+    }
+    if (!uct_ib_pkeys_match(port->address.pkey, peer->pkey)) {
+        return "the ports differ in partition, or both are limited members (see UCX_IB_PKEY)";
     }
     if (!uct_ib_gid_is_routed(port->ifindex, port->address.gid, peer->gid)) {
         return "no route leads from this port to the peer's";

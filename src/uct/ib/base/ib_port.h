@@ -23,6 +23,7 @@ typedef struct UCS_S_PACKED uct_ib_address {
     uint8_t global : 1; /**< Packets for this port need a GRH. */
     uint8_t port : 3;   /**< Its number on its device. */
     uint16_t lid;
+    uint16_t pkey; /**< 0 if the port has no table of them. */
     uint8_t gid[16];
 } uct_ib_address_t;
 

@@ -21,6 +21,11 @@ void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when)
 {
     ucs_async_timer_set(iface->timer, when);
     iface->timer_at = when;
+
+    /* That may have undone the domain's call. The timer's mutex orders this load after it. */
+    if (ucs_unlikely(iface->is_down != uct_ib_port_is_down(&iface->port))) {
+        ucs_async_timer_set(iface->timer, iface->now);
+    }
 }
 
 static bool uct_ib_iface_has_news(const uct_ib_iface_t *iface)
@@ -81,8 +86,11 @@ static void uct_ib_iface_stand_in(uct_ib_iface_t *iface)
     }
 }
 
-static void uct_ib_iface_handle_timer(void *iface)
+static void uct_ib_iface_handle_timer(void *arg)
 {
+    uct_ib_iface_t *iface = arg;
+
+    iface->timer_at = 0; /* the domain may have fired it early */
     uct_ib_iface_stand_in(iface);
 }
 
@@ -105,6 +113,7 @@ static void uct_ib_iface_handle_channel(int fd, ucs_event_set_types_t events, vo
 static void uct_ib_iface_feed_watchdog(uct_ib_iface_t *iface)
 {
     if (uct_ib_iface_ops(iface)->is_unused(iface) && !uct_ib_iface_has_news(iface)) {
+        iface->was_full = false;
         if (!iface->away || !iface->super.idle) {
             uct_base_iface_set_idle(&iface->super, true);
             uct_ib_iface_stand_in(iface);
@@ -134,7 +143,10 @@ unsigned uct_ib_iface_progress(uct_iface_h uct_iface)
         count += ucs_mailbox_run(&iface->mailbox);
         is_behind = ucs_mailbox_has_mail(&iface->mailbox);
     }
-    count += uct_ib_iface_poll(iface);
+
+    unsigned polled = uct_ib_iface_poll(iface);
+    iface->was_full = polled >= UCT_IB_BATCH;
+    count += polled;
     if (!is_behind && ucs_mailbox_has_mail(&iface->mailbox)) {
         count += uct_ib_iface_run_mail(iface);
     }
@@ -151,6 +163,11 @@ unsigned uct_ib_iface_progress(uct_iface_h uct_iface)
 out:
     uct_ib_unlock(iface);
     return count;
+}
+
+bool uct_ib_iface_is_behind(uct_iface_h iface)
+{
+    return uct_ib_iface(iface)->was_full || ucs_mailbox_has_mail(&uct_ib_iface(iface)->mailbox);
 }
 
 ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p)
@@ -208,6 +225,7 @@ ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
     }
 
     /* Nobody knows the address yet, so the handlers have nothing to do until the user is ready. */
+    uct_ib_md_listen(iface->port.md, &iface->listener, iface->timer);
     uct_ib_lock(iface);
     uct_ib_iface_stand_in(iface);
     uct_ib_unlock(iface);
@@ -222,6 +240,7 @@ err_close_event:
 
 void uct_ib_iface_stop(uct_ib_iface_t *iface)
 {
+    uct_ib_md_unlisten(iface->port.md, &iface->listener);
     ucs_async_remove_handler(iface->channel->fd, 1);
     ucs_async_timer_destroy(iface->timer);
     close(iface->event_fd);

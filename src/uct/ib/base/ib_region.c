@@ -24,6 +24,8 @@
 #define UCT_IB_REMOTE_ACCESS \
     (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
+#define UCT_IB_REFUSED_USES 32
+
 void uct_ib_regions_init(uct_ib_md_t *md, const uct_ib_md_config_t *config, bool is_fork_safe)
 {
     uct_ib_regions_t *regions = &md->regions;
@@ -181,15 +183,25 @@ static uct_ib_region_t *uct_ib_regions_find(uct_ib_regions_t *regions, uct_ib_ra
     return region;
 }
 
+static struct ibv_mr *uct_ib_pin(uct_ib_md_t *md, uct_ib_range_t range, size_t alignment,
+                                 unsigned access)
+{
+    uintptr_t start = ucs_align_down(range.start, alignment);
+    size_t length   = ucs_align_up(range.end, alignment) - start;
+
+    return (access & UCT_IB_ACCESS_RELAXED)
+               ? uct_ib_newer.reg_mr_iova2(md->pd, (void *)start, length, start, access)
+               : (ibv_reg_mr)(md->pd, (void *)start, length, access);
+}
+
 static bool uct_ib_region_pin(uct_ib_md_t *md, uct_ib_region_t *region, unsigned access)
 {
-    void *address = (void *)region->range.start;
-    size_t length = region->range.end - region->range.start;
+    region->mr = uct_ib_pin(md, region->range, 1, access);
 
-    region->mr =
-        (access & UCT_IB_ACCESS_RELAXED)
-            ? uct_ib_newer.reg_mr_iova2(md->pd, address, length, (uintptr_t)address, access)
-            : (ibv_reg_mr)(md->pd, address, length, access);
+    /* After ibv_fork_init() it is marked with madvise(), which refuses a part of a hugetlb page. */
+    if ((region->mr == NULL) && (errno == EINVAL) && (ucs_get_huge_page_size() != 0)) {
+        region->mr = uct_ib_pin(md, region->range, ucs_get_huge_page_size(), access);
+    }
     if (region->mr == NULL) {
         return false;
     }
@@ -200,11 +212,31 @@ static bool uct_ib_region_pin(uct_ib_md_t *md, uct_ib_region_t *region, unsigned
     return true;
 }
 
+static bool uct_ib_regions_watch(uct_ib_regions_t *regions, const uct_ib_region_t *region,
+                                 uct_ib_mapping_t *mapping)
+{
+    for (uct_ib_refused_t *refused = regions->refused;
+         !region->is_standing && (refused < regions->refused + UCT_IB_NUM_REFUSED); ++refused) {
+        if ((refused->uses_left > 0) && (region->range.start >= refused->mapping.start) &&
+            (region->range.start < refused->mapping.end)) {
+            --refused->uses_left;
+            return false;
+        }
+    }
+    if (uct_ib_mapping_find(region->range.start, region->range.end, mapping)) {
+        return uct_ib_watch_add(mapping);
+    }
+    regions->refused[regions->num_refused++ % UCT_IB_NUM_REFUSED] =
+        (uct_ib_refused_t){*mapping, UCT_IB_REFUSED_USES};
+    return false;
+}
+
 /* Returns an errno value. */
-static int uct_ib_region_register(uct_ib_md_t *md, uct_ib_region_t *region, unsigned access)
+static int uct_ib_region_register(uct_ib_md_t *md, uct_ib_region_t *region, unsigned flags)
 {
     uct_ib_regions_t *regions = &md->regions;
     uct_ib_range_t *range     = &region->range;
+    unsigned access           = uct_ib_access(md, flags);
     uct_ib_mapping_t mapping;
 
     if (!regions->watching && (regions->max_cached != 0)) {
@@ -212,7 +244,7 @@ static int uct_ib_region_register(uct_ib_md_t *md, uct_ib_region_t *region, unsi
     }
 
     /* Watch first, so that no unmapping falls between the two steps. */
-    region->is_watched = regions->watching && uct_ib_watch_add(range->start, range->end, &mapping);
+    region->is_watched = regions->watching && uct_ib_regions_watch(regions, region, &mapping);
     if (region->is_watched && !region->is_standing) {
         range->start    = ucs_align_down(range->start, ucs_get_page_size());
         range->end      = ucs_align_up(range->end, ucs_get_page_size());
@@ -232,8 +264,12 @@ static int uct_ib_region_register(uct_ib_md_t *md, uct_ib_region_t *region, unsi
         return errno;
     }
 
-    region->is_indexed =
-        (region->is_watched || region->is_standing) && uct_ib_index_add(&regions->index, range);
+    /* A user who turns the cache off may be one who frees memory that is still mapped. */
+    bool is_trusted = (regions->max_cached != 0) || (regions->why_no_cache != NULL) ||
+                      (flags & UCT_MD_MEM_FLAG_OWN);
+
+    region->is_indexed = (region->is_watched || (region->is_standing && is_trusted)) &&
+                         uct_ib_index_add(&regions->index, range);
     return 0;
 }
 
@@ -249,7 +285,7 @@ static ucs_status_t uct_ib_region_create(uct_ib_md_t *md, uct_ib_range_t range, 
 
     *region = (uct_ib_region_t){
         .range = range, .users = 1, .is_standing = flags & UCT_MD_MEM_FLAG_STANDING};
-    int err = uct_ib_region_register(md, region, uct_ib_access(md, flags));
+    int err = uct_ib_region_register(md, region, flags);
     if (err != 0) {
         free(region);
         return uct_ib_md_failure(
@@ -328,8 +364,12 @@ ucs_status_t uct_ib_mem_dereg(uct_md_h md, uct_mem_h memh)
     return UCS_OK;
 }
 
-void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh)
+void uct_ib_mem_retire(uct_md_h md, uct_mem_h memh, unsigned flags)
 {
+    if ((flags & UCT_MD_MEM_FLAG_TRANSFER) && ((uct_ib_region_t *)memh)->is_standing) {
+        return;
+    }
+
     pthread_mutex_lock(&uct_ib_md(md)->regions.lock);
     uct_ib_region_withdraw(&uct_ib_md(md)->regions, memh);
     pthread_mutex_unlock(&uct_ib_md(md)->regions.lock);

@@ -19,6 +19,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -30,7 +31,23 @@
 #define UFFD_USER_MODE_ONLY 1
 #endif
 
+/* From Linux 5.7. */
+#ifndef UFFDIO_WRITEPROTECT
+struct uffdio_writeprotect {
+    struct uffdio_range range;
+    __u64 mode;
+};
+#define UFFDIO_WRITEPROTECT               _IOWR(UFFDIO, 0x06, struct uffdio_writeprotect)
+#define UFFDIO_WRITEPROTECT_MODE_DONTWAKE ((__u64)1 << 1)
+#endif
+
 #define UCT_IB_WATCH_RING 1024
+
+/* The process's mappings are counted once in so many watches. */
+#define UCT_IB_WATCH_CENSUS 4096
+
+/* Too few mappings can be this large to use up the kernel's count. */
+#define UCT_IB_WATCH_LARGE (64UL << 20)
 
 static struct {
     pthread_mutex_t users_lock;
@@ -38,6 +55,8 @@ static struct {
     int fd, stop_fd;
     void *page; /* for uct_ib_watch_is_current() */
     pthread_t thread;
+    atomic_uint num_added;
+    atomic_bool is_crowded;
 
     pthread_mutex_t ring_lock;
     uint64_t count;
@@ -207,23 +226,35 @@ void uct_ib_watch_stop(void)
     pthread_mutex_unlock(&uct_ib_watch.users_lock);
 }
 
-bool uct_ib_watch_add(uintptr_t start, uintptr_t end, uct_ib_mapping_t *mapping)
+/* Changes nothing. It fails for a range that is not watched, and while any event is unread. */
+static bool uct_ib_watch_probe(uintptr_t start, size_t length)
 {
-    return uct_ib_mapping_find(start, end, mapping) &&
-           uct_ib_watch_register(uct_ib_watch.fd, mapping->start, mapping->end);
+    struct uffdio_writeprotect request = {.range = {start, length},
+                                          .mode  = UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+
+    return ioctl(uct_ib_watch.fd, UFFDIO_WRITEPROTECT, &request) == 0;
 }
 
 /*
- * An address is free for another thread's mmap a moment before its event can be read. The kernel
- * refuses this request, which changes nothing, from the unmapping until then.
+ * The kernel never extends a watched mapping, so a growing heap leaves one behind at each step.
+ * Those must not use up what malloc and mmap need.
  */
+bool uct_ib_watch_add(const uct_ib_mapping_t *mapping)
+{
+    size_t length = mapping->end - mapping->start;
+
+    if (uct_ib_watch.num_added++ % UCT_IB_WATCH_CENSUS == UCT_IB_WATCH_CENSUS - 1) {
+        uct_ib_watch.is_crowded = uct_ib_mapping_is_scarce();
+    }
+    return (!uct_ib_watch.is_crowded || (length >= UCT_IB_WATCH_LARGE) ||
+            uct_ib_watch_probe(mapping->start, length)) &&
+           uct_ib_watch_register(uct_ib_watch.fd, mapping->start, mapping->end);
+}
+
+/* An address is free for another thread's mmap a moment before its event can be read. */
 bool uct_ib_watch_is_current(void)
 {
-    struct uffdio_writeprotect request = {
-        .range = {(uintptr_t)uct_ib_watch.page, ucs_get_page_size()},
-        .mode  = UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-
-    return ioctl(uct_ib_watch.fd, UFFDIO_WRITEPROTECT, &request) == 0;
+    return uct_ib_watch_probe((uintptr_t)uct_ib_watch.page, ucs_get_page_size());
 }
 
 bool uct_ib_watch_next(uint64_t *cursor, uintptr_t *start_p, uintptr_t *end_p)

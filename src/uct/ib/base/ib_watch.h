@@ -17,10 +17,10 @@ bool uct_ib_watch_start(uint64_t *cursor);
 void uct_ib_watch_stop(void);
 
 /**
- * Report what happens to the mappings that hold this range from now on. False if they cannot be
- * watched. Watching a part of one would split it, and its huge pages.
+ * Report what happens to these mappings from now on. False if they cannot be watched. Watching a
+ * part of one would split it, and its huge pages.
  */
-bool uct_ib_watch_add(uintptr_t start, uintptr_t end, uct_ib_mapping_t *mapping);
+bool uct_ib_watch_add(const uct_ib_mapping_t *mapping);
 
 /** Whether every unmapping so far is there for uct_ib_watch_next(). It costs a system call. */
 bool uct_ib_watch_is_current(void);

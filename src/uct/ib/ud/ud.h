@@ -90,6 +90,7 @@ typedef struct uct_ud_iface {
         /** Counts of sends, up to the latest of each kind. A send's wr_id is its index. */
         uint64_t posted, signaled, completed;
         uint64_t zcopy_posted; /**< Each of those is signaled. */
+        uint64_t given_up;     /**< A drain has waited for so many in vain. */
         unsigned num_staged;   /**< Counted as posted, but waiting to share one call. */
         bool more;             /**< Stage the next packet. */
         bool closing;          /**< Ask for the completion of every send. */

@@ -408,6 +408,19 @@ static void uct_ud_peers_expire(uct_ud_iface_t *iface)
     }
 }
 
+/* The messages of a paused source are not in the mailbox. */
+static bool uct_ud_peer_is_backlogged(const uct_ud_peer_t *peer)
+{
+    for (unsigned i = 0; i < peer->num_numbers; ++i) {
+        const uct_ud_source_t *source = peer->numbers[i].source;
+
+        if ((source != NULL) && (source->super.backlog >= UCT_UD_MAX_BACKLOG)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void uct_ud_peers_serve(uct_ud_iface_t *iface)
 {
     uct_ud_peer_t *peer, *tmp;
@@ -424,9 +437,11 @@ void uct_ud_peers_serve(uct_ud_iface_t *iface)
 
     if (!ucs_mailbox_has_mail(&iface->super.mailbox)) {
         ucs_list_for_each_safe (peer, tmp, &iface->paused, paused) {
-            ucs_list_del_init(&peer->paused);
-            uct_ud_link_pause(&peer->link, false);
-            uct_ud_link_acknowledge(&peer->link);
+            if (!uct_ud_peer_is_backlogged(peer)) {
+                ucs_list_del_init(&peer->paused);
+                uct_ud_link_pause(&peer->link, false);
+                uct_ud_link_acknowledge(&peer->link);
+            }
         }
     }
 

@@ -164,8 +164,10 @@ void uct_ud_qp_drain(uct_ud_iface_t *iface, uint64_t count)
     ucs_time_t end = ucs_get_time() + UCT_UD_DRAIN_TIME;
 
     uct_ud_qp_post_staged(iface);
-    while ((iface->tx.completed < count) && (ucs_get_time() < end)) {
-        if (uct_ud_qp_poll_tx(iface) == 0) {
+    while (ucs_max(iface->tx.completed, iface->tx.given_up) < count) {
+        if (ucs_get_time() >= end) {
+            iface->tx.given_up = count;
+        } else if (uct_ud_qp_poll_tx(iface) == 0) {
             sched_yield();
         }
     }
