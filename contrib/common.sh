@@ -11,7 +11,7 @@ build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute
 
 # Verbs do not keep these promises; see docs/verbs.md on memory, and on loss and failure.
 # shellcheck disable=SC2034 # for the scripts
-not_on_verbs='scale.a_worker_and_an_idle*:guest.a_forked_child_does_not_hide*:status_of.a_stopped_peer_is_named*'
+not_on_verbs='scale.a_worker_and_an_idle*:guest.a_forked_child_does_not_hide*'
 
 # need PACKAGE...: on Debian and its relatives, installs those that are missing.
 need() {
