@@ -9,8 +9,8 @@
 #include <ucs/sys/math.h>
 
 #include <cpuid.h>
-#include <immintrin.h>
 #include <stdbool.h>
+#include <x86intrin.h>
 
 /* The library may take longer copies past the caches. */
 #define UCS_COPY_MAX_VECTOR (16 * UCS_MBYTE)
