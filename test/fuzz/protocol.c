@@ -198,7 +198,8 @@ static void begin_run(void)
     require(ucp_rkey_pack(context, memh, &key, &key_size) == UCS_OK);
     require(ucp_ep_rkey_unpack(run.ep, key, &run.rkey) == UCS_OK);
     ucp_rkey_buffer_release(key);
-    run.rkey->mapped = NULL; /* so that access is emulated */
+    run.rkey->mapped   = NULL; /* so that access is emulated */
+    run.rkey->is_plain = false;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -75,7 +75,8 @@ static void receive_one(uct_ud_link_t *link, const uint8_t *data, size_t length,
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const uct_ud_link_ops_t ops = {transmit, transmit_control, release, deliver, closed};
+    static const uct_ud_link_ops_t ops = {transmit, transmit_control, release,
+                                          deliver,  closed,           NULL};
     uct_ud_host_t host                 = {.ops = &ops, .timeout = 1000000000, .epoch = 1};
     const uint8_t *end                 = data + size;
     uint64_t now                       = 1;
