@@ -11,6 +11,9 @@
  */
 #define UCP_INFLOW_MAX_POLLS 1024
 
+/* The same for a peer that may have sent nothing at all. */
+#define UCP_INFLOW_HELLO_POLLS 4
+
 /* How many inflows that ended without a close are remembered, against a late hello or move. */
 #define UCP_INFLOW_MAX_ENDED 4096UL
 
@@ -225,16 +228,34 @@ static void ucp_inflow_succeed(ucp_inflow_t *inflow, ucp_inflow_t *old)
     ucp_inflow_free(old);
 }
 
-/* Asks for another call, unless the inflow has waited long enough. */
-static bool ucp_inflow_waits(ucp_inflow_t *inflow)
+static bool ucp_inflow_has_backlog(const ucp_worker_t *worker)
 {
-    ucp_worker_t *worker = inflow->iface->worker;
-    bool is_behind       = false;
+    bool is_behind = false;
 
     for (unsigned i = 0; i < worker->num_ifaces; i++) {
         is_behind |= uct_iface_is_behind(worker->ifaces[i]->uct);
     }
-    if (!is_behind && (++inflow->polls >= UCP_INFLOW_MAX_POLLS)) {
+    return is_behind;
+}
+
+bool ucp_inflow_may_have_more(ucp_ep_t *ep)
+{
+    unsigned limit =
+        (ep->link.life.num_sources > 0) ? UCP_INFLOW_MAX_POLLS : UCP_INFLOW_HELLO_POLLS;
+
+    return (ep->link.life.state == UCP_EP_FAILED) &&
+           (ucp_ep_status(ep) == UCS_ERR_CONNECTION_RESET) &&
+           (ep->link.life.handle < UCP_HANDLE_CLOSING) && (ep->link.iface != NULL) &&
+           (uct_iface_can_salvage(ep->link.iface->uct) || (ep->link.num_moves > 0)) &&
+           (ucp_inflow_has_backlog(ep->worker) || (++ep->link.last_polls < limit));
+}
+
+/* Asks for another call, unless the inflow has waited long enough. */
+static bool ucp_inflow_waits(ucp_inflow_t *inflow)
+{
+    ucp_worker_t *worker = inflow->iface->worker;
+
+    if (!ucp_inflow_has_backlog(worker) && (++inflow->polls >= UCP_INFLOW_MAX_POLLS)) {
         return false;
     }
     ucs_mailbox_post(&worker->mail, &inflow->mail);

@@ -31,6 +31,12 @@ bool ucp_inflow_on_source_closed(ucp_iface_t *iface, uct_source_t *source);
 
 /* For a dead endpoint. A move that has already arrived, behind a backlog, is still followed. */
 void ucp_inflow_stop_awaiting(ucp_ep_t *ep);
+
+/*
+ * Whether a peer that has left may have messages here still: word of its end can come by another
+ * interface than they did. Call it once for each poll, until it says no.
+ */
+bool ucp_inflow_may_have_more(ucp_ep_t *ep);
 void ucp_inflow_cleanup_worker(ucp_worker_t *worker);
 
 #endif

@@ -6,6 +6,7 @@
 #include <ucp/worker/worker.h>
 
 #include <ucp/link/assemble.h>
+#include <ucp/link/inflow.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -208,6 +209,10 @@ static void ucp_close_end_orphans(ucp_ep_t *ep)
 
 unsigned ucp_close_service(ucp_ep_t *ep)
 {
+    if (ucp_inflow_may_have_more(ep)) {
+        ucp_schedule(ep, UCP_WORK_LIFE);
+        return 0;
+    }
     for (unsigned count = 0;; count++) {
         if (ucp_ep_is_dead(ep) && (ep->link.life.num_sources == 0)) {
             ucp_close_end_orphans(ep);

@@ -286,6 +286,28 @@ TEST_P(fabric, flushed_messages_outlive_a_sender_that_was_promoted_while_its_pee
     }
 }
 
+TEST_P(fabric, an_answer_outlives_a_peer_that_was_promoted_and_has_left)
+{
+    configure("HELPER", "n");
+    node own(in_job(4096));
+    auto peer     = std::make_unique<node>(in_job(4096));
+    ucp_ep_h back = own.connect(peer->address(), UCP_ERR_HANDLING_MODE_PEER);
+    ucp_ep_h ep   = peer->connect(own.address());
+    op question;
+
+    transfer(ep, own, 8);
+    transfer(back, *peer, 8);
+    question.send_sync(back, noise(8), 77);
+    uint64_t count = send_across_promotion(ep, own);
+    EXPECT_OK(op().recv(*peer, 8, 77).wait());
+    EXPECT_OK(op().flush(ep).wait());
+    peer.reset();
+    own.away = false;
+    EXPECT_OK(question.wait());
+    expect_numbers(own, count);
+    EXPECT_TRUE(progress_until([&] { return own.failures.size() == 1; }));
+}
+
 TEST_P(fabric, flushed_messages_outlive_a_sender_that_changed_ports_while_its_peer_computed)
 {
     for (size_t ranks : {2, 4096}) {
