@@ -251,6 +251,12 @@ region::region(node &owner, size_t size, kind kind, unsigned prot) : owner(owner
     REQUIRE(attr.length >= size && (kind != HEAP || attr.address == params.address));
     base = static_cast<char *>(attr.address);
     memset(base, 0, size);
+
+    /* ThreadSanitizer sees no order with the helper by way of another process, but does by a call.
+     */
+    if (sanitized() && (owner.worker != nullptr)) {
+        REQUIRE_OK(ucp_worker_fence(owner.worker));
+    }
 }
 
 region::~region()
