@@ -573,17 +573,12 @@ TEST_P(rails, without_resuming_go_on_after_a_reset_only_if_nothing_was_lost)
                 EXPECT_OK(op().flush(me.ep).wait());
                 EXPECT_TRUE(me.self.failures.empty());
             } else if (me.gives) {
-                /* A link that has measured slow gets no part of some messages. */
-                ucs_status_t status = UCS_OK;
-                for (int i = 0; (i < 12) && (status == UCS_OK); ++i) {
-                    op large;
+                op large;
 
-                    large.send(me.ep, noise(4 * MiB), 9);
-                    status = op().flush(me.ep).wait();
-                    large.wait();
-                }
-                EXPECT_EQ(UCS_ERR_CONNECTION_RESET, status);
+                large.send(me.ep, noise(MiB), 9);
+                EXPECT_EQ(UCS_ERR_CONNECTION_RESET, op().flush(me.ep).wait());
                 nap_until([&] { return !me.self.failures.empty(); });
+                large.wait();
             }
             swap(other_host);
             mend();
