@@ -562,9 +562,12 @@ TEST_P(rails, without_resuming_go_on_after_a_reset_only_if_nothing_was_lost)
             size_t descriptors = open_descriptor_count();
             swap(other_host);
 
-            /* The giver's filter lets its pieces through, and resets their acknowledgements. */
+            /*
+             * The giver's filter lets its pieces through, and resets their acknowledgements. Resets
+             * pass, or a link that a stray probe had ended at the other side would just be silent.
+             */
             if (me.gives == !is_idle) {
-                filter("iifname eth1 meta l4proto tcp reject with tcp reset");
+                filter("iifname eth1 tcp flags & rst == 0 reject with tcp reset");
             }
             swap(other_host);
             if (is_idle) {
