@@ -382,3 +382,34 @@ TEST_P(mm_limits, rings_that_a_dead_process_had_reserved_are_taken_over)
     node.drain();
     EXPECT_EQ(1u, node.received.size());
 }
+
+TEST(mm_views, are_used_again_by_endpoints_that_come_and_go_and_few_are_kept)
+{
+    neighbours peer("posix", 1);
+    mm_node sender("posix");
+    auto come_and_go = [&](size_t count) {
+        for (size_t i = 0; i < count; ++i) {
+            MM_REQUIRE_OK(mm_node::send(sender.connect(peer.addresses[0]), i, 100));
+        }
+        size_t mapped = footprint().mapped;
+        for (size_t i = 0; i < count; ++i) {
+            sender.disconnect_last();
+        }
+        peer.expect(count);
+        return mapped;
+    };
+
+    size_t alone = footprint().mapped;
+    sender.connect(peer.addresses[0]);
+
+    size_t before = footprint().mapped, with_one = come_and_go(1);
+    size_t view = with_one - before;
+    ASSERT_GT(view, 0u);
+    EXPECT_EQ(with_one, footprint().mapped);
+    EXPECT_EQ(with_one, come_and_go(1));
+    EXPECT_EQ(before + 10 * view, come_and_go(10));
+    EXPECT_EQ(before + 3 * view, footprint().mapped);
+    sender.disconnect_last();
+    EXPECT_EQ(alone, footprint().mapped);
+    peer.expect(0);
+}

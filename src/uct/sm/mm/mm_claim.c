@@ -157,7 +157,10 @@ void uct_mm_ep_give_up_ring(uct_mm_ep_t *ep)
         uct_mm_ep_cancel_reservation(ep);
     }
     if ((ep->ring != NULL) && ep->has_view) {
-        uct_mm_seg_unview(ep->ring, ep->inbox.ring_stride);
+        uct_mm_seg_unview(ep->inbox.seg,
+                          (uct_mm_view_t){ep->ring,
+                                          uct_mm_inbox_ring_offset(&ep->inbox, ep->ring_index),
+                                          ep->inbox.ring_stride});
     }
     ep->ring            = NULL;
     ep->has_reservation = false;

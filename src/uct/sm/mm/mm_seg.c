@@ -312,6 +312,15 @@ ucs_status_t uct_mm_seg_attach(const uct_mm_mapper_t *mapper, const uct_mm_seg_i
     return uct_mm_seg_attach_part(mapper, id, 0, 0, seg_p);
 }
 
+static void uct_mm_view_unmap(uct_mm_view_t view)
+{
+    size_t skew = (uintptr_t)view.address % ucs_get_page_size();
+
+    if (view.address != NULL) {
+        munmap((char *)view.address - skew, skew + view.size);
+    }
+}
+
 void uct_mm_seg_detach(uct_mm_seg_t *seg)
 {
     pthread_mutex_lock(&uct_mm_segs.lock);
@@ -325,6 +334,9 @@ void uct_mm_seg_detach(uct_mm_seg_t *seg)
         atomic_fetch_sub(&uct_mm_segs.attached_parts, !seg->is_own && (seg->offset != 0));
         if (seg->wide != NULL) {
             munmap(seg->wide, seg->wide_size);
+        }
+        for (unsigned i = 0; i < UCT_MM_SPARE_VIEWS; ++i) {
+            uct_mm_view_unmap(seg->spare_views[i]);
         }
         seg->mapper->unmap(seg);
         free(seg);
@@ -393,6 +405,23 @@ void *uct_mm_seg_reach(uct_mm_seg_t *seg, size_t offset, size_t size)
     return (char *)seg->base + offset;
 }
 
+static void *uct_mm_seg_take_spare_view(uct_mm_seg_t *seg, size_t offset, size_t size)
+{
+    void *address = NULL;
+
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    for (unsigned i = 0; (i < UCT_MM_SPARE_VIEWS) && (address == NULL); ++i) {
+        uct_mm_view_t *view = &seg->spare_views[i];
+
+        if ((view->offset == offset) && (view->size == size)) {
+            address = view->address;
+            *view   = (uct_mm_view_t){0};
+        }
+    }
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+    return address;
+}
+
 void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_new_p)
 {
     size_t page = ucs_get_page_size();
@@ -402,9 +431,14 @@ void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_ne
         return uct_mm_seg_reach(seg, offset, size);
     }
 
-    size_t first  = ucs_align_down(offset, page);
-    size_t start  = ucs_min(first, seg->mapped - page);
-    char *address = uct_mm_seg_map_again(seg, start, ucs_align_up(offset + size, page));
+    char *address = uct_mm_seg_take_spare_view(seg, offset, size);
+    if (address != NULL) {
+        return address;
+    }
+
+    size_t first = ucs_align_down(offset, page);
+    size_t start = ucs_min(first, seg->mapped - page);
+    address      = uct_mm_seg_map_again(seg, start, ucs_align_up(offset + size, page));
     if (address == NULL) {
         return NULL;
     }
@@ -414,9 +448,18 @@ void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_ne
     return address + (offset - start);
 }
 
-void uct_mm_seg_unview(void *address, size_t size)
+/* Senders take the lowest ring that is free, so the view that lies furthest on is let go. */
+void uct_mm_seg_unview(uct_mm_seg_t *seg, uct_mm_view_t view)
 {
-    size_t skew = (uintptr_t)address % ucs_get_page_size();
+    pthread_mutex_lock(&uct_mm_segs.lock);
+    for (unsigned i = 0; (i < UCT_MM_SPARE_VIEWS) && (view.address != NULL); ++i) {
+        uct_mm_view_t spare = seg->spare_views[i];
 
-    munmap((char *)address - skew, skew + size);
+        if ((spare.address == NULL) || (spare.offset > view.offset)) {
+            seg->spare_views[i] = view;
+            view                = spare;
+        }
+    }
+    pthread_mutex_unlock(&uct_mm_segs.lock);
+    uct_mm_view_unmap(view);
 }

@@ -19,6 +19,15 @@ typedef struct uct_mm_seg_id {
     uint32_t stamp; /**< Tells the segment from others that had the same handle. */
 } uct_mm_seg_id_t;
 
+/** Endpoints that come and go take the same few rings, so that many views outlast their users. */
+#define UCT_MM_SPARE_VIEWS 3
+
+typedef struct uct_mm_view {
+    void *address; /**< NULL for none. */
+    size_t offset;
+    size_t size;
+} uct_mm_view_t;
+
 typedef struct uct_mm_seg {
     uct_mm_seg_id_t id;
     void *base;
@@ -26,6 +35,7 @@ typedef struct uct_mm_seg {
     size_t mapped; /**< From the base on. Less than the size only after uct_mm_seg_narrow(). */
     void *wide;    /**< See uct_mm_seg_widen(); or NULL. */
     size_t wide_size;
+    uct_mm_view_t spare_views[UCT_MM_SPARE_VIEWS];
     _Atomic size_t shut; /**< Bytes at the end that may be inaccessible; see uct_mm_seg_shut(). */
     bool is_sparse;      /**< Neither a core file nor mlockall() is to take it in. */
     bool is_own;
@@ -106,8 +116,8 @@ void *uct_mm_seg_reach(uct_mm_seg_t *seg, size_t offset, size_t size);
  */
 void *uct_mm_seg_view(uct_mm_seg_t *seg, size_t offset, size_t size, bool *is_new_p);
 
-/** Unmaps a view that was new. */
-void uct_mm_seg_unview(void *address, size_t size);
+/** Gives back a view that was new. */
+void uct_mm_seg_unview(uct_mm_seg_t *seg, uct_mm_view_t view);
 
 /** For mappers: maps @a seg->size bytes of a file, at the base if that is fixed. */
 bool uct_mm_seg_map_file(uct_mm_seg_t *seg, int fd);
