@@ -4,6 +4,8 @@
 #include <ucp/base/favour.h>
 
 #include <ucs/sys/barrier.h>
+#include <ucs/sys/math.h>
+#include <ucs/time/time.h>
 
 #include <linux/futex.h>
 #include <stdlib.h>
@@ -13,14 +15,31 @@
 /* No store stays unseen for this long, so it can stand in, once, for a barrier that is refused. */
 #define UCP_FAVOUR_SETTLE_USEC 20000
 
+/* About what a call gains by going past the mutex. */
+#define UCP_FAVOUR_GAIN_NS 10
+
 ucp_favour_t *ucp_favour_create(void)
 {
     ucp_favour_t *favour = calloc(1, sizeof(*favour));
 
     if (favour != NULL) {
         atomic_init(&favour->seat, &favour->nobody);
+        favour->price = UCP_FAVOUR_MAX_STREAK;
     }
     return favour;
+}
+
+static void ucp_favour_run_barrier(ucp_favour_t *favour)
+{
+    ucs_time_t start = ucs_get_time();
+
+    if (!ucs_barrier_threads()) {
+        favour->is_refused = true;
+        usleep(UCP_FAVOUR_SETTLE_USEC);
+    }
+
+    unsigned long calls = (ucs_get_time() - start) / UCP_FAVOUR_GAIN_NS;
+    favour->price       = ucs_min(ucs_max(calls, UCP_FAVOUR_MIN_STREAK), UCP_FAVOUR_MAX_STREAK);
 }
 
 bool ucp_favour_end(ucp_favour_t *favour)
@@ -32,9 +51,8 @@ bool ucp_favour_end(ucp_favour_t *favour)
     }
 
     /* The closing first, then the count. Pairs with the fence in ucp_favour_enter(). */
-    if ((atomic_exchange(&favour->open, NULL) != NULL) && !ucs_barrier_threads()) {
-        favour->is_refused = true;
-        usleep(UCP_FAVOUR_SETTLE_USEC);
+    if (atomic_exchange(&favour->open, NULL) != NULL) {
+        ucp_favour_run_barrier(favour);
     }
     /* Pairs with the release in ucp_favour_count_out(). */
     if (atomic_load_explicit(&seat->depth, memory_order_acquire) != 0) {
@@ -68,7 +86,7 @@ void ucp_favour_count_call(ucp_favour_t *favour)
     favour->is_shared |= (favour->last != 0) && (favour->last != self);
     favour->streak = (favour->last == self) ? (favour->streak + 1) : 1;
     favour->last   = self;
-    if ((favour->streak != UCP_FAVOUR_STREAK) || favour->is_refused) {
+    if ((favour->streak != favour->price) || favour->is_refused) {
         return;
     }
 

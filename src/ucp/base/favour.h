@@ -14,8 +14,12 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-/* Calls in a row that earn the favour, and so pay for the barrier that will end it. */
-#define UCP_FAVOUR_STREAK 1024
+/*
+ * The favour is earned by as many calls in a row as would have paid for the last barrier, within
+ * these bounds. A barrier is cheap while no other thread of the process is running.
+ */
+#define UCP_FAVOUR_MIN_STREAK 32UL
+#define UCP_FAVOUR_MAX_STREAK 1024UL
 
 /* The threads that can be favoured in a worker's life. Later ones always take the mutex. */
 #define UCP_FAVOUR_SEATS 8
@@ -33,6 +37,7 @@ typedef struct ucp_favour {
     /* Under the mutex. */
     pthread_t last;
     unsigned streak;
+    unsigned price;  /* the streak that earns the favour */
     bool is_refused; /* the barrier is */
     bool is_shared;  /* a second thread has made a call */
 

@@ -186,7 +186,8 @@ TEST_P(threads, exclude_each_other_whether_they_are_favoured_or_not)
             for (; leader < 12; usleep(2000)) {
                 for (int i = 0; leader == id; ++i, ++total) {
                     call();
-                    leader += i == 1500;
+                    /* Some turns are shorter than the least streak, and some pass the greatest. */
+                    leader += i == ((id % 6 == 4) ? 5 : (id % 6 == 5) ? 100 : 1500);
                 }
                 if (leader == id + 1) {
                     (id % 2) ? (call(), ++total) : ucp_worker_progress(sender->worker);
