@@ -17,7 +17,8 @@ enum {
     UCP_REQUEST_RELEASED = UCS_BIT(1), /* the user has let go; recycle it when it finishes */
     UCP_REQUEST_EXTERNAL = UCS_BIT(2), /* the memory is the user's */
     UCP_REQUEST_SURVEYED = UCS_BIT(3), /* first_seen and last_report are set; see worker/survey.c */
-    UCP_REQUEST_HAS_REGION = UCS_BIT(4)
+    UCP_REQUEST_HAS_REGION = UCS_BIT(4),
+    UCP_REQUEST_COLD       = UCS_BIT(5) /* its buffer is filled past the caches; see sweep.h */
 };
 
 /* The most ports that one payload is read through. */
@@ -416,16 +417,28 @@ static inline void ucp_request_unref(ucp_request_t *req, ucs_status_t status)
     }
 }
 
+/* Call once for a receive of a known length, before its pieces come. */
+static inline void ucp_request_judge_buffer(ucp_request_t *req)
+{
+    if ((req->cursor.length >= UCP_SWEEP_MIN_LENGTH) && (req->cursor.kind == UCP_DT_CONTIG) &&
+        ucp_sweep_visit(&req->worker->sweep, (uintptr_t)req->cursor.buffer, req->cursor.length)) {
+        req->flags |= UCP_REQUEST_COLD;
+    }
+}
+
 void ucp_request_unpack_scattered(ucp_request_t *req, const void *data, size_t length);
 
 /* Unpacks bytes that fit, and keeps an error of the datatype's for the request's end. */
 static UCS_F_ALWAYS_INLINE void ucp_request_unpack(ucp_request_t *req, const void *data,
                                                    size_t length)
 {
-    if (ucs_likely(req->cursor.kind == UCP_DT_CONTIG)) {
-        ucp_dt_unpack(&req->cursor, data, length);
-    } else {
+    if (ucs_unlikely(req->cursor.kind != UCP_DT_CONTIG)) {
         ucp_request_unpack_scattered(req, data, length);
+    } else if (ucs_unlikely(req->flags & UCP_REQUEST_COLD)) {
+        ucs_copy_to_memory(ucp_dt_position(&req->cursor), data, length);
+        req->cursor.offset += length;
+    } else {
+        ucp_dt_unpack(&req->cursor, data, length);
     }
 }
 

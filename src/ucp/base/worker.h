@@ -13,6 +13,7 @@
 #include <ucp/base/desc.h>
 #include <ucp/base/iface.h>
 #include <ucp/base/states.h>
+#include <ucp/base/sweep.h>
 #include <ucs/async/async.h>
 #include <ucs/async/mailbox.h>
 #include <ucs/datastruct/handle_table.h>
@@ -64,6 +65,8 @@ typedef struct {
     bool is_in_burst;      /* a send has been put off since the last progress call */
     unsigned num_prompt;   /* bursts in a row that progress followed in time */
     ucs_time_t last_burst;
+    ucs_time_t last_look;
+    unsigned blind_polls; /* progress calls until the next look at the clock */
     ucs_time_t next_feed;
     uct_worker_cb_id_t feed_id;
 } ucp_watchdog_t;
@@ -193,6 +196,7 @@ struct ucp_worker {
     ucp_ep_store_t ep_store;
     ucs_list_link_t kept; /* descriptors that the user holds */
     ucp_desc_cache_t descs;
+    ucp_sweep_t sweep;
     ucp_region_guard_t guard;
     ucs_list_link_t listeners;
 

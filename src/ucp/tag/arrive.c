@@ -165,6 +165,7 @@ void ucp_tag_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
     ucp_choice_note_heard(ep, hdr->heard);
     if (req != NULL) {
         ucp_request_expect(req, hdr->length);
+        ucp_request_judge_buffer(req);
         if (hdr->sync_id != 0) {
             /* A sender takes no reply to a message that it is still sending. */
             req->ep        = ep;

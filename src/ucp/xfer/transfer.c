@@ -56,6 +56,7 @@ ucs_status_t ucp_transfer_open(ucp_request_t *req, ucp_origin_t origin, uint64_t
     transfer->share        = 0;
     transfer->timing.start = 0;
     ucp_plan_init(&transfer->plan, req->cursor.length, ucp_transfer_usable_movers(req));
+    ucp_request_judge_buffer(req);
 
     req->id             = 0;
     ucs_status_t status = ucp_reply_expect(req, UCP_WAIT_TRANSFER);

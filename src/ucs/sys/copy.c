@@ -70,7 +70,37 @@ ucs_copy_vectors_evicting(char *to, const char *from, size_t length)
         _mm_clflushopt((void *)(from + at + UCS_CACHE_LINE));
     }
 }
+
+/* The part of a line at each end is stored plainly, since it would have to be merged in memory. */
+__attribute__((target("avx2"))) static void ucs_copy_vectors_to_memory(char *to, const char *from,
+                                                                       size_t length)
+{
+    size_t at  = -(uintptr_t)to % UCS_CACHE_LINE;
+    size_t end = length - ((uintptr_t)to + length) % UCS_CACHE_LINE;
+
+    memcpy(to, from, at);
+    for (; at < end; at += UCS_CACHE_LINE) {
+        const __m256i_u *in = (const __m256i_u *)(from + at);
+        __m256i a = in[0], b = in[1];
+
+        _mm256_stream_si256((__m256i *)(to + at), a);
+        _mm256_stream_si256((__m256i *)(to + at) + 1, b);
+    }
+    _mm_sfence();
+    memcpy(to + end, from + end, length - end);
+}
 #endif
+
+void ucs_copy_to_memory(void *to, const void *from, size_t length)
+{
+#ifdef __x86_64__
+    if (ucs_copy_uses_vectors && (length >= UCS_COPY_LONG)) {
+        ucs_copy_vectors_to_memory(to, from, length);
+        return;
+    }
+#endif
+    memcpy(to, from, length);
+}
 
 void ucs_copy_evicting(void *to, const void *from, size_t length)
 {

@@ -21,6 +21,12 @@ void ucs_copy_long(void *to, const void *from, size_t length);
  */
 void ucs_copy_evicting(void *to, const void *from, size_t length);
 
+/**
+ * A copy to a destination that is in no cache. On AMD's processors it stores past the caches, and
+ * so reads none of the lines that it replaces. A later release store covers it.
+ */
+void ucs_copy_to_memory(void *to, const void *from, size_t length);
+
 static UCS_F_ALWAYS_INLINE void ucs_copy(void *to, const void *from, size_t length)
 {
     if (length < UCS_COPY_LONG) {

@@ -85,6 +85,13 @@ TEST(checksum, is_the_standard_crc32_in_one_piece_or_two)
 {
     EXPECT_EQ(0xcbf43926, ucs_crc32(0, "123456789", 9));
     EXPECT_EQ(0xcbf43926, ucs_crc32(ucs_crc32(0, "1234", 4), "56789", 5));
+
+    const std::vector<uint8_t> bytes = pattern(3000, 1);
+    uint32_t by_bytes                = 0;
+    for (size_t length = 1; length <= bytes.size(); ++length) {
+        by_bytes = ucs_crc32(by_bytes, &bytes[length - 1], 1);
+        ASSERT_EQ(by_bytes, ucs_crc32(0, bytes.data(), length)) << length;
+    }
 }
 
 TEST(string, nearest_name_is_offered_only_for_a_slip)
@@ -291,11 +298,13 @@ TEST(copy, moves_every_byte_and_no_other_at_any_alignment)
 
     for (size_t length = UCS_COPY_LONG - 1; length < UCS_COPY_LONG + 300; length += 7) {
         for (size_t offset = 0; offset < 130; ++offset) {
-            std::vector<uint8_t> copied(source.size()), expected(source.size());
+            for (auto copy : {ucs_copy, ucs_copy_to_memory}) {
+                std::vector<uint8_t> copied(source.size()), expected(source.size());
 
-            ucs_copy(&copied[offset], &source[offset % 5], length);
-            memcpy(&expected[offset], &source[offset % 5], length);
-            ASSERT_EQ(expected, copied) << length << " bytes at " << offset;
+                copy(&copied[offset], &source[offset % 5], length);
+                memcpy(&expected[offset], &source[offset % 5], length);
+                ASSERT_EQ(expected, copied) << length << " bytes at " << offset;
+            }
         }
     }
 }
