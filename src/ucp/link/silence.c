@@ -15,6 +15,9 @@
 #define UCP_SILENCE_FREE_POLLS    24U
 #define UCP_SILENCE_SLOW_POLLS_NS 200000UL
 
+/* A reply is still likely to come during a silence this short, and nothing else is due. */
+#define UCP_SILENCE_YOUNG_NS 2000UL
+
 ucs_time_t ucp_silence_measure(ucp_ep_t *ep, bool *is_late_p)
 {
     ucs_time_t now = ucs_get_time();
@@ -37,7 +40,9 @@ ucs_time_t ucp_silence_measure(ucp_ep_t *ep, bool *is_late_p)
             ucs_min(silence * UCP_SILENCE_GROWTH, silence + UCP_SILENCE_MAX_GAP_NS);
     }
 
-    if (ep->link.silence.patience == 0) {
+    if (silence < UCP_SILENCE_YOUNG_NS) {
+        ucp_schedule_later(ep, UCP_WORK_SILENCE);
+    } else if (ep->link.silence.patience == 0) {
         ucp_schedule(ep, UCP_WORK_SILENCE);
     } else {
         ucp_schedule_at(ep, UCP_WORK_SILENCE, ep->link.silence.since + ep->link.silence.patience);

@@ -146,7 +146,9 @@ void ucp_helper_begin(ucp_worker_t *worker)
 
 void ucp_helper_end(ucp_worker_t *worker)
 {
-    if (worker->progress.has_news || (worker->bytes_set_aside > 0)) {
+    /* Only the worker's holder clears the detour, so one that is set already will stay. */
+    if ((worker->progress.has_news || (worker->bytes_set_aside > 0)) &&
+        !ucp_lock_has_detour(&worker->lock, UCP_DETOUR_CHORES)) {
         ucp_lock_set_detour(&worker->lock, UCP_DETOUR_CHORES);
     }
     if (!ucs_list_is_empty(&worker->postponed)) {

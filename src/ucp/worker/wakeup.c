@@ -16,6 +16,9 @@
 /* A wait polls first, for about what a peer that sleeps needs to wake up and answer. */
 #define UCP_WAKEUP_POLL_NS 50000UL
 
+/* Polls between two looks at the clock, which costs several. */
+#define UCP_WAKEUP_BLIND_POLLS 16
+
 /* After n such polls in vain, 2^n - 1 waits sleep at once: the peer is slow, or needs this CPU. */
 #define UCP_WAKEUP_MAX_MISSES 7
 
@@ -198,28 +201,14 @@ static bool ucp_wakeup_may_poll(const ucp_worker_t *worker)
            !ucp_lock_is_wanted(&worker->lock) && !worker->progress.is_busy;
 }
 
-/*
- * Returns whether anything happened. A wait runs none of the user's code, so it polls as the helper
- * does. It keeps the worker until it has armed, so no other thread can take its event unseen.
- */
-static bool ucp_wakeup_poll(ucp_worker_t *worker)
+/* Returns whether anything happened. */
+static bool ucp_wakeup_spin(ucp_worker_t *worker)
 {
     ucp_worker_wakeup_t *wakeup = &worker->wakeup;
-    ucs_time_t until            = ucs_get_time() + UCP_WAKEUP_POLL_NS;
+    ucs_time_t until            = 0;
 
-    if (wakeup->num_skips > 0) {
-        wakeup->num_skips--;
-        return false;
-    }
-
-    while (ucp_wakeup_may_poll(worker)) {
-        ucp_helper_begin(worker);
-        bool has_news = ucp_helper_progress(worker);
-        ucp_helper_end(worker);
-        if (worker->watchdog.was_needed) {
-            ucp_watchdog_need(worker); /* the helper's driver does not start it */
-        }
-        if (has_news) {
+    for (unsigned polls = 1; ucp_wakeup_may_poll(worker); polls++) {
+        if (ucp_helper_progress(worker)) {
             wakeup->num_misses = 0;
             return true;
         }
@@ -228,13 +217,38 @@ static bool ucp_wakeup_poll(ucp_worker_t *worker)
             wakeup->num_skips = 1;
             return true;
         }
-        if (ucs_get_time() >= until) {
+        if (polls == UCP_WAKEUP_BLIND_POLLS) {
+            until = ucs_get_time() + UCP_WAKEUP_POLL_NS;
+        } else if ((polls % UCP_WAKEUP_BLIND_POLLS == 0) && (ucs_get_time() >= until)) {
             wakeup->num_misses += wakeup->num_misses < UCP_WAKEUP_MAX_MISSES;
             wakeup->num_skips = UCS_BIT(wakeup->num_misses) - 1;
             break;
         }
     }
     return false;
+}
+
+/*
+ * The same. A wait runs none of the user's code, so it polls as the helper does. It keeps the
+ * worker until it has armed, so no other thread can take its event unseen.
+ */
+static bool ucp_wakeup_poll(ucp_worker_t *worker)
+{
+    if (worker->wakeup.num_skips > 0) {
+        worker->wakeup.num_skips--;
+        return false;
+    }
+    if (!ucp_wakeup_may_poll(worker)) {
+        return false;
+    }
+
+    ucp_helper_begin(worker);
+    bool has_news = ucp_wakeup_spin(worker);
+    ucp_helper_end(worker);
+    if (worker->watchdog.was_needed) {
+        ucp_watchdog_need(worker); /* the helper's driver does not start it */
+    }
+    return has_news;
 }
 
 ucs_status_t ucp_worker_wait(ucp_worker_h worker)
