@@ -44,7 +44,9 @@ static const struct {
     uint8_t num_ways;
     ucp_way_t ways[UCP_TUNER_MAX_WAYS];
 } ucp_choices[UCP_CHOICE_LAST] = {
-    [UCP_CHOICE_PLAIN]          = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_SPLIT}},
+    [UCP_CHOICE_PLAIN]          = {UCP_TUNER_WARMS_UP | UCP_TUNER_COUNTS_GAPS,
+                                   2,
+                                   {UCP_WAY_COPY, UCP_WAY_SPLIT}},
     [UCP_CHOICE_PLAIN_EXCHANGE] = {UCP_TUNER_WARMS_UP | UCP_TUNER_COUNTS_GAPS,
                                    2,
                                    {UCP_WAY_COPY, UCP_WAY_PULL}},
@@ -160,11 +162,11 @@ bool ucp_choice_is_offer(const ucp_request_t *req, bool is_mapped)
                         ucp_choice_has_class(advice->offered, req->cursor.length));
 }
 
-/* An exchange starts its first trial at once, but not before the lane's pages have been in use. */
+/* The first trial starts at once, but not before the lane's pages have been in use. */
 static bool ucp_choice_is_early(ucp_tuners_t *tuners, ucp_choice_t choice, size_t length)
 {
     tuners->plain_bytes += (choice <= UCP_CHOICE_PLAIN_EXCHANGE) ? length : 0;
-    return (choice == UCP_CHOICE_PLAIN_EXCHANGE) && (tuners->plain_bytes < UCP_TUNER_COLD_BYTES);
+    return (choice <= UCP_CHOICE_PLAIN_EXCHANGE) && (tuners->plain_bytes < UCP_TUNER_COLD_BYTES);
 }
 
 static unsigned ucp_choice_advised_way(const ucp_ep_t *ep, ucp_choice_t choice, size_t length)
