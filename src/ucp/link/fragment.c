@@ -17,7 +17,7 @@
 /* The most buffers that a message is gathered from. More are packed instead. */
 #define UCP_SEND_MAX_IOV 32
 
-#define UCP_SEND_MAX_STAGED (2 * UCS_KBYTE) /* a shorter iov is joined on the stack */
+#define UCP_SEND_MAX_PACKED (2 * UCS_KBYTE) /* an iov no longer than this is not worth listing */
 
 typedef struct {
     const void *header;
@@ -38,7 +38,9 @@ static size_t ucp_send_pack(void *dest, void *arg)
 static ucs_status_t ucp_send_bcopy(ucp_ep_t *ep, ucp_msg_id_t id, ucp_send_packer_t *packer,
                                    unsigned flags)
 {
-    ssize_t length = uct_ep_am_bcopy(ep->link.lane, id, ucp_send_pack, packer, flags);
+    ssize_t length =
+        uct_ep_am_bcopy(ep->link.lane, id, ucp_send_pack, packer,
+                        flags | uct_send_flag_bound(packer->header_length + packer->max));
 
     return (length < 0) ? (ucs_status_t)length : UCS_OK;
 }
@@ -61,25 +63,9 @@ static ucs_status_t ucp_send_outcome(const ucp_request_t *req)
     return (ucp_dt_remaining(&req->cursor) > 0) ? UCS_INPROGRESS : UCS_OK;
 }
 
-/* Many short stores into lines that the receiver holds cost more than one more copy in the cache.
- */
-static ucs_status_t ucp_send_staged(ucp_request_t *req, ucp_msg_id_t id, const void *header,
-                                    size_t header_length, size_t length)
-{
-    ucp_dt_cursor_t cursor = req->cursor;
-    char stage[UCP_SEND_MAX_STAGED];
-
-    ucp_dt_pack(&cursor, stage, length);
-    ucs_status_t status = ucp_send_message(req->ep, id, header, header_length, stage, length);
-    if (status == UCS_OK) {
-        req->cursor = cursor;
-    }
-    return status;
-}
-
 /*
- * Shared memory picks the place and the way to copy for what it gathers, which it cannot do for
- * what is packed. UCS_ERR_EXCEEDS_LIMIT if this message has to be packed.
+ * Shared memory can stream what it gathers, with no copy before. UCS_ERR_EXCEEDS_LIMIT if this
+ * message has to be packed.
  */
 static ucs_status_t ucp_send_gathered(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                                       size_t header_length, size_t length)
@@ -88,11 +74,9 @@ static ucs_status_t ucp_send_gathered(ucp_request_t *req, ucp_msg_id_t id, const
     ucp_dt_cursor_t cursor   = req->cursor;
     uct_iov_t iov[UCP_SEND_MAX_IOV];
 
-    if (!iface->is_shm || (header_length + length > iface->max_short)) {
+    if (!iface->is_shm || (length <= UCP_SEND_MAX_PACKED) ||
+        (header_length + length > iface->max_short)) {
         return UCS_ERR_EXCEEDS_LIMIT;
-    }
-    if (length <= UCP_SEND_MAX_STAGED) {
-        return ucp_send_staged(req, id, header, header_length, length);
     }
 
     size_t count = ucp_dt_list(&cursor, length, iov + 1,
@@ -130,7 +114,7 @@ ucs_status_t ucp_send_bytes(ucp_request_t *req, ucp_msg_id_t id, const void *hea
                ((status = ucp_send_gathered(req, id, header, header_length, length)) ==
                 UCS_ERR_EXCEEDS_LIMIT)) {
         status =
-            ucp_send_bcopy(req->ep, id, &(ucp_send_packer_t){header, header_length, cursor, max},
+            ucp_send_bcopy(req->ep, id, &(ucp_send_packer_t){header, header_length, cursor, length},
                            (length < ucp_dt_remaining(cursor)) ? UCT_SEND_FLAG_MORE : 0);
     }
     if (status != UCS_OK) {

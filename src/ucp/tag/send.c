@@ -148,6 +148,23 @@ void ucp_tag_send_claim_unmatched(ucp_ep_t *ep)
     }
 }
 
+/* What only its datatype has kept off the fast path needs no choice of protocol and no queue. */
+static bool ucp_tag_send_at_once(ucp_request_t *req, ucp_tag_t tag)
+{
+    ucp_ep_t *ep = req->ep;
+
+    if ((req->cursor.kind == UCP_DT_CONTIG) || (req->cursor.length >= ep->link.tag_limit) ||
+        (sizeof(tag) + req->cursor.length > ep->link.iface->max_bcopy)) {
+        return false;
+    }
+
+    ucs_status_t status = ucp_send_single(req, UCP_MSG_TAG, &tag, sizeof(tag));
+    if ((status != UCS_OK) && (status != UCS_ERR_NO_RESOURCE) && (status != UCS_ERR_NO_PROGRESS)) {
+        ucp_link_fail(ep, status);
+    }
+    return status == UCS_OK;
+}
+
 static ucs_status_ptr_t ucp_tag_send_start(ucp_ep_t *ep, const void *buffer, size_t count,
                                            ucp_tag_t tag, bool is_sync,
                                            const ucp_request_param_t *param)
@@ -161,6 +178,10 @@ static ucs_status_ptr_t ucp_tag_send_start(ucp_ep_t *ep, const void *buffer, siz
         ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_TAG_SEND, UCP_DT_SEND);
     if (UCS_PTR_IS_ERR(req)) {
         return req;
+    }
+    if (!is_sync && ucp_tag_send_at_once(req, tag)) {
+        ucp_request_unref(req, UCS_OK);
+        return ucp_request_return(req, param);
     }
     ucp_offer_init(req);
     req->comp.func = ucp_tag_send_finish;
@@ -210,15 +231,15 @@ static bool ucp_tag_send_passes_circle(ucp_ep_t *ep, const void *buffer, size_t 
             ucp_circle_welcomes(ep));
 }
 
-/* The rest of a call that holds the worker. */
+/* The rest of a call that holds the worker, and has tried the fast path. */
 static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const void *buffer,
                                                            size_t count, ucp_tag_t tag,
-                                                           const ucp_request_param_t *param,
-                                                           bool has_tried)
+                                                           const ucp_request_param_t *param)
 {
     ucp_worker_t *worker    = ep->worker;
     ucs_status_ptr_t result = NULL;
     const size_t *limit     = &ep->link.tag_limit;
+    bool has_tried          = true;
 
     if (!ep->link.has_unflushed && (ucp_ep_status(ep) == UCS_OK)) {
         ucp_link_note_send(ep);
@@ -242,8 +263,14 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_detour(ucp_ep_t *ep, const v
                                                            const ucp_request_param_t *param,
                                                            ucp_worker_t *worker)
 {
-    return ucp_ep_detour(ep, worker) ? ucp_tag_send_slowly(ep, buffer, count, tag, param, false)
-                                     : UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    if (!ucp_ep_detour(ep, worker)) {
+        return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);
+    }
+    if (!ucp_tag_send_short(worker, ep, buffer, count, tag, param, &ep->link.tag_limit)) {
+        return ucp_tag_send_slowly(ep, buffer, count, tag, param);
+    }
+    ucp_worker_unlock(worker);
+    return NULL;
 }
 
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
@@ -259,7 +286,7 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
         return ucp_tag_send_detour(ep, buffer, count, tag, param, worker);
     }
     if (!ucp_tag_send_short(worker, ep, buffer, count, tag, param, &ep->link.tag_limit)) {
-        return ucp_tag_send_slowly(ep, buffer, count, tag, param, true);
+        return ucp_tag_send_slowly(ep, buffer, count, tag, param);
     }
     ucp_lock_count_out(&worker->lock);
     return NULL;

@@ -159,6 +159,14 @@ enum {
     UCT_SEND_FLAG_FORCE = UCS_BIT(10)
 };
 
+/** For am_bcopy: the flags' upper half, unless it is 0, is the most that the callback packs. */
+#define UCT_SEND_BOUND_SHIFT 16
+
+static inline unsigned uct_send_flag_bound(size_t length)
+{
+    return (length <= UINT16_MAX) ? (unsigned)(length << UCT_SEND_BOUND_SHIFT) : 0;
+}
+
 enum {
     /** A transport that could deliver inside the send call (self) waits for progress instead. */
     UCT_EXT_FLAG_DEFER = UCS_BIT(0),

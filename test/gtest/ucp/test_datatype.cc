@@ -195,15 +195,33 @@ TEST_P(datatype, tagged_messages_pass_between_any_two_kinds)
     });
 }
 
+/* The sizes pass those that fit a line and a ring's short record, and the burst fills the lane. */
+TEST_P(datatype, a_burst_of_small_generic_messages_is_packed_once_and_arrives_in_order)
+{
+    std::deque<layout> sent;
+    std::deque<op> sends;
+
+    transfer(ep, *receiver, 8);
+    receiver->away = true;
+    for (size_t i = 0; i < 400; ++i) {
+        sent.emplace_back(GENERIC, noise(i % 50 * ELEMENT, i)).send(sends.emplace_back(), ep);
+    }
+    receiver->away = false;
+    for (const layout &message : sent) {
+        EXPECT_BYTES(message.content, op().recv(*receiver, KiB, 1).received());
+    }
+    wait_all(sends);
+}
+
 TEST_P(datatype, an_iov_arrives_whether_its_entries_are_few_enough_to_gather_or_not)
 {
     for (size_t count = 28; count < 36; ++count) {
-        bytes message = noise(count * 7, count);
+        bytes message = noise(count * 77, count);
         std::vector<ucp_dt_iov_t> iov;
         op send, recv;
 
         for (size_t i = 0; i < count; ++i) {
-            iov.push_back({&message[i * 7], 7});
+            iov.push_back({&message[i * 77], 77});
         }
         recv.recv(*receiver, message.size(), 1);
         send.datatype(ucp_dt_make_iov());

@@ -22,9 +22,6 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-/* How many blocks a sender fills between two trials of the ways to copy. */
-#define UCT_MM_TRIAL_PERIOD 32
-
 /* An endpoint streams if it sent at least one in so many bytes that its interface put in blocks. */
 #define UCT_MM_STREAM_SHARE 8
 
@@ -61,8 +58,7 @@ bool uct_mm_inbox_has_free_block(const uct_mm_inbox_t *inbox)
     return false;
 }
 
-/* Keeps the current block for writes that no record will follow. NULL if it has been taken. */
-static char *uct_mm_ep_borrow_block(uct_mm_ep_t *ep)
+char *uct_mm_ep_borrow_block(uct_mm_ep_t *ep)
 {
     uint64_t lease = ep->lease;
 
@@ -72,30 +68,11 @@ static char *uct_mm_ep_borrow_block(uct_mm_ep_t *ep)
                : NULL;
 }
 
-static void uct_mm_ep_return_block(uct_mm_ep_t *ep)
+void uct_mm_ep_return_block(uct_mm_ep_t *ep)
 {
     /* Our writes first, then the next holder's. Pairs with uct_mm_ep_take_block(). */
     atomic_store_explicit(&ep->inbox.leases[ep->block_index].word, ep->lease, memory_order_release);
     uct_mm_inbox_made_room(&ep->inbox, uct_mm_ep_iface(ep)->signal_fd);
-}
-
-/* For a block that is about to be used again. An interrupt can spoil one trial, so it takes two in
- * a row to change the way of copying. */
-static void uct_mm_ep_try_streaming(uct_mm_ep_t *ep)
-{
-    if ((uct_mm_ep_iface(ep)->nontemporal != UCS_TRY) ||
-        (!ep->streams_doubted && (ep->blocks_taken % UCT_MM_TRIAL_PERIOD != 0))) {
-        return;
-    }
-
-    char *block = uct_mm_ep_borrow_block(ep);
-    if (block != NULL) {
-        bool faster = uct_mm_stream_is_faster(block, ep->streams);
-
-        uct_mm_ep_return_block(ep);
-        ep->streams         = ep->streams_doubted ? faster : ep->streams;
-        ep->streams_doubted = faster != ep->streams;
-    }
 }
 
 /* The new lease is over from the start, until it is renewed. */
@@ -119,6 +96,8 @@ static bool uct_mm_ep_take_block(uct_mm_ep_t *ep, unsigned index, uint64_t consu
     ep->lease       = ours;
     ep->block_index = index;
     ep->block_used  = 0;
+    ep->padding     = 0;
+    ep->warmed      = 0;
     ++ep->blocks_taken;
     if ((word != 0) && !ep->is_occasional) {
         uct_mm_ep_try_streaming(ep);
@@ -216,8 +195,9 @@ static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
     }
 
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
-    ep->is_occasional     = (ep->blocks_taken == 0) || (iface->block_bytes - ep->last_take >
-                                                    UCT_MM_STREAM_SHARE * (uint64_t)ep->block_used);
+    ep->is_occasional =
+        (ep->blocks_taken == 0) || (iface->block_bytes - ep->last_take >
+                                    UCT_MM_STREAM_SHARE * (uint64_t)(ep->block_used - ep->padding));
     if (!uct_mm_ep_take_any(ep, consumed)) {
         return false;
     }
@@ -260,32 +240,6 @@ bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint)
         ep->lease = 0;
     }
     return false;
-}
-
-/* Fetching the lines is most of the cost of a copy into a block, and a prefetch does not take them
- * from another core. So write to each now, while the receiver is busy with the last message. */
-void uct_mm_iface_warm_block(uct_mm_iface_t *iface)
-{
-    uct_mm_ep_t *ep = ucs_list_head(&iface->cold_eps, uct_mm_ep_t, cold_link);
-    size_t length   = ucs_min(ep->expected, iface->seg_size);
-
-    ucs_list_del_init(&ep->cold_link);
-    uct_mm_ep_end_burst(ep);
-    if (ep->is_occasional || (length == 0)) {
-        return;
-    }
-
-    size_t footprint     = uct_mm_block_footprint(&ep->inbox.geometry, length);
-    volatile char *block = uct_mm_ep_find_block(ep, footprint) ? uct_mm_ep_borrow_block(ep) : NULL;
-    if (block == NULL) {
-        return;
-    }
-
-    size_t end = ep->block_used + length + UCT_MM_LINE;
-    for (size_t offset = ep->block_used; offset < end; offset += UCT_MM_LINE) {
-        block[offset] = 0;
-    }
-    uct_mm_ep_return_block(ep);
 }
 
 size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix)

@@ -23,6 +23,8 @@ typedef struct uct_mm_ep {
 
     uint64_t lease;     /**< Of the block being filled, as we last wrote it; 0 if there is none. */
     size_t expected;    /**< Bytes put into blocks since the interface last had time to spare. */
+    uint64_t last_fill; /**< The interface's polls at the latest of those. */
+    size_t warmed; /**< Bytes ahead in the block that it has fetched, and so need not stream. */
     uint64_t cold_head; /**< The head after the first of those records. */
     size_t burst;       /**< Lines that it expects to write in a row after its next record, or 0. */
     ucs_list_link_t cold_link;               /**< In the interface's cold_eps, or alone. */
@@ -32,12 +34,14 @@ typedef struct uct_mm_ep {
     unsigned blocks_taken;
     uint64_t last_take;     /**< The interface's block_bytes when it took its latest. */
     uint32_t block_used;    /**< Bytes of the block being filled. */
+    uint32_t padding;       /**< Of those, what it has skipped. */
     uint64_t last_clearing; /**< The interface's clearings at its own latest. */
 
     uint32_t wanted_lines; /**< What the last refused send needed, until there is room for it. */
     uint32_t wanted_bytes;
     bool is_main;       /**< It had a fair share of the traffic when it last cleared ahead. */
     bool is_occasional; /**< It had a small share of the traffic while it filled its last block. */
+    bool has_leisure;   /**< It polled for a while between its last two messages in blocks. */
     bool lacks_block;   /**< The pool had no block for it when it last looked. */
     bool streams;       /**< Copies into blocks go past the caches. */
     bool streams_doubted; /**< The last trial of the two ways to copy disagreed with streams. */
@@ -84,6 +88,17 @@ static inline uint64_t uct_mm_ep_take_credit(uct_mm_ep_t *ep)
 
     ep->limit = consumed + ep->inbox.geometry.ring_lines;
     return consumed;
+}
+
+/** Programs repeat themselves, so the next poll that finds nothing makes ready for as much again.
+ */
+static inline void uct_mm_ep_await_rest(uct_mm_ep_t *ep)
+{
+    if (ucs_list_is_empty(&ep->cold_link)) {
+        ucs_list_add_tail(&uct_mm_ep_iface(ep)->cold_eps, &ep->cold_link);
+        ep->expected  = 0;
+        ep->cold_head = ep->head;
+    }
 }
 
 /* mm_ep.c */
@@ -140,6 +155,19 @@ bool uct_mm_ep_lease_block(uct_mm_ep_t *ep, size_t footprint);
 /** Where the next message goes in the current block, so that all but @a prefix bytes are aligned.
  */
 size_t uct_mm_ep_block_offset(const uct_mm_ep_t *ep, size_t prefix);
+
+/** Keeps the current block for writes that no record will follow. NULL if it has been taken. */
+char *uct_mm_ep_borrow_block(uct_mm_ep_t *ep);
+
+void uct_mm_ep_return_block(uct_mm_ep_t *ep);
+
+/* mm_warm.c */
+
+/** For a block that is about to be used again: now and then, times the two ways to copy on it. */
+void uct_mm_ep_try_streaming(uct_mm_ep_t *ep);
+
+/** A message has gone into the current block. */
+void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length);
 
 /* mm_event.c */
 void uct_mm_ep_nudge(uct_ep_h ep);

@@ -135,7 +135,7 @@ bool uct_mm_source_is_closing(uct_source_t *source);
 
 void uct_mm_source_refuse(uct_iface_h iface, uct_source_t *source);
 
-/* mm_block.c. Gets the room for a cold endpoint's next messages into this processor's cache. */
+/* mm_warm.c. Gets the room for a cold endpoint's next messages into this processor's cache. */
 void uct_mm_iface_warm_block(uct_mm_iface_t *iface);
 
 /* mm_event.c */

@@ -453,6 +453,8 @@ unsigned uct_mm_iface_progress(uct_iface_h tl_iface)
         uint64_t record;
 
         if (uct_mm_source_peek(source, &record)) {
+            /* It holds the rest of this record, or the next one, and no branch need tell which. */
+            __builtin_prefetch(source->line + 1);
             count += uct_mm_source_poll(iface, source, record);
         } else if (ucs_unlikely(source->expected > 0)) {
             uct_mm_prefetch(source->line + 1, source->expected);

@@ -26,7 +26,8 @@
 #define UCT_MM_PAGE_LINES ((UCT_MM_RING_PAGE - sizeof(uct_mm_ring_t)) / UCT_MM_LINE)
 
 /* A record of up to so many lines always goes into the ring. */
-#define UCT_MM_SHORT_LINES 8
+#define UCT_MM_SHORT_LINES  8
+#define UCT_MM_SHORT_LENGTH (UCT_MM_SHORT_LINES * UCT_MM_LINE - sizeof(uint64_t))
 
 /* Two moves that may overlap cover any length from @a unit to twice that. */
 static UCS_F_ALWAYS_INLINE void uct_mm_copy_ends(char *to, const char *from, size_t length,
@@ -186,16 +187,6 @@ static void uct_mm_ep_clear_ahead(uct_mm_ep_t *ep, size_t last_lines)
     ep->cleared = position;
 }
 
-/* Programs repeat themselves, so the next poll that finds nothing makes ready for as much again. */
-static void uct_mm_ep_await_rest(uct_mm_ep_t *ep)
-{
-    if (ucs_list_is_empty(&ep->cold_link)) {
-        ucs_list_add_tail(&uct_mm_ep_iface(ep)->cold_eps, &ep->cold_link);
-        ep->expected  = 0;
-        ep->cold_head = ep->head;
-    }
-}
-
 /*
  * The receiver's prefetcher takes the cleared lines that follow what it has read. So those for
  * another burst are cleared again, all at once, when its first record has gone.
@@ -329,12 +320,7 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
     atomic_store_explicit(&line->extent, uct_mm_extent(ep->block_index, offset, length),
                           memory_order_relaxed);
     uct_mm_ep_publish(ep, line, id, 0, 1, UCT_MM_RECORD_BLOCK);
-}
-
-static void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
-{
-    uct_mm_ep_await_rest(ep);
-    ep->expected += length + UCT_MM_LINE;
+    uct_mm_ep_expect_another(ep, length);
 }
 
 static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, size_t iovcnt)
@@ -347,14 +333,14 @@ static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, si
 
 static bool uct_mm_ep_streams(const uct_mm_ep_t *ep, size_t length)
 {
-    return ep->streams && (length >= UCT_MM_STREAM_MIN);
+    return ep->streams && (length >= UCT_MM_STREAM_MIN) && (length > ep->warmed);
 }
 
 static bool uct_mm_ep_prefers_ring(const uct_mm_ep_t *ep, size_t length)
 {
     size_t lines = uct_mm_lines(length);
 
-    return (length <= ep->max_inline) && !uct_mm_ep_streams(ep, length) &&
+    return (length <= ep->max_inline) && !(ep->streams && (length >= UCT_MM_STREAM_MIN)) &&
            ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines));
 }
 
@@ -364,12 +350,10 @@ static UCS_F_ALWAYS_INLINE void uct_mm_ep_fill_block(uct_mm_ep_t *ep, uint8_t id
 {
     if (uct_mm_ep_streams(ep, length)) {
         uct_mm_stream_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
-        uct_mm_ep_publish_block(ep, id, offset, length);
     } else {
         uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
-        uct_mm_ep_publish_block(ep, id, offset, length);
-        uct_mm_ep_expect_another(ep, length);
     }
+    uct_mm_ep_publish_block(ep, id, offset, length);
 }
 
 /* Any message, in any state of the endpoint. */
@@ -511,11 +495,11 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t 
 }
 
 /* Where to pack so that the result can be streamed, or NULL to pack into the block. */
-static char *uct_mm_ep_stage(uct_mm_ep_t *ep)
+static char *uct_mm_ep_stage(uct_mm_ep_t *ep, size_t max_length)
 {
     uct_mm_iface_t *iface = uct_mm_ep_iface(ep);
 
-    if (!ep->streams) {
+    if (!uct_mm_ep_streams(ep, max_length)) {
         return NULL;
     }
     if (iface->stage == NULL) {
@@ -524,13 +508,39 @@ static char *uct_mm_ep_stage(uct_mm_ep_t *ep)
     return iface->stage;
 }
 
+/* The room is found first, since what has been packed cannot be packed again. */
+static ssize_t uct_mm_ep_pack_into_ring(uct_mm_ep_t *ep, uint8_t id, uct_pack_callback_t pack_cb,
+                                        void *arg, size_t max_length)
+{
+    char packed[UCT_MM_SHORT_LENGTH];
+    ucs_status_t status = uct_mm_ep_reserve(ep, uct_mm_lines(max_length), 0);
+
+    if (ucs_unlikely(status != UCS_OK)) {
+        return status;
+    }
+
+    size_t length = pack_cb(packed, arg);
+    ucs_assert_always(length <= ucs_min(max_length, sizeof(packed)));
+    if (length <= UCT_MM_LINE_DATA) {
+        uct_mm_ep_send_line(ep, id, NULL, 0, packed, length);
+    } else {
+        uct_mm_ep_send_lines(ep, id, NULL, 0, packed, length);
+    }
+    return length;
+}
+
 ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_cb, void *arg,
                            unsigned flags)
 {
-    uct_mm_ep_t *ep     = uct_mm_ep(tl_ep);
-    size_t max_length   = uct_mm_ep_iface(ep)->seg_size;
+    uct_mm_ep_t *ep = uct_mm_ep(tl_ep);
+    size_t max_length =
+        ucs_min((flags >> UCT_SEND_BOUND_SHIFT) ?: SIZE_MAX, uct_mm_ep_iface(ep)->seg_size);
     ucs_status_t status = uct_ep_check_am(tl_ep, id, 0, 0);
 
+    if ((status == UCS_OK) &&
+        (max_length <= ucs_min((size_t)ep->max_inline, UCT_MM_SHORT_LENGTH))) {
+        return uct_mm_ep_pack_into_ring(ep, id, pack_cb, arg, max_length);
+    }
     if (ucs_likely(status == UCS_OK)) {
         status = uct_mm_ep_reserve(ep, 1, uct_mm_block_footprint(&ep->inbox.geometry, max_length));
     }
@@ -539,7 +549,7 @@ ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_
     }
 
     size_t offset = uct_mm_ep_block_offset(ep, 0);
-    char *stage   = uct_mm_ep_stage(ep);
+    char *stage   = uct_mm_ep_stage(ep, max_length);
     size_t length = pack_cb(stage ?: uct_mm_ep_block_data(ep, offset), arg);
 
     if (stage != NULL) {
@@ -547,7 +557,6 @@ ssize_t uct_mm_ep_am_bcopy(uct_ep_h tl_ep, uint8_t id, uct_pack_callback_t pack_
             ep, id, offset, &(uct_iov_t){.buffer = stage, .length = length, .count = 1}, 1, length);
     } else {
         uct_mm_ep_publish_block(ep, id, offset, length);
-        uct_mm_ep_expect_another(ep, length);
     }
     return length;
 }

@@ -15,8 +15,8 @@
 
 /* Streaming also makes the reader fetch from memory, so it has to win by a margin. Trials scatter
  * by a quarter, so a smaller lead keeps it. */
-#define UCT_MM_STREAM_LEAD_TO_START 1.6F
-#define UCT_MM_STREAM_LEAD_TO_GO_ON 1.15F
+#define UCT_MM_STREAM_LEAD_TO_START 2.0F
+#define UCT_MM_STREAM_LEAD_TO_GO_ON 1.5F
 
 static void uct_mm_stream_lines(char *to, const char *from, size_t length)
 {
@@ -68,12 +68,17 @@ static ucs_time_t uct_mm_time_when_stored(void)
 
 bool uct_mm_stream_is_faster(void *room, bool is_streaming)
 {
-    char zeros[UCT_MM_STREAM_TRIAL / 2] = {0};
+    char zeros[UCT_MM_BLOCK_ALIGN] = {0};
+    size_t at                      = 0;
 
     ucs_time_t start = uct_mm_time_when_stored();
-    ucs_copy(room, zeros, sizeof(zeros));
+    for (; at < UCT_MM_STREAM_TRIAL / 2; at += sizeof(zeros)) {
+        ucs_copy((char *)room + at, zeros, sizeof(zeros));
+    }
     ucs_time_t middle = uct_mm_time_when_stored();
-    uct_mm_stream_lines((char *)room + sizeof(zeros), zeros, sizeof(zeros));
+    for (; at < UCT_MM_STREAM_TRIAL; at += sizeof(zeros)) {
+        uct_mm_stream_lines((char *)room + at, zeros, sizeof(zeros));
+    }
 
     float lead = (float)(middle - start) / (float)(uct_mm_time_when_stored() - middle + 1);
     return lead > (is_streaming ? UCT_MM_STREAM_LEAD_TO_GO_ON : UCT_MM_STREAM_LEAD_TO_START);

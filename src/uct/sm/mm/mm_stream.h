@@ -15,8 +15,8 @@
 /** A shorter message does not repay the fence that ends a stream. */
 #define UCT_MM_STREAM_MIN 1024
 
-/** The bytes that uct_mm_stream_is_faster() overwrites. */
-#define UCT_MM_STREAM_TRIAL 8192
+/** The bytes that uct_mm_stream_is_faster() overwrites. With fewer, it would time the fences. */
+#define UCT_MM_STREAM_TRIAL 32768
 
 /**
  * Gathers @a iov at @a to, and may overwrite the rest of the first and the last cache line. A later
