@@ -22,11 +22,20 @@ fabric_profile_t fabric_profile(const char *name)
                                 .ports      = 1,
                                 .max_inline = FABRIC_MAX_INLINE,
                                 .max_sge    = FABRIC_MAX_SGE,
+                                .max_wr     = FABRIC_MAX_WR,
                                 .max_qp     = 131072,
                                 .qp_quota   = 131072,
                                 .mtu        = 4096,
                                 .path_mtu   = 4096};
 
+    if (!strcmp(name, "efa")) {
+        profile.is_efa     = true;
+        profile.max_inline = 32;
+        profile.max_sge    = 2;
+        profile.max_wr     = 512;
+        profile.no_atomics = ~0U;
+        return profile;
+    }
     if (!strcmp(name, "broadcom")) {
         profile.hides_errno = true;
         profile.max_inline  = 96;
@@ -54,6 +63,10 @@ void fabric_build(const fabric_profile_t *profile)
         *device = (struct ibv_device){.node_type = profile->is_iwarp ? IBV_NODE_RNIC : IBV_NODE_CA,
                                       .transport_type = profile->is_iwarp ? IBV_TRANSPORT_IWARP
                                                                           : IBV_TRANSPORT_IB};
+        if (profile->is_efa) {
+            device->node_type      = IBV_NODE_UNSPECIFIED;
+            device->transport_type = IBV_TRANSPORT_UNSPECIFIED;
+        }
         snprintf(device->name, sizeof(device->name), "sim_%u", card);
         snprintf(device->ibdev_path, sizeof(device->ibdev_path), "%s/sim_%u",
                  (*profile->sysfs != '\0') ? profile->sysfs : "/dev/null", card);
@@ -64,9 +77,10 @@ void fabric_build(const fabric_profile_t *profile)
             union ibv_gid ipv4  = {{[10] = 0xff, 0xff, 192, 0, 2, id}};
 
             /* On RoCE each address comes twice, as v1 and as v2. */
-            fabric->ports[card][i] = (fabric_port_t){.lid    = profile->is_roce ? 0 : 0x100 + id,
-                                                     .number = i + 1,
-                                                     .gids   = {local, local, ipv4, ipv4}};
+            fabric->ports[card][i] =
+                (fabric_port_t){.lid    = (profile->is_roce || profile->is_efa) ? 0 : 0x100 + id,
+                                .number = i + 1,
+                                .gids   = {local, local, ipv4, ipv4}};
         }
     }
 }
@@ -144,12 +158,17 @@ static int fabric_query_port(struct ibv_context *context, uint8_t number,
                                 .active_mtu   = __builtin_ctz(fabric->profile.mtu / 128),
                                 .gid_tbl_len  = 8,
                                 .max_msg_sz   = FABRIC_MAX_MESSAGE,
-                                .pkey_tbl_len = FABRIC_NUM_PKEYS,
+                                .pkey_tbl_len = fabric_num_pkeys(),
                                 .lid          = port->lid,
                                 .active_width = 2,
                                 .active_speed = 32,
                                 .link_layer   = fabric->profile.is_roce ? IBV_LINK_LAYER_ETHERNET
                                                                         : IBV_LINK_LAYER_INFINIBAND};
+    if (fabric->profile.is_efa) {
+        all.link_layer  = IBV_LINK_LAYER_UNSPECIFIED;
+        all.gid_tbl_len = 1;
+        all.max_msg_sz  = fabric->profile.mtu;
+    }
     memcpy(attr, &all, size);
     return 0;
 }
@@ -213,7 +232,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 
     *attr = (struct ibv_device_attr){.max_mr_size         = UINT64_MAX,
                                      .max_qp              = profile->max_qp,
-                                     .max_qp_wr           = FABRIC_MAX_WR,
+                                     .max_qp_wr           = profile->max_wr,
                                      .max_sge             = profile->max_sge,
                                      .max_sge_rd          = profile->max_sge,
                                      .max_cqe             = FABRIC_MAX_CQE,
@@ -222,7 +241,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
                                      .atomic_cap          = !has_atomics ? IBV_ATOMIC_NONE
                                                             : profile->atomics_agree ? IBV_ATOMIC_GLOB
                                                                                      : IBV_ATOMIC_HCA,
-                                     .max_srq             = FABRIC_TABLE_SIZE,
+                                     .max_srq             = profile->is_efa ? 0 : FABRIC_TABLE_SIZE,
                                      .max_srq_wr          = FABRIC_MAX_WR,
                                      .max_srq_sge         = 1,
                                      .phys_port_cnt       = profile->ports};
@@ -231,10 +250,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t number, int index, __be16 *pkey)
 {
-    if ((fabric_port(context, number) == NULL) || ((unsigned)index >= FABRIC_NUM_PKEYS)) {
+    if ((fabric_port(context, number) == NULL) || ((unsigned)index >= fabric_num_pkeys())) {
         return -1;
     }
-    *pkey = htobe16(fabric_pkeys[index]);
+    *pkey = htobe16(fabric_pkey(index));
     return 0;
 }
 
@@ -283,7 +302,7 @@ bool fabric_path_is_valid(struct ibv_context *context, const struct ibv_ah_attr 
     }
     return (fabric_port(context, path->port_num) != NULL) && (path->sl < 16) &&
            (path->is_global ? (path->grh.sgid_index < fabric_num_gids())
-                            : !fabric->profile.is_roce);
+                            : (!fabric->profile.is_roce && !fabric->profile.is_efa));
 }
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)

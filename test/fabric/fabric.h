@@ -23,6 +23,8 @@ typedef struct {
     unsigned ports; /* of each card */
     bool is_roce;
     bool is_iwarp;
+    bool is_efa;
+    bool has_no_events;  /* for completions, as on EFA's first cards */
     bool has_planes;     /* a port reaches only ports of the same number */
     bool atomics_agree;  /* with the CPU's */
     bool hides_errno;    /* when it refuses a queue pair */
@@ -31,6 +33,7 @@ typedef struct {
     unsigned no_atomics; /* a bit for each card that has none */
     unsigned max_inline; /* bytes */
     unsigned max_sge;
+    unsigned max_wr;
     unsigned max_qp;   /* that the card announces */
     unsigned qp_quota; /* RC queue pairs that a process really gets */
     unsigned mtu;      /* of the ports */
@@ -55,7 +58,7 @@ typedef struct {
     size_t gathered_datagrams;           /* that had several entries */
 } fabric_counts_t;
 
-/* "infiniband", "roce" or "broadcom", each with one port. Ends the process for another name. */
+/* "infiniband", "roce", "broadcom" or "efa", with one port. Another name ends the process. */
 fabric_profile_t fabric_profile(const char *name);
 
 /* Replaces the cards, none of which may be open. At first WEFT_TEST_FABRIC names the profile. */

@@ -81,6 +81,11 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
         errno = EINVAL;
         return NULL;
     }
+    if (fabric->profile.is_efa &&
+        (access & ~(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_OPTIONAL_RANGE))) {
+        fabric_abuse(EOPNOTSUPP, "this card has no remote access");
+        return NULL;
+    }
     if (!fabric_can_keep_from_forks(address, length)) {
         return NULL;
     }
@@ -106,7 +111,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
     fabric_mr_t *mr = fabric_alloc(sizeof(*mr));
     uint32_t key    = fabric->last_key;
 
-    *mr = (fabric_mr_t){{pd->context, pd, address, length, 0, key, key}, access};
+    *mr = (fabric_mr_t){
+        {pd->context, pd, address, length, 0, key, fabric->profile.is_efa ? 0 : key}, access};
     fabric->mrs[key % FABRIC_TABLE_SIZE] = mr;
     ((fabric_pd_t *)pd)->users++;
     fabric_own.pinned += length;

@@ -58,6 +58,10 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
         errno = EINVAL;
         return NULL;
     }
+    if ((channel != NULL) && fabric->profile.has_no_events) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
 
     FABRIC_LOCKED;
     fabric_cq_t *cq = fabric_alloc(sizeof(*cq));
@@ -104,6 +108,13 @@ void fabric_complete(struct ibv_cq *ibv, fabric_qp_t *qp, struct ibv_wc wc, bool
     wc.qp_num                  = qp->ibv.qp_num;
     *fabric_cqe(cq, cq->count) = (fabric_cqe_t){wc, qp, qp->done, is_send};
     cq->count++;
+
+    /* EFA's provider is written for sends that complete in any order. */
+    if (is_send && fabric->profile.is_efa && (qp->done % 3 == 0) && (cq->count > 1) &&
+        fabric_cqe(cq, cq->count - 2)->is_send && (fabric_cqe(cq, cq->count - 2)->qp == qp)) {
+        fabric_cqe(cq, cq->count - 1)->wc = fabric_cqe(cq, cq->count - 2)->wc;
+        fabric_cqe(cq, cq->count - 2)->wc = wc;
+    }
     if (cq->is_armed && (ibv->channel != NULL)) {
         cq->is_armed = false;
         fabric_bell_ring(&((fabric_channel_t *)ibv->channel)->bell, &ibv, sizeof(ibv));
@@ -144,6 +155,10 @@ int fabric_poll_cq(struct ibv_cq *ibv, int room, struct ibv_wc *wc)
 int fabric_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
     FABRIC_LOCKED;
+
+    if (cq->channel == NULL) {
+        return fabric_abuse(EINVAL, "a completion queue with no channel is armed");
+    }
     ((fabric_cq_t *)cq)->is_armed = true;
     return 0;
 }
@@ -207,6 +222,10 @@ int fabric_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
+    if (fabric->profile.is_efa) {
+        fabric_abuse(EOPNOTSUPP, "this card has no shared receive queues");
+        return NULL;
+    }
     if ((init->attr.max_wr - 1 >= FABRIC_MAX_WR) || (init->attr.max_sge > 1)) {
         errno = EINVAL;
         return NULL;
@@ -240,7 +259,8 @@ static bool fabric_cap_is_granted(const struct ibv_qp_init_attr *init)
     const struct ibv_qp_cap *cap = &init->cap;
 
     return ((init->qp_type == IBV_QPT_RC) || (init->qp_type == IBV_QPT_UD)) &&
-           (cap->max_send_wr - 1 < FABRIC_MAX_WR) && (cap->max_recv_wr <= FABRIC_MAX_WR) &&
+           (cap->max_send_wr - 1 < fabric->profile.max_wr) &&
+           (cap->max_recv_wr <= fabric->profile.max_wr) &&
            (cap->max_send_sge <= fabric->profile.max_sge) && (cap->max_recv_sge <= 1) &&
            (cap->max_inline_data <= fabric->profile.max_inline);
 }
@@ -250,6 +270,10 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
     FABRIC_LOCKED;
     bool is_rc = init->qp_type == IBV_QPT_RC;
 
+    if (is_rc && fabric->profile.is_efa) {
+        fabric_abuse(EOPNOTSUPP, "this card has no RC");
+        return NULL;
+    }
     if (!fabric_cap_is_granted(init)) {
         errno = fabric->profile.hides_errno ? errno : EINVAL;
         return NULL;
@@ -353,7 +377,7 @@ static int fabric_mask_of_change(const struct ibv_qp *qp, enum ibv_qp_state to)
 static bool fabric_attr_is_valid(struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
     return (!(mask & IBV_QP_PORT) || ((fabric_port(qp->context, attr->port_num) != NULL) &&
-                                      (attr->pkey_index < FABRIC_NUM_PKEYS))) &&
+                                      (attr->pkey_index < fabric_num_pkeys()))) &&
            (!(mask & IBV_QP_AV) ||
             (fabric_path_is_valid(qp->context, &attr->ah_attr) && (attr->path_mtu >= IBV_MTU_256) &&
              (128U << attr->path_mtu <= fabric->profile.mtu) &&
@@ -379,7 +403,7 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
         own->pkey_index      = attr->pkey_index;
         own->qkey            = attr->qkey;
         own->qp_access_flags = attr->qp_access_flags;
-        fabric_own.pkey      = fabric_pkeys[attr->pkey_index];
+        fabric_own.pkey      = fabric_pkey(attr->pkey_index);
     }
     if (mask & IBV_QP_AV) {
         own->ah_attr            = attr->ah_attr;

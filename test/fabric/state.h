@@ -156,6 +156,16 @@ static inline fabric_context_t *fabric_context(struct ibv_context *context)
     return (fabric_context_t *)((char *)context - offsetof(fabric_context_t, verbs.context));
 }
 
+static inline unsigned fabric_num_pkeys(void)
+{
+    return fabric->profile.is_efa ? 1 : FABRIC_NUM_PKEYS;
+}
+
+static inline uint16_t fabric_pkey(unsigned index)
+{
+    return fabric->profile.is_efa ? 0xffff : fabric_pkeys[index];
+}
+
 static inline pid_t fabric_owner(struct ibv_context *context)
 {
     return fabric_context(context)->events.pid;

@@ -73,17 +73,17 @@ static fabric_qp_t *fabric_route(const fabric_qp_t *from, const struct ibv_ah_at
     }
 
     const fabric_port_t *near = fabric_qp_port(from), *far = fabric_qp_port(to);
-    uint16_t pkey  = fabric_pkeys[from->attr.pkey_index];
+    uint16_t pkey  = fabric_pkey(from->attr.pkey_index);
     bool has_gid   = path->is_global && (!memcmp(&path->grh.dgid, &far->gids[0], 16) ||
                                        !memcmp(&path->grh.dgid, &far->gids[2], 16));
-    bool is_called = fabric->profile.is_roce
+    bool is_called = (fabric->profile.is_roce || fabric->profile.is_efa)
                          ? has_gid
                          : ((path->dlid == far->lid) && (has_gid || !path->is_global));
 
     /* Two limited members of a partition cannot talk. */
     return (is_called && !near->is_cut && !far->is_cut && (packet <= fabric->profile.path_mtu) &&
             (!fabric->profile.has_planes || (near->number == far->number)) &&
-            (pkey == fabric_pkeys[to->attr.pkey_index]) && (pkey & 0x8000))
+            (pkey == fabric_pkey(to->attr.pkey_index)) && (pkey & 0x8000))
                ? to
                : NULL;
 }
@@ -146,7 +146,7 @@ static int fabric_deliver(const fabric_qp_t *from, const struct ibv_send_wr *wr,
     wc.opcode   = IBV_WC_RECV;
     wc.byte_len = header_length + fabric_length(wr);
     wc.src_qp   = from->ibv.qp_num;
-    wc.slid     = fabric_qp_port(from)->lid;
+    wc.slid     = fabric->profile.is_efa ? 0xffff : fabric_qp_port(from)->lid;
     wc.imm_data = wr->imm_data;
     wc.wc_flags |= (wr->opcode == IBV_WR_SEND_WITH_IMM) ? IBV_WC_WITH_IMM : 0;
     if (wc.byte_len > recv->sge.length) {
@@ -313,6 +313,9 @@ static void fabric_make_grh(uint8_t *grh, const fabric_qp_t *from, const struct 
     struct iphdr ip             = {.version = IPVERSION, .ihl = 5};
 
     memset(grh, 0xa5, FABRIC_GRH_SIZE);
+    if (fabric->profile.is_efa) {
+        return; /* the room for it is only skipped */
+    }
     if (path->grh.sgid_index == 3) {
         memcpy(&ip.saddr, source->raw + 12, 4);
         memcpy(&ip.daddr, path->grh.dgid.raw + 12, 4);
@@ -341,7 +344,9 @@ static void fabric_send_datagram(fabric_qp_t *qp, const struct ibv_send_wr *wr)
                ((fabric->loss == 0) || (rand_r(&fabric->seed) % fabric->loss != 0))) {
         fabric_make_grh(grh, qp, path);
         fabric_deliver(qp, wr, to, path->is_global ? grh : NULL, sizeof(grh),
-                       (struct ibv_wc){.wc_flags = path->is_global ? IBV_WC_GRH : 0});
+                       (struct ibv_wc){.wc_flags = (path->is_global && !fabric->profile.is_efa)
+                                                       ? IBV_WC_GRH
+                                                       : 0});
         fabric_survives(to);
     }
 
@@ -359,6 +364,10 @@ static int fabric_check_send(const fabric_qp_t *qp, const struct ibv_send_wr *wr
     }
     if (qp->posted - qp->released == qp->cap.max_send_wr) {
         return fabric_abuse(ENOMEM, "a send queue is full");
+    }
+    if (fabric->profile.is_efa && ((wr->send_flags & ~(IBV_SEND_SIGNALED | IBV_SEND_INLINE)) ||
+                                   !((wr->send_flags & IBV_SEND_SIGNALED) || qp->signals_all))) {
+        return fabric_abuse(EINVAL, "this card takes only signaled sends, with no other flags");
     }
     if ((unsigned)wr->num_sge > qp->cap.max_send_sge) {
         return fabric_abuse(EINVAL, "a request has too many entries");

@@ -40,6 +40,14 @@ protected:
         SIMULATED(fabric_build)(&profile);
     }
 
+    /* For what EFA lacks: partitions, and room for a user's entries. */
+    static void leave_efa()
+    {
+        if (!strcmp(getenv("WEFT_TEST_FABRIC"), "efa")) {
+            build("infiniband");
+        }
+    }
+
     static fabric_counts_t counts()
     {
         return SIMULATED(fabric_counts)();
@@ -93,6 +101,7 @@ TEST_P(fabric, card_that_refuses_inline_data_with_no_errno_is_used)
 
 TEST_P(fabric, partition_is_the_one_named_or_the_first_full_one)
 {
+    leave_efa();
     expect_to_carry_messages();
     EXPECT_EQ(0x8001u, counts().pkey);
     expect_to_carry_messages({{{"PKEY", "0x2"}}});
@@ -117,6 +126,7 @@ TEST_P(fabric, peer_is_out_of_reach_in_another_partition_or_if_both_are_limited)
         return uct_iface_is_reachable(own.iface, other.device_addr(), other.iface_addr());
     };
 
+    leave_efa();
     EXPECT_TRUE(reaches("0x8002", "0x2"));
     EXPECT_FALSE(reaches("0x8002", "auto"));
     EXPECT_FALSE(reaches("0x7fff", "0x7fff"));
@@ -159,6 +169,7 @@ TEST_P(fabric, slice_of_a_huge_page_is_registered_with_fork_support)
 
 TEST_P(fabric, simulation_refuses_a_key_that_does_not_cover_its_buffer)
 {
+    leave_efa();
     entity own(GetParam()), peer(GetParam());
     uct_ep_h ep = own.connect(peer);
     buffer small(own, 64), large(own, 2000);
@@ -218,6 +229,7 @@ class fabric_ud : public fabric
 
 TEST_P(fabric_ud, zcopy_is_sent_and_resent_from_the_users_buffers)
 {
+    leave_efa();
     start();
     size_t length = sender->attr.cap.am.max_zcopy - 4;
     size_t before = counts().gathered_datagrams;
@@ -254,6 +266,53 @@ TEST_P(fabric_ud, zcopy_of_a_destroyed_endpoint_is_resent_from_a_copy)
     SIMULATED(fabric_set_loss)(0);
     ASSERT_TRUE(wait_for_messages(1));
     EXPECT_EQ(bytes(900, 1), receiver->received[0].data);
+}
+
+TEST_P(fabric_ud, efa_answers_a_stranger_on_another_card_through_loss)
+{
+    for (bool has_no_events : {false, true}) {
+        build("efa",
+              [=](auto &profile) { profile.cards = 2, profile.has_no_events = has_no_events; });
+        resource other = GetParam();
+
+        other.md     = "sim_1";
+        other.device = "sim_1:1";
+        entity own(GetParam()), peer(other);
+        uct_ep_h ep = own.connect(peer);
+        size_t most = own.attr.cap.am.max_bcopy;
+
+        EXPECT_EQ(4096u - 16 - 24, most);
+        SIMULATED(fabric_set_loss)(10);
+        for (size_t i = 0; i < 200; ++i) {
+            own.send(ep, bytes((i % 2) ? most : i, i));
+        }
+
+        /* Only the peer's async thread can have acknowledged them. */
+        ASSERT_TRUE(
+            wait_until([&] { return own.progress(), uct_ep_flush(ep, 0, nullptr) == UCS_OK; }));
+        ASSERT_TRUE(peer.progress_until([&] { return peer.received.size() == 200; }));
+        for (size_t i = 0; i < 200; ++i) {
+            ASSERT_EQ(bytes((i % 2) ? most : i, i), peer.received[i].data);
+        }
+        SIMULATED(fabric_set_loss)(0);
+    }
+}
+
+TEST_P(fabric_ud, efa_takes_puts_though_its_card_has_no_remote_keys)
+{
+    build("efa");
+    entity own(GetParam()), peer(GetParam());
+    uct_ep_h ep = own.connect(peer);
+    buffer first(peer, 8), second(peer, 8);
+
+    for (buffer *each : {&first, &second}) {
+        remote_key key(own, each->packed_key());
+
+        MUST(uct_ep_put_short(ep, "12345678", 8, each->addr(), key));
+        ASSERT_TRUE(own.progress_until([&] { return uct_ep_flush(ep, 0, nullptr) == UCS_OK; }));
+        peer.progress();
+        EXPECT_EQ(0, memcmp(each->data(), "12345678", 8));
+    }
 }
 
 UCT_INSTANTIATE(fabric_ud, resources_named({"ud_verbs"}));

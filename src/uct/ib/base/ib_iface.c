@@ -208,21 +208,30 @@ void uct_ib_iface_recycle(uct_ib_iface_t *iface, uint64_t wr_id)
     }
 }
 
+/* EFA's first cards have no interrupts for completions. */
+static struct ibv_cq *uct_ib_iface_create_cq(uct_ib_iface_t *iface, unsigned length)
+{
+    struct ibv_context *context = iface->port.md->context;
+    struct ibv_cq *cq           = ibv_create_cq(context, length, NULL, iface->channel, 0);
+
+    if ((cq == NULL) && (errno == EOPNOTSUPP)) {
+        iface->has_no_events = true;
+        cq                   = ibv_create_cq(context, length, NULL, NULL, 0);
+    }
+    return cq;
+}
+
 /* Stops at the first failure, and leaves what it has to uct_ib_iface_release(). */
 static ucs_status_t uct_ib_iface_acquire(uct_ib_iface_t *iface, const uct_ib_iface_sizes_t *sizes)
 {
-    struct ibv_context *context = iface->port.md->context;
-
-    iface->channel = ibv_create_comp_channel(context);
+    iface->channel = ibv_create_comp_channel(iface->port.md->context);
     if (iface->channel == NULL) {
         return uct_ib_iface_failure(iface, "create a completion channel", errno);
     }
     fcntl(iface->channel->fd, F_SETFL, O_NONBLOCK);
 
-    if (((iface->tx_cq = ibv_create_cq(context, sizes->tx_cq_len, NULL, iface->channel, 0)) ==
-         NULL) ||
-        ((iface->rx_cq = ibv_create_cq(context, iface->rx.max_count, NULL, iface->channel, 0)) ==
-         NULL)) {
+    if (((iface->tx_cq = uct_ib_iface_create_cq(iface, sizes->tx_cq_len)) == NULL) ||
+        ((iface->rx_cq = uct_ib_iface_create_cq(iface, iface->rx.max_count)) == NULL)) {
         return uct_ib_iface_failure(iface, "create a completion queue", errno);
     }
 

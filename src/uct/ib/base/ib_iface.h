@@ -153,7 +153,8 @@ struct uct_ib_iface {
     uct_ib_listener_t listener;
     bool was_full; /**< The last poll of a progress call took a whole batch. */
     bool is_far;
-    bool is_down; /**< The endpoints have been told so. */
+    bool has_no_events; /**< Its completion queues cannot use the channel. */
+    bool is_down;       /**< The endpoints have been told so. */
 
     ucs_mailbox_t mailbox;
     ucs_time_t now;      /**< When the poll began. */

@@ -13,9 +13,10 @@
 
 /* The values of rdma-core 35, whose header may not be the one here. */
 enum {
-    UCT_IB_GID_TYPE_ROCE_V2 = 2,
-    UCT_IB_FORK_DISABLED    = 0,
-    UCT_IB_ACCESS_RELAXED   = 1 << 20
+    UCT_IB_GID_TYPE_ROCE_V2      = 2,
+    UCT_IB_TRANSPORT_UNSPECIFIED = 4,
+    UCT_IB_FORK_DISABLED         = 0,
+    UCT_IB_ACCESS_RELAXED        = 1 << 20
 };
 
 /** struct ibv_gid_entry. */

@@ -275,12 +275,18 @@ static ucs_status_t uct_ib_rkey_unpack(uct_component_h component, const void *bu
     return UCS_OK;
 }
 
+/* No other driver of Linux's leaves its transport unspecified. */
+static bool uct_ib_device_is_efa(const struct ibv_device *device)
+{
+    return (int)device->transport_type == UCT_IB_TRANSPORT_UNSPECIFIED;
+}
+
 static bool uct_ib_device_is_usable(const struct ibv_device *device)
 {
     char path[sizeof("/dev/infiniband/") + sizeof(device->dev_name)];
 
-    if (device->transport_type != IBV_TRANSPORT_IB) {
-        ucs_diag("%s is left to TCP: it is iWARP, EFA or the like, and not InfiniBand or RoCE",
+    if ((device->transport_type != IBV_TRANSPORT_IB) && !uct_ib_device_is_efa(device)) {
+        ucs_diag("%s is left to TCP: it is iWARP or the like, and not InfiniBand, RoCE or EFA",
                  device->name);
         return false;
     }
@@ -395,6 +401,7 @@ static ucs_status_t uct_ib_md_open(uct_component_h component, const char *md_nam
         goto err_close;
     }
 
+    md->is_efa = uct_ib_device_is_efa(md->context->device);
     pthread_mutex_init(&md->listeners_lock, NULL);
     ucs_list_head_init(&md->listeners);
     fcntl(md->context->async_fd, F_SETFL, O_NONBLOCK);

@@ -71,6 +71,7 @@ typedef struct uct_ib_md {
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
+    bool is_efa;
     ucs_cpu_set_t local_cpus;
     _Atomic uint64_t down_ports; /**< By number, as events have told. */
     pthread_mutex_t listeners_lock;

@@ -21,9 +21,12 @@
 #define UCT_IB_GID_IPV4_OFFSET    12
 #define UCT_IB_ROCE_TRAFFIC_CLASS 106
 
-static uct_ib_network_t uct_ib_gid_network(const struct ibv_port_attr *attr,
+static uct_ib_network_t uct_ib_gid_network(const uct_ib_md_t *md, const struct ibv_port_attr *attr,
                                            const uct_ib_gid_t *entry)
 {
+    if (md->is_efa) {
+        return UCT_IB_NET_EFA;
+    }
     if (attr->link_layer != IBV_LINK_LAYER_ETHERNET) {
         return UCT_IB_NET_INFINIBAND;
     }
@@ -32,6 +35,11 @@ static uct_ib_network_t uct_ib_gid_network(const struct ibv_port_attr *attr,
     }
     return IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)&entry->gid) ? UCT_IB_NET_ROCE_IPV4
                                                                       : UCT_IB_NET_ROCE_IPV6;
+}
+
+static bool uct_ib_is_roce_v2(uct_ib_network_t network)
+{
+    return (network == UCT_IB_NET_ROCE_IPV6) || (network == UCT_IB_NET_ROCE_IPV4);
 }
 
 /* Two limited members of a partition cannot talk to each other, so full membership comes first. */
@@ -84,7 +92,7 @@ static uint8_t uct_ib_default_traffic_class(const uct_ib_port_t *port)
     unsigned value;
     char text[64];
 
-    if (port->address.network < UCT_IB_NET_ROCE_IPV6) {
+    if (!uct_ib_is_roce_v2(port->address.network)) {
         return 0;
     }
     return ((ucs_read_file_str(text, sizeof(text), "%s/tc/%u/traffic_class",
@@ -158,7 +166,7 @@ ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_ib_network_t network = uct_ib_gid_network(&attr, &gid);
+    uct_ib_network_t network = uct_ib_gid_network(md, &attr, &gid);
     bool is_ib               = network == UCT_IB_NET_INFINIBAND;
 
     *port =
@@ -170,7 +178,7 @@ ucs_status_t uct_ib_port_init(uct_ib_port_t *port, uct_ib_md_t *md, const char *
                                         .lid     = is_ib ? attr.lid : 0},
                         .bandwidth   = uct_ib_bandwidth(&attr),
                         .max_message = attr.max_msg_sz,
-                        .ifindex     = (network >= UCT_IB_NET_ROCE_IPV6) ? gid.ifindex : 0,
+                        .ifindex     = uct_ib_is_roce_v2(network) ? gid.ifindex : 0,
                         .path_mtu    = (config->path_mtu == 0)
                                            ? attr.active_mtu
                                            : ucs_min(+attr.active_mtu, config->path_mtu + IBV_MTU_256),
@@ -228,7 +236,12 @@ bool uct_ib_port_read_sender(const uct_ib_port_t *port, const struct ibv_wc *wc,
 {
     const uint8_t *own = port->address.gid;
 
-    *sender        = port->address;
+    *sender = port->address;
+    if (ucs_unlikely(sender->network == UCT_IB_NET_EFA)) {
+        memcpy(sender->gid, grh + UCT_IB_GRH_SIZE, sizeof(sender->gid));
+        return true;
+    }
+
     sender->global = (wc->wc_flags & IBV_WC_GRH) != 0;
     if (sender->network == UCT_IB_NET_INFINIBAND) {
         sender->lid = wc->slid;

@@ -1,5 +1,5 @@
 /*
- * ib_port.h - one port of a device, and how peers address it: by LID on InfiniBand, by GID on RoCE.
+ * ib_port.h - one port of a device, and how peers address it: by LID on InfiniBand, or else by GID.
  */
 #ifndef UCT_IB_PORT_H
 #define UCT_IB_PORT_H
@@ -13,7 +13,8 @@ typedef enum {
     UCT_IB_NET_INFINIBAND,
     UCT_IB_NET_ROCE_V1,
     UCT_IB_NET_ROCE_IPV6,
-    UCT_IB_NET_ROCE_IPV4
+    UCT_IB_NET_ROCE_IPV4,
+    UCT_IB_NET_EFA
 } uct_ib_network_t;
 
 /** The device address. */
@@ -73,6 +74,15 @@ const char *uct_ib_port_why_unreachable(const uct_ib_port_t *port, const uct_ib_
 
 void uct_ib_port_path(const uct_ib_port_t *port, const uct_ib_address_t *peer,
                       struct ibv_ah_attr *path);
+
+/**
+ * EFA fills in no GRH, and names a sender only by a number for the receiver's own address handle.
+ * There, a datagram begins with so many bytes: its sender's GID.
+ */
+static inline size_t uct_ib_port_prefix_size(const uct_ib_port_t *port)
+{
+    return (port->address.network == UCT_IB_NET_EFA) ? sizeof(port->address.gid) : 0;
+}
 
 /** Find who sent a datagram. False if its GRH names another destination than @a port. */
 bool uct_ib_port_read_sender(const uct_ib_port_t *port, const struct ibv_wc *wc, const uint8_t *grh,

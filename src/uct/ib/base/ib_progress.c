@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define UCT_IB_WATCHDOG     ucs_time_from_msec(10)
+#define UCT_IB_POLL_PERIOD  ucs_time_from_msec(1) /* on a card with no completion events */
 #define UCT_IB_LINGER       ucs_time_from_sec(3)
 #define UCT_IB_LINGER_USEC  50
 #define UCT_IB_ASYNC_ROUNDS 16 /* then other handlers, and the application, get a turn */
@@ -57,19 +58,29 @@ static unsigned uct_ib_iface_poll_deferring(uct_ib_iface_t *iface)
     return count;
 }
 
+static void uct_ib_iface_arm_cq(const uct_ib_iface_t *iface, struct ibv_cq *cq)
+{
+    if (!iface->has_no_events) {
+        ibv_req_notify_cq(cq, 0);
+    }
+}
+
 /* Does what cannot wait for the application, and arranges to be called again when there is more. */
 static void uct_ib_iface_stand_in(uct_ib_iface_t *iface)
 {
     unsigned rounds = 0;
 
     iface->away = true;
-    ibv_req_notify_cq(iface->rx_cq, 0);
-    ibv_req_notify_cq(iface->tx_cq, 0);
+    uct_ib_iface_arm_cq(iface, iface->rx_cq);
+    uct_ib_iface_arm_cq(iface, iface->tx_cq);
     while ((uct_ib_iface_poll_deferring(iface) != 0) && (++rounds < UCT_IB_ASYNC_ROUNDS)) {
     }
 
     ucs_time_t when =
         (rounds < UCT_IB_ASYNC_ROUNDS) ? ucs_min(iface->deadline, iface->keepalive_at) : iface->now;
+    if (iface->has_no_events) {
+        when = ucs_min(when, iface->now + UCT_IB_POLL_PERIOD);
+    }
     if ((when != iface->timer_at) || (when <= iface->now)) {
         uct_ib_iface_set_timer(iface, when);
     }

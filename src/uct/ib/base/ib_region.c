@@ -189,6 +189,8 @@ static struct ibv_mr *uct_ib_pin(uct_ib_md_t *md, uct_ib_range_t range, size_t a
     uintptr_t start = ucs_align_down(range.start, alignment);
     size_t length   = ucs_align_up(range.end, alignment) - start;
 
+    /* Many of EFA's cards refuse remote access, which UD checks and carries out in software. */
+    access &= md->is_efa ? IBV_ACCESS_LOCAL_WRITE : ~0U;
     return (access & UCT_IB_ACCESS_RELAXED)
                ? uct_ib_newer.reg_mr_iova2(md->pd, (void *)start, length, start, access)
                : (ibv_reg_mr)(md->pd, (void *)start, length, access);
@@ -208,7 +210,7 @@ static bool uct_ib_region_pin(uct_ib_md_t *md, uct_ib_region_t *region, unsigned
 
     region->access = access;
     region->lkey   = region->mr->lkey;
-    region->rkey   = region->mr->rkey;
+    region->rkey   = md->is_efa ? region->mr->lkey : region->mr->rkey;
     return true;
 }
 

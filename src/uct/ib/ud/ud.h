@@ -81,8 +81,9 @@ typedef struct uct_ud_iface {
     uct_ib_iface_t super;
     uct_ud_host_t host;
     struct ibv_qp *qp;
-    size_t max_inline;
+    size_t max_inline; /**< Neither of these counts the prefix. */
     unsigned max_sge;
+    struct ibv_sge prefix; /**< See uct_ib_port_prefix_size(). */
     size_t max_payload;
     size_t max_short;
 
@@ -93,10 +94,11 @@ typedef struct uct_ud_iface {
         uint64_t given_up;     /**< A drain has waited for so many in vain. */
         unsigned num_staged;   /**< Counted as posted, but waiting to share one call. */
         bool more;             /**< Stage the next packet. */
-        bool closing;          /**< Ask for the completion of every send. */
+        bool signals_all;      /**< Ask for the completion of every send. */
         struct ibv_send_wr staged[UCT_UD_MAX_STAGED];
         struct ibv_sge sges[UCT_UD_MAX_STAGED][UCT_UD_MAX_SGE];
         uct_ib_buffer_t *buffers[UCT_UD_TX_QUEUE_LEN];
+        bool is_done[UCT_UD_TX_QUEUE_LEN]; /**< On EFA: complete, but an earlier one is not. */
     } tx;
 
     ucs_hash_t peers;

@@ -170,9 +170,7 @@ static UCS_CLASS_INIT_FUNC(uct_ud_iface_t, uct_md_h md, uct_worker_h worker,
     ucs_list_head_init(&self->paused);
     ucs_list_head_init(&self->closed);
 
-    self->max_sge = ucs_min(UCT_UD_MAX_SGE, uct_ib_md(md)->limits.max_sge);
-
-    size_t mtu          = 128UL << self->super.port.path_mtu;
+    size_t mtu = (128UL << self->super.port.path_mtu) - uct_ib_port_prefix_size(&self->super.port);
     ucs_status_t status = uct_ud_qp_create(self, ucs_min(config->super.min_inline, mtu));
     if (status != UCS_OK) {
         return status;
@@ -201,7 +199,7 @@ static UCS_CLASS_CLEANUP_FUNC(uct_ud_iface_t)
     ucs_hash_cleanup(&self->eps);
 
     uct_ib_iface_linger(&self->super, uct_ud_iface_is_flushed);
-    self->tx.closing = true;
+    self->tx.signals_all = true;
     uct_ud_peers_destroy(self);
     uct_ud_qp_drain(self, self->tx.signaled); /* destroying the queue pair would discard them */
     ibv_destroy_qp(self->qp);

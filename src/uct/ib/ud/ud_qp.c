@@ -2,9 +2,12 @@
  * ud_qp.c - the datagram queue pair.
  *
  * Whatever goes wrong with a send here counts as a lost packet, which the link repairs or, in the
- * end, reports as a timeout. Only one send in UCT_IB_BATCH asks for a completion.
+ * end, reports as a timeout. Only one send in UCT_IB_BATCH asks for a completion, except
+ * on EFA, which takes no other kind.
  */
 #include "ud.h"
+
+#include <ucs/sys/math.h>
 
 #include <errno.h>
 #include <string.h>
@@ -12,8 +15,26 @@
 #define UCT_UD_QKEY       0x57656674
 #define UCT_UD_DRAIN_TIME ucs_time_from_msec(100)
 
+/* Its buffer is the first of a new pool, and goes with that. */
+static void uct_ud_qp_make_prefix(uct_ud_iface_t *iface, size_t size)
+{
+    uct_ib_buffer_t *buffer = uct_ib_buffer_get(&iface->super);
+
+    memcpy(buffer->data, iface->super.port.address.gid, size);
+    iface->prefix = (struct ibv_sge){(uintptr_t)buffer->data, size, buffer->lkey};
+    iface->max_inline -= ucs_min(iface->max_inline, size);
+    --iface->max_sge;
+}
+
 ucs_status_t uct_ud_qp_create(uct_ud_iface_t *iface, size_t min_inline)
 {
+    const uct_ib_port_t *port = &iface->super.port;
+    size_t prefix_size        = uct_ib_port_prefix_size(port);
+    int min_sge               = 1 + (prefix_size != 0);
+
+    iface->max_sge        = ucs_max(ucs_min(UCT_UD_MAX_SGE, port->md->limits.max_sge), min_sge);
+    iface->tx.signals_all = port->md->is_efa;
+
     struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_UD,
                                     .cap     = {.max_send_wr     = iface->super.tx_cq_len,
                                                 .max_recv_wr     = iface->super.rx.max_count,
@@ -26,6 +47,9 @@ ucs_status_t uct_ud_qp_create(uct_ud_iface_t *iface, size_t min_inline)
         return uct_ib_iface_failure(&iface->super, "create a UD queue pair", errno);
     }
     iface->max_inline = init.cap.max_inline_data;
+    if (prefix_size != 0) {
+        uct_ud_qp_make_prefix(iface, prefix_size);
+    }
 
     struct ibv_qp_attr attr = {.qp_state   = IBV_QPS_INIT,
                                .pkey_index = iface->super.port.pkey_index,
@@ -72,6 +96,25 @@ void uct_ud_qp_post_staged(uct_ud_iface_t *iface)
     }
 }
 
+/* A completion stands for the sends before it too. EFA does not promise that. */
+static void uct_ud_qp_complete(uct_ud_iface_t *iface, uint64_t index)
+{
+    bool *is_done = iface->tx.is_done;
+
+    if (ucs_likely(!iface->super.port.md->is_efa)) {
+        while (iface->tx.completed <= index) {
+            uct_ud_qp_release(iface, iface->tx.completed++);
+        }
+        return;
+    }
+
+    is_done[index % UCT_UD_TX_QUEUE_LEN] = true;
+    while (is_done[iface->tx.completed % UCT_UD_TX_QUEUE_LEN]) {
+        is_done[iface->tx.completed % UCT_UD_TX_QUEUE_LEN] = false;
+        uct_ud_qp_release(iface, iface->tx.completed++);
+    }
+}
+
 static unsigned uct_ud_qp_poll_tx(uct_ud_iface_t *iface)
 {
     struct ibv_wc wc[UCT_IB_BATCH];
@@ -85,9 +128,7 @@ static unsigned uct_ud_qp_poll_tx(uct_ud_iface_t *iface)
                      ibv_wc_status_str(wc[i].status));
             ibv_modify_qp(iface->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, IBV_QP_STATE);
         }
-        while (iface->tx.completed <= wc[i].wr_id) {
-            uct_ud_qp_release(iface, iface->tx.completed++);
-        }
+        uct_ud_qp_complete(iface, wc[i].wr_id);
     }
 
     if (count <= 0) {
@@ -103,7 +144,8 @@ bool uct_ud_qp_has_room(uct_ud_iface_t *iface)
         return true;
     }
     uct_ud_qp_post_staged(iface);
-    return uct_ud_qp_poll_tx(iface) != 0;
+    uct_ud_qp_poll_tx(iface);
+    return iface->tx.posted - iface->tx.completed < iface->super.tx_cq_len;
 }
 
 void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
@@ -130,11 +172,16 @@ void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
     struct ibv_send_wr *wr = &iface->tx.staged[iface->tx.num_staged++];
 
     iface->tx.buffers[index % UCT_UD_TX_QUEUE_LEN] = buffer;
+    wr->sg_list                                    = sge;
+    wr->num_sge                                    = 1;
+    if (ucs_unlikely(iface->prefix.length != 0)) {
+        *sge++ = iface->prefix;
+        ++wr->num_sge;
+    }
+
     *sge           = (struct ibv_sge){(uintptr_t)header, length, is_inline ? 0 : buffer->lkey};
     wr->wr_id      = index;
     wr->next       = wr + 1;
-    wr->sg_list    = sge;
-    wr->num_sge    = 1;
     wr->opcode     = IBV_WR_SEND;
     wr->send_flags = is_inline ? IBV_SEND_INLINE : 0;
     wr->wr.ud.ah   = ah;
@@ -146,10 +193,10 @@ void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
         const uct_ud_zcopy_t *zcopy = uct_ud_buffer_zcopy(iface, buffer);
 
         memcpy(sge, zcopy->sges, zcopy->count * sizeof(*sge));
-        wr->num_sge            = zcopy->count;
+        wr->num_sge += zcopy->count - 1;
         iface->tx.zcopy_posted = iface->tx.posted;
     }
-    if (ucs_unlikely((iface->tx.posted % UCT_IB_BATCH == 0) || iface->tx.closing || is_zcopy ||
+    if (ucs_unlikely((iface->tx.posted % UCT_IB_BATCH == 0) || iface->tx.signals_all || is_zcopy ||
                      (iface->super.buffers.freelist == NULL))) {
         wr->send_flags |= IBV_SEND_SIGNALED;
         iface->tx.signaled = iface->tx.posted;
@@ -176,8 +223,9 @@ void uct_ud_qp_drain(uct_ud_iface_t *iface, uint64_t count)
 static void uct_ud_qp_receive(uct_ud_iface_t *iface, const struct ibv_wc *wc)
 {
     const uint8_t *grh            = uct_ib_iface_rx_data(&iface->super, wc->wr_id);
-    const uct_ud_header_t *header = (const uct_ud_header_t *)(grh + UCT_IB_GRH_SIZE);
-    size_t length                 = (size_t)wc->byte_len - UCT_IB_GRH_SIZE;
+    size_t offset                 = UCT_IB_GRH_SIZE + iface->prefix.length;
+    const uct_ud_header_t *header = (const uct_ud_header_t *)(grh + offset);
+    size_t length                 = (size_t)wc->byte_len - offset;
     uct_ib_address_t sender;
 
     if (ucs_likely(uct_ud_packet_is_valid(header, length) &&
