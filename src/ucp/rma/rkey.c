@@ -84,6 +84,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     for (unsigned i = 0; (memh->registrations != NULL) && (i < memh->context->num_mds); i++) {
         if (memh->registrations[i] != UCT_MEM_HANDLE_NULL) {
             hdr->card_atomics = ucp_mem_card_atomics(memh);
+            break;
         }
     }
     if (is_export) {
