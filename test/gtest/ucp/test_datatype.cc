@@ -213,6 +213,22 @@ TEST_P(datatype, an_iov_arrives_whether_its_entries_are_few_enough_to_gather_or_
     }
 }
 
+/* UCP_SEND_MAX_STAGED is the size of a buffer on the sender's stack. */
+TEST_P(datatype, an_iov_arrives_whether_it_is_short_enough_to_stage_or_not)
+{
+    for (size_t length : {2 * KiB - 1, 2 * KiB, 2 * KiB + 1}) {
+        bytes message      = noise(length, length);
+        ucp_dt_iov_t iov[] = {{&message[0], 1000}, {&message[1000], length - 1000}};
+        op send, recv;
+
+        recv.recv(*receiver, length, 1);
+        send.datatype(ucp_dt_make_iov());
+        send.start(ucp_tag_send_nbx(ep, iov, 2, 1, send.for_send()));
+        EXPECT_BYTES(message, recv.received());
+        EXPECT_OK(send.wait());
+    }
+}
+
 TEST_P(datatype, truncation_finishes_both_sides)
 {
     for_each_pairing([&](kind sent, kind received, size_t size) {
