@@ -8,6 +8,7 @@
 #ifndef UCP_EP_H
 #define UCP_EP_H
 
+#include <ucp/base/drain.h>
 #include <ucp/base/request.h>
 
 /* What an endpoint can want service for. worker/service.c says who serves each. */
@@ -92,7 +93,7 @@ typedef struct {
     struct ucp_lane_move *move;   /* NULL until its first */
     struct ucp_stripes *stripes;  /* NULL until a payload could use some */
     ucp_process_name_t peer_name; /* zeros until its hello */
-    unsigned last_polls;          /* since it failed, for what its peer had sent by then */
+    ucp_drain_t drain;            /* since it failed, for what its peer had sent by then */
 } ucp_ep_link_t;
 
 /* Kinds of RMA that may be in flight. Each of them keeps its own order, except reads. */

@@ -7,11 +7,7 @@
 
 #include <stdlib.h>
 
-/* What an inflow waits for has been acknowledged, and so is here. Only calls with no backlog count.
- */
-#define UCP_INFLOW_MAX_POLLS 1024
-
-/* The same for a peer that may have sent nothing at all. */
+/* In the place of UCP_DRAIN_MAX_POLLS, for a peer that may have sent nothing at all. */
 #define UCP_INFLOW_HELLO_POLLS 4
 
 /* How many inflows that ended without a close are remembered, against a late hello or move. */
@@ -36,7 +32,7 @@ typedef struct {
     uint32_t to_skip;
     bool may_see_hello; /* late, on a lane that it has never heard from */
     bool is_paused;
-    unsigned polls;
+    ucp_drain_t drain;
     ucp_move_hdr_t hdr;
     ucs_mail_t mail;
     ucp_replayed_t *partial;
@@ -124,7 +120,7 @@ static void ucp_inflow_await(ucp_inflow_t *inflow)
 {
     ucp_inflow_detach(inflow);
     inflow->state = UCP_INFLOW_AWAITED;
-    inflow->polls = 0;
+    inflow->drain = (ucp_drain_t){0};
     ucs_list_del(&inflow->link);
     ucs_list_add_tail(&ucp_inflows(inflow->iface)->awaited, &inflow->link);
 }
@@ -228,26 +224,25 @@ static void ucp_inflow_succeed(ucp_inflow_t *inflow, ucp_inflow_t *old)
     ucp_inflow_free(old);
 }
 
-static bool ucp_inflow_has_backlog(const ucp_worker_t *worker)
+static size_t ucp_inflow_backlog(const ucp_worker_t *worker)
 {
-    bool is_behind = false;
+    size_t backlog = 0;
 
     for (unsigned i = 0; i < worker->num_ifaces; i++) {
-        is_behind |= uct_iface_is_behind(worker->ifaces[i]->uct);
+        backlog += uct_iface_backlog(worker->ifaces[i]->uct);
     }
-    return is_behind;
+    return backlog;
 }
 
 bool ucp_inflow_may_have_more(ucp_ep_t *ep)
 {
-    unsigned limit =
-        (ep->link.life.num_sources > 0) ? UCP_INFLOW_MAX_POLLS : UCP_INFLOW_HELLO_POLLS;
+    unsigned limit = (ep->link.life.num_sources > 0) ? UCP_DRAIN_MAX_POLLS : UCP_INFLOW_HELLO_POLLS;
 
     return (ep->link.life.state == UCP_EP_FAILED) &&
            (ucp_ep_status(ep) == UCS_ERR_CONNECTION_RESET) &&
            (ep->link.life.handle < UCP_HANDLE_CLOSING) && (ep->link.iface != NULL) &&
-           (uct_iface_can_salvage(ep->link.iface->uct) || (ep->link.num_moves > 0)) &&
-           (ucp_inflow_has_backlog(ep->worker) || (++ep->link.last_polls < limit));
+           (uct_iface_can_salvage(ep->link.iface->uct) || (ep->link.move != NULL)) &&
+           ucp_drain_goes_on(&ep->link.drain, ucp_inflow_backlog(ep->worker), limit);
 }
 
 /* Asks for another call, unless the inflow has waited long enough. */
@@ -255,7 +250,7 @@ static bool ucp_inflow_waits(ucp_inflow_t *inflow)
 {
     ucp_worker_t *worker = inflow->iface->worker;
 
-    if (!ucp_inflow_has_backlog(worker) && (++inflow->polls >= UCP_INFLOW_MAX_POLLS)) {
+    if (!ucp_drain_goes_on(&inflow->drain, ucp_inflow_backlog(worker), UCP_DRAIN_MAX_POLLS)) {
         return false;
     }
     ucs_mailbox_post(&worker->mail, &inflow->mail);

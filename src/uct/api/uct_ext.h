@@ -209,7 +209,7 @@ typedef struct uct_ext_ops {
     uct_source_state_t (*source_state)(uct_source_t *source);
     void (*source_cut)(uct_source_t *source);
     bool (*iface_is_down)(uct_iface_h iface);
-    bool (*iface_is_behind)(uct_iface_h iface);
+    size_t (*iface_backlog)(uct_iface_h iface);
     bool (*iface_is_like)(uct_iface_h iface, const uct_device_addr_t *dev_addr);
 
     size_t (*iface_count_connections)(uct_iface_h iface);
@@ -409,12 +409,12 @@ static inline bool uct_iface_is_down(uct_iface_h iface)
     return (ops->iface_is_down != NULL) && ops->iface_is_down(iface);
 }
 
-/** Whether it may hold acknowledged messages that progress has yet to deliver. */
-static inline bool uct_iface_is_behind(uct_iface_h iface)
+/** At most how many acknowledged messages, and other events, progress has yet to deliver. */
+static inline size_t uct_iface_backlog(uct_iface_h iface)
 {
     const uct_ext_ops_t *ops = uct_ext_iface(iface)->ext_ops;
 
-    return (ops->iface_is_behind != NULL) && ops->iface_is_behind(iface);
+    return (ops->iface_backlog != NULL) ? ops->iface_backlog(iface) : 0;
 }
 
 /** Whether a peer's port has the same place on its device as this one, as far as is known. */

@@ -3,6 +3,8 @@
  */
 #include "ucp_fabric.h"
 
+#include <ucp/base/drain.h>
+
 #include <memory>
 #include <poll.h>
 #include <set>
@@ -174,6 +176,69 @@ TEST_P(fabric, a_move_is_followed_behind_any_backlog_of_other_endpoints)
     uint64_t count = send_across_promotion(sender->connect(receiver->address()), *receiver);
     receiver->away = false;
     expect_numbers(*receiver, count);
+}
+
+/* The number of the first poll after which it waits no more. */
+unsigned last_poll(ucp_drain_t &drain, size_t backlog, unsigned limit)
+{
+    unsigned polls = 1;
+
+    while (ucp_drain_goes_on(&drain, backlog, limit)) {
+        ++polls;
+    }
+    return polls;
+}
+
+TEST(drain, waits_for_its_limit_and_for_a_backlog_by_its_size)
+{
+    for (unsigned limit : {4u, 1024u}) {
+        for (auto [backlog, polls] :
+             {std::pair<size_t, unsigned>{1, 1024}, {7, 1024}, {8, 1025}, {80000, 11024}}) {
+            ucp_drain_t drain = {};
+
+            EXPECT_TRUE(ucp_drain_goes_on(&drain, backlog, limit));
+            EXPECT_EQ(polls - 1, last_poll(drain, 1, limit)) << "the largest backlog counts";
+            EXPECT_EQ(limit, last_poll(drain, 0, limit));
+        }
+    }
+}
+
+TEST_P(fabric, a_peers_end_is_reported_while_another_keeps_a_backlog_going)
+{
+    ucp_am_handler_param_t handler = {UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                      UCP_AM_HANDLER_PARAM_FIELD_CB};
+    ucp_request_param_t plain      = {};
+
+    configure("HELPER", "n");
+    connect(in_job(2));
+    handler.cb = [](auto...) { return UCS_OK; };
+    REQUIRE_OK(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    auto peer     = std::make_unique<node>(in_job(2));
+    ucp_ep_h gone = receiver->connect(peer->address(), UCP_ERR_HANDLING_MODE_PEER);
+
+    transfer(ep, *receiver, 8);
+    transfer(gone, *peer, 8);
+
+    /* Each call of the receiver's finds more than the batch that it takes. */
+    auto flood = [&] {
+        for (int i = 0; i < 40; ++i) {
+            void *request = ucp_am_send_nbx(ep, 0, nullptr, 0, nullptr, 0, &plain);
+
+            REQUIRE(!UCS_PTR_IS_ERR(request));
+            if (request != nullptr) {
+                ucp_request_free(request);
+            }
+            ucp_worker_progress(sender->worker);
+        }
+        ucp_worker_progress(receiver->worker);
+    };
+    flood();
+    peer.reset();
+    for (int calls = 0; (calls < 5000) && receiver->failures.empty(); ++calls) {
+        flood();
+    }
+    EXPECT_EQ(1u, receiver->failures.size());
+    EXPECT_OK(op().flush(ep).wait());
 }
 
 TEST_P(fabric, a_worker_can_end_while_a_move_waits_for_its_backlog)

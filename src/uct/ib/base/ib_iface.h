@@ -256,7 +256,7 @@ void uct_ib_iface_stop(uct_ib_iface_t *iface);
 void uct_ib_iface_linger(uct_ib_iface_t *iface, bool (*is_done)(uct_ib_iface_t *iface));
 
 unsigned uct_ib_iface_progress(uct_iface_h iface);
-bool uct_ib_iface_is_behind(uct_iface_h iface);
+size_t uct_ib_iface_backlog(uct_iface_h iface);
 ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 ucs_status_t uct_ib_iface_event_arm(uct_iface_h iface, unsigned events);
 void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when);
@@ -362,6 +362,6 @@ ucs_status_t uct_ib_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t
     .source_pause = uct_ib_source_pause, .ep_salvage = uct_ib_ep_salvage,         \
     .source_state = uct_ib_source_state, .source_cut = uct_ib_source_cut,         \
     .iface_is_down = uct_ib_iface_is_down, .iface_is_like = uct_ib_iface_is_like, \
-    .iface_is_behind = uct_ib_iface_is_behind
+    .iface_backlog = uct_ib_iface_backlog
 
 #endif

@@ -176,9 +176,14 @@ out:
     return count;
 }
 
-bool uct_ib_iface_is_behind(uct_iface_h iface)
+size_t uct_ib_iface_backlog(uct_iface_h uct_iface)
 {
-    return uct_ib_iface(iface)->was_full || ucs_mailbox_has_mail(&uct_ib_iface(iface)->mailbox);
+    uct_ib_iface_t *iface = uct_ib_iface(uct_iface);
+
+    uct_ib_lock(iface);
+    size_t backlog = iface->mailbox.count + (iface->was_full ? iface->rx.count : 0);
+    uct_ib_unlock(iface);
+    return backlog;
 }
 
 ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p)
