@@ -515,6 +515,32 @@ TEST_P(fabric, a_sleeping_worker_is_woken_when_its_port_dies)
     });
 }
 
+TEST_P(fabric, puts_that_were_acknowledged_and_not_flushed_move_and_are_not_repeated)
+{
+    for (bool is_told : {true, false}) {
+        afresh([&] {
+            build_two_cards();
+            connect(in_job(2));
+            region memory(*receiver, 64, region::HEAP);
+            window target(ep, memory.describe());
+
+            transfer(ep, *receiver, 8);
+            EXPECT_OK(op().flush(ep).wait());
+            EXPECT_OK(op().put(ep, "has come", target.base, target.rkey).wait());
+            EXPECT_EQ("has come", memory.read(0, 8));
+            memory.write(0, "was read");
+            SIMULATED(fabric_set_port)(0, 1, false, is_told);
+
+            EXPECT_OK(op().flush(ep).wait());
+            transfer(ep, *receiver, 8);
+            EXPECT_TRUE(contains(lane_of(ep), "sim_1"));
+            EXPECT_EQ("was read", memory.read(0, 8));
+            disconnect();
+            take_log();
+        });
+    }
+}
+
 TEST_P(fabric, a_put_that_is_in_doubt_fails_its_endpoint_and_is_not_repeated)
 {
     build_two_cards();

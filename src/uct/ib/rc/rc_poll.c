@@ -98,6 +98,10 @@ unsigned uct_rc_iface_poll_tx(uct_rc_iface_t *iface)
             uct_ib_ep_advance(&ep->super, done);
             uct_rc_ep_end_if_closed(ep);
         } else {
+            /* It names the oldest send with no ack, so unsignaled puts before that have landed. */
+            if ((wc[i].status == IBV_WC_RETRY_EXC_ERR) && (ep->state == UCT_RC_EP_CONNECTED)) {
+                uct_rc_ep_reclaim(ep, done - 1);
+            }
             uct_rc_ep_break(ep, uct_rc_ep_explain(ep, &wc[i]));
             uct_rc_ep_reclaim(ep, done);
         }
