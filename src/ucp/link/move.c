@@ -88,17 +88,40 @@ static void ucp_move_destroy_old(ucp_ep_t *ep)
     ucp_link_destroy_lane(ep->worker, old);
 }
 
-/* A put, get or atomic that the lane has begun could be neither repeated nor left out. */
-static bool ucp_move_has_rdma(const ucp_ep_t *ep)
+/* Whether a request has begun as RDMA on the present lane. One from before a move uses messages. */
+static bool ucp_move_is_on_card(const ucp_request_t *req)
+{
+    return (req->rma.kind == UCP_RMA_NATIVE) && (req->stage != UCP_STAGE_QUEUED) &&
+           (req->rma.num_moves == req->ep->link.num_moves);
+}
+
+/* A put or atomic that the lane has begun could be neither repeated nor left out. */
+static bool ucp_move_has_writes(const ucp_ep_t *ep)
 {
     const ucp_request_t *req;
 
     ucs_list_for_each (req, &ep->rma.issued, rma.link) {
-        if ((req->rma.kind == UCP_RMA_NATIVE) && (req->stage != UCP_STAGE_QUEUED)) {
-            return ucp_ep_has_rdma(ep);
+        if (ucp_move_is_on_card(req) && !req->rma.is_get) {
+            return true;
         }
     }
     return false;
+}
+
+/*
+ * Call it before the lane goes, or that would end them. No write that must follow one has begun:
+ * it waits until the get's request has finished.
+ */
+static void ucp_move_queue_gets_again(ucp_ep_t *ep)
+{
+    ucp_request_t *req;
+
+    ucs_list_for_each (req, &ep->rma.issued, rma.link) {
+        if (ucp_move_is_on_card(req) && (req->stage == UCP_STAGE_ACTIVE)) {
+            ucp_request_ref(req);
+            ucp_send_enqueue(ep, req, req->step, UCP_QUEUE_SENDS);
+        }
+    }
 }
 
 ucs_status_t ucp_move_leave(ucp_ep_t *ep)
@@ -112,15 +135,16 @@ ucs_status_t ucp_move_leave(ucp_ep_t *ep)
     }
 
     uct_ep_h lane       = (proxy != NULL) ? ep->link.lane : move->old;
-    ucs_status_t status = (lane == NULL)          ? UCS_OK
-                          : ucp_move_has_rdma(ep) ? UCS_ERR_UNSUPPORTED
-                                                  : ucp_move_salvage(move, lane);
+    ucs_status_t status = (lane == NULL)            ? UCS_OK
+                          : ucp_move_has_writes(ep) ? UCS_ERR_UNSUPPORTED
+                                                    : ucp_move_salvage(move, lane);
     if (proxy != NULL) {
         (status == UCS_OK) ? ucp_move_stall(ep, proxy) : ucp_proxy_unref(proxy);
     }
     if (status == UCS_OK) {
         move->hdr.is_loss = true;
         ucp_move_set_moving(ep, true);
+        ucp_move_queue_gets_again(ep);
         ucp_move_drop_next_lane(ep);
         ucp_move_destroy_old(ep);
     }

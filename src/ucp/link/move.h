@@ -19,8 +19,10 @@ typedef enum {
     UCP_MOVE_NEEDS_LANE
 } ucp_move_result_t;
 
-/* Gives up a lane whose path is lost. After an error, as with RDMA in doubt, the lane is still
- * there. */
+/*
+ * Gives up a lane whose path is lost, and queues its gets again. After an error the lane is still
+ * there; UCS_ERR_UNSUPPORTED means that a put or an atomic is in doubt.
+ */
 ucs_status_t ucp_move_leave(ucp_ep_t *ep);
 
 /* Takes the lane to move to. One that has not been left is drained first. On failure the caller

@@ -2,7 +2,7 @@
  * native.c - put and get as RDMA on the lane: through its bounce buffers, or with no copy.
  *
  * The lane may move while an operation waits in its queue, and then that goes by messages after
- * all.
+ * all. So does a get that had begun on a lane whose path is lost.
  */
 #include <ucp/rma/rma.h>
 
@@ -138,6 +138,9 @@ static ucs_status_t ucp_native_put_next(ucp_request_t *req)
 static ucs_status_t ucp_native_get_next(ucp_request_t *req)
 {
     if (ucp_native_is_stale(req)) {
+        /* The lost lane has cancelled the reads that it had, so it starts over. */
+        req->comp.status   = UCS_OK;
+        req->cursor.offset = 0;
         return ucp_get_emulated_step(req);
     }
     return (req->memh == UCT_MEM_HANDLE_NULL)

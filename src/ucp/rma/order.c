@@ -188,6 +188,12 @@ void ucp_rma_defer_gets(ucp_ep_t *ep)
     ucp_rma_update(ep);
 }
 
+/* A get that loses its path is done again by messages, which the lane's fence does not cover. */
+static bool ucp_rma_may_read_again(const ucp_ep_t *ep)
+{
+    return (ep->rma.num_gets > 0) && ep->wireup.has_other_path;
+}
+
 void ucp_rma_fence(ucp_ep_t *ep)
 {
     ucp_rma_set_unfenced(ep, 0);
@@ -197,7 +203,8 @@ void ucp_rma_fence(ucp_ep_t *ep)
     /* Nothing may pass a read, so that kind stands for a fence which holds everything back. */
     if (!ucs_list_is_empty(&ep->rma.delayed) ||
         ((ep->rma.in_flight & UCP_RMA_NATIVE) && (ucp_ep_status(ep) == UCS_OK) &&
-         (ucp_link_has_unsent(ep) || (uct_ep_fence(ep->link.lane, 0) != UCS_OK)))) {
+         (ucp_link_has_unsent(ep) || (uct_ep_fence(ep->link.lane, 0) != UCS_OK) ||
+          ucp_rma_may_read_again(ep)))) {
         ep->rma.fenced |= UCP_RMA_READS;
     }
     ucp_rma_update(ep);

@@ -16,6 +16,9 @@
 /* For so long after its own loss, an endpoint takes its peer's to be the same one. */
 #define UCP_ROUTE_ECHO_NS 60000000000UL
 
+#define UCP_ROUTE_DOUBT \
+    "its peer was lost with a put or atomic unacknowledged, so no other path is safe"
+
 void ucp_route_init(ucp_ep_t *ep, const ucp_unpacked_address_t *address,
                     const ucp_address_entry_t *entry)
 {
@@ -117,12 +120,16 @@ static bool ucp_route_leave(ucp_ep_t *ep, ucs_status_t cause)
     ucp_route_t *route  = ep->wireup.route;
     ucp_search_t search = {0};
 
+    route->is_in_doubt = false;
     if (!ucp_route_look_further(ep, &search)) {
         return false;
     }
-    if (ucp_move_leave(ep) != UCS_OK) {
-        ucs_diag("endpoint %s cannot leave %s: a put, get or atomic may be under way",
-                 ep->user.name, ep->link.iface->devices);
+
+    ucs_status_t status = ucp_move_leave(ep);
+    if (status != UCS_OK) {
+        route->is_in_doubt = status == UCS_ERR_UNSUPPORTED;
+        ucs_diag("endpoint %s cannot leave %s: %s", ep->user.name, ep->link.iface->devices,
+                 route->is_in_doubt ? UCP_ROUTE_DOUBT : ucs_status_string(status));
         return false;
     }
     route->search  = search;
@@ -180,6 +187,11 @@ bool ucp_route_absorb_error(ucp_ep_t *ep, uct_ep_h failed, ucs_status_t status)
 {
     if (failed == ucp_move_next_lane(ep)) {
         ucp_link_fail(ep, status);
+        return true;
+    }
+    if ((failed == ep->link.lane) && (ep->wireup.route != NULL) && ep->wireup.route->is_in_doubt &&
+        ((status == UCS_ERR_ENDPOINT_TIMEOUT) || (status == UCS_ERR_UNREACHABLE))) {
+        ucp_link_fail_because(ep, status, UCP_ROUTE_DOUBT);
         return true;
     }
     return ucp_stripes_drop(ep, failed);

@@ -29,6 +29,7 @@ typedef struct ucp_route {
     ucp_way_out_t way; /* of the lane, or of the one that it is moving to */
     ucp_search_t search;
     bool needs_lane;    /* its first has failed to connect */
+    bool is_in_doubt;   /* of a write, which has kept it from leaving a lost path */
     ucs_status_t cause; /* to fail with, if no lane is found */
     ucs_time_t lost_at;
 

@@ -515,6 +515,126 @@ TEST_P(fabric, a_sleeping_worker_is_woken_when_its_port_dies)
     });
 }
 
+TEST_P(fabric, gets_that_lose_their_port_are_done_again_before_the_writes_that_follow)
+{
+    /* The longest is cut into more reads than a lane takes at once. */
+    for (const char *zcopy_thresh : {"auto", "inf"}) {
+        for (unsigned requests : {1, 3, 20}) {
+            SCOPED_TRACE(testing::Message()
+                         << "ZCOPY_THRESH " << zcopy_thresh << ", after " << requests);
+            afresh([&] {
+                const size_t sizes[] = {8, 5000, 100 * KiB}, size = 2 * MiB;
+
+                build_two_cards();
+                configure("ZCOPY_THRESH", zcopy_thresh);
+                connect(in_job(2));
+                region memory(*receiver, size, region::HEAP);
+                window target(ep, memory.describe());
+                bytes content = noise(size);
+                std::deque<op> gets;
+                op put, flush;
+
+                memory.write(0, content);
+                transfer(ep, *receiver, 8);
+                EXPECT_OK(op().flush(ep).wait());
+                SIMULATED(fabric_doom_port)(0, 1, requests, requests != 3);
+                for (size_t i = 0; i < 24; ++i) {
+                    gets.emplace_back().get(ep, sizes[i % 3], target.base + i, target.rkey);
+                }
+                gets.emplace_back().get(ep, size - 24, target.base + 24, target.rkey);
+                put.put(ep, noise(64, 1), target.base, target.rkey);
+                EXPECT_OK(flush.flush(ep).wait());
+
+                for (size_t i = 0; i < gets.size(); ++i) {
+                    ASSERT_TRUE(gets[i].done());
+                    EXPECT_OK(gets[i].wait());
+                    EXPECT_BYTES(content.substr(i, gets[i].data.size()), gets[i].data);
+                }
+                EXPECT_OK(put.wait());
+                EXPECT_BYTES(noise(64, 1), memory.read(0, 64));
+                EXPECT_TRUE(contains(lane_of(ep), "sim_1"));
+                disconnect();
+                take_log();
+            });
+        }
+    }
+}
+
+TEST_P(fabric, a_fenced_put_waits_for_a_get_that_is_done_again)
+{
+    afresh([&] {
+        build_two_cards();
+        connect(in_job(2));
+        region memory(*receiver, 8 + MiB, region::HEAP);
+        window target(ep, memory.describe());
+        op get, put;
+
+        memory.write(0, "not yet!" + noise(MiB));
+        transfer(ep, *receiver, 8);
+        EXPECT_OK(op().flush(ep).wait());
+        SIMULATED(fabric_doom_port)(0, 1, 1, true);
+        get.get(ep, MiB, target.base + 8, target.rkey);
+        REQUIRE_OK(ucp_worker_fence(sender->worker));
+        put.put(ep, "reuse it", target.base, target.rkey);
+
+        REQUIRE(progress_until([&] { return memory.read(0, 8) == "reuse it"; }));
+        memory.write(8, bytes(MiB, 0));
+        EXPECT_BYTES(noise(MiB), get.received());
+        EXPECT_OK(put.wait());
+        disconnect();
+        take_log();
+    });
+}
+
+TEST_P(fabric, a_get_fails_if_no_path_is_left_for_doing_it_again)
+{
+    afresh([&] {
+        build_two_cards();
+        connect(in_job(2));
+        ep = sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER);
+        region memory(*receiver, 64 * KiB, region::HEAP);
+        window target(ep, memory.describe());
+        op get;
+
+        transfer(ep, *receiver, 8);
+        SIMULATED(fabric_set_port)(1, 1, false, false);
+        SIMULATED(fabric_doom_port)(0, 1, 1, true);
+        EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, get.get(ep, 64 * KiB, target.base, target.rkey).wait());
+        disconnect();
+        take_log();
+    });
+}
+
+TEST_P(fabric, a_write_that_has_landed_with_no_ack_is_not_repeated_and_the_error_says_so)
+{
+    for (bool is_atomic : {false, true}) {
+        afresh([&] {
+            build([](auto &profile) { profile.cards = 2, profile.atomics_agree = true; });
+            configure("KEEPALIVE_INTERVAL", "1000s");
+            connect(in_job(2));
+            region memory(*receiver, 64, region::ALLOCATED);
+            window target(ep, memory.describe());
+            op write;
+
+            memory.write(0, bytes(8, 0));
+            transfer(ep, *receiver, 8);
+            EXPECT_OK(op().flush(ep).wait());
+            settle();
+            SIMULATED(fabric_doom_port)(0, 1, 1, false);
+            is_atomic ? write.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, target.base, target.rkey)
+                      : write.put(ep, "has come", target.base, target.rkey);
+            EXPECT_NE(bytes(8, 0), memory.read(0, 8));
+            memory.write(0, "was read");
+
+            EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, op().flush(ep).wait());
+            write.wait();
+            EXPECT_EQ("was read", memory.read(0, 8));
+            EXPECT_TRUE(logged_once("a put or atomic unacknowledged"));
+            SIMULATED(fabric_set_port)(0, 1, true, false);
+        });
+    }
+}
+
 TEST_P(fabric, puts_that_were_acknowledged_and_not_flushed_move_and_are_not_repeated)
 {
     for (bool is_told : {true, false}) {
