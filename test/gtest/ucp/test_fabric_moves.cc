@@ -553,7 +553,6 @@ TEST_P(fabric, gets_that_lose_their_port_are_done_again_before_the_writes_that_f
                 EXPECT_OK(put.wait());
                 EXPECT_BYTES(noise(64, 1), memory.read(0, 64));
                 EXPECT_TRUE(contains(lane_of(ep), "sim_1"));
-                disconnect();
                 take_log();
             });
         }
@@ -581,7 +580,6 @@ TEST_P(fabric, a_fenced_put_waits_for_a_get_that_is_done_again)
         memory.write(8, bytes(MiB, 0));
         EXPECT_BYTES(noise(MiB), get.received());
         EXPECT_OK(put.wait());
-        disconnect();
         take_log();
     });
 }
@@ -600,7 +598,6 @@ TEST_P(fabric, a_get_fails_if_no_path_is_left_for_doing_it_again)
         SIMULATED(fabric_set_port)(1, 1, false, false);
         SIMULATED(fabric_doom_port)(0, 1, 1, true);
         EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, get.get(ep, 64 * KiB, target.base, target.rkey).wait());
-        disconnect();
         take_log();
     });
 }
@@ -655,7 +652,6 @@ TEST_P(fabric, puts_that_were_acknowledged_and_not_flushed_move_and_are_not_repe
             transfer(ep, *receiver, 8);
             EXPECT_TRUE(contains(lane_of(ep), "sim_1"));
             EXPECT_EQ("was read", memory.read(0, 8));
-            disconnect();
             take_log();
         });
     }
