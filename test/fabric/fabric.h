@@ -25,6 +25,7 @@ typedef struct {
     bool is_iwarp;
     bool is_efa;
     bool has_no_events;  /* for completions, as on EFA's first cards */
+    bool cannot_arm;     /* a completion queue, as in EFA's older provider */
     bool has_planes;     /* a port reaches only ports of the same number */
     bool atomics_agree;  /* with the CPU's */
     bool hides_errno;    /* when it refuses a queue pair */

@@ -156,6 +156,9 @@ int fabric_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
     FABRIC_LOCKED;
 
+    if (fabric->profile.cannot_arm) {
+        return EOPNOTSUPP;
+    }
     if (cq->channel == NULL) {
         return fabric_abuse(EINVAL, "a completion queue with no channel is armed");
     }

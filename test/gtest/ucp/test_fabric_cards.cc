@@ -67,6 +67,24 @@ TEST_P(fabric, an_iwarp_card_is_left_to_tcp)
     EXPECT_TRUE(contains(lane_of(ep), "tcp"));
 }
 
+TEST_P(fabric, an_efa_card_is_preferred_to_tcp_which_takes_over_if_it_dies)
+{
+    afresh([&] {
+        build([](auto &) {}, "efa");
+        configure("TLS", "^sm");
+        configure("NET_DEVICES", nullptr);
+        connect(in_job(2));
+        expect_ordered_burst(ep, *receiver, 500);
+        EXPECT_EQ("ud_verbs/sim_0:1", lane_of(ep));
+
+        SIMULATED(fabric_doom_port)(0, 1, 100, true);
+        expect_ordered_burst(ep, *receiver, 500);
+        EXPECT_TRUE(contains(lane_of(ep), "tcp"));
+        disconnect();
+        take_log();
+    });
+}
+
 size_t read_through(unsigned card, const std::function<void()> &work)
 {
     size_t before = counts().read_bytes[card];

@@ -40,10 +40,15 @@ protected:
         SIMULATED(fabric_build)(&profile);
     }
 
+    static bool is_on_efa()
+    {
+        return !strcmp(getenv("WEFT_TEST_FABRIC"), "efa");
+    }
+
     /* For what EFA lacks: partitions, and room for a user's entries. */
     static void leave_efa()
     {
-        if (!strcmp(getenv("WEFT_TEST_FABRIC"), "efa")) {
+        if (is_on_efa()) {
             build("infiniband");
         }
     }
@@ -229,7 +234,9 @@ class fabric_ud : public fabric
 
 TEST_P(fabric_ud, zcopy_is_sent_and_resent_from_the_users_buffers)
 {
-    leave_efa();
+    if (is_on_efa()) {
+        GTEST_SKIP() << "a datagram of EFA's has no entry left for the user's buffer";
+    }
     start();
     size_t length = sender->attr.cap.am.max_zcopy - 4;
     size_t before = counts().gathered_datagrams;
@@ -270,9 +277,10 @@ TEST_P(fabric_ud, zcopy_of_a_destroyed_endpoint_is_resent_from_a_copy)
 
 TEST_P(fabric_ud, efa_answers_a_stranger_on_another_card_through_loss)
 {
-    for (bool has_no_events : {false, true}) {
-        build("efa",
-              [=](auto &profile) { profile.cards = 2, profile.has_no_events = has_no_events; });
+    for (int age : {0, 1, 2}) {
+        build("efa", [=](auto &profile) {
+            profile.cards = 2, profile.has_no_events = age == 1, profile.cannot_arm = age == 2;
+        });
         resource other = GetParam();
 
         other.md     = "sim_1";

@@ -58,10 +58,11 @@ static unsigned uct_ib_iface_poll_deferring(uct_ib_iface_t *iface)
     return count;
 }
 
-static void uct_ib_iface_arm_cq(const uct_ib_iface_t *iface, struct ibv_cq *cq)
+/* An older provider of EFA's takes a channel, and refuses only this. */
+static void uct_ib_iface_arm_cq(uct_ib_iface_t *iface, struct ibv_cq *cq)
 {
     if (!iface->has_no_events) {
-        ibv_req_notify_cq(cq, 0);
+        iface->has_no_events = ibv_req_notify_cq(cq, 0) != 0;
     }
 }
 

@@ -115,10 +115,19 @@ static void uct_ud_qp_complete(uct_ud_iface_t *iface, uint64_t index)
     }
 }
 
+static bool uct_ud_qp_is_full(const uct_ud_iface_t *iface)
+{
+    return iface->tx.posted - iface->tx.completed >= iface->super.tx_cq_len;
+}
+
 static unsigned uct_ud_qp_poll_tx(uct_ud_iface_t *iface)
 {
     struct ibv_wc wc[UCT_IB_BATCH];
     int count = ibv_poll_cq(iface->super.tx_cq, UCT_IB_BATCH, wc);
+
+    /* Where each probe has a completion, that must not wake a sender that waits for its peer. */
+    bool may_help = !iface->tx.signals_all || uct_ud_qp_is_full(iface) ||
+                    (iface->super.buffers.freelist == NULL);
 
     for (int i = 0; i < count; ++i) {
         if (ucs_unlikely((wc[i].status != IBV_WC_SUCCESS) &&
@@ -134,18 +143,20 @@ static unsigned uct_ud_qp_poll_tx(uct_ud_iface_t *iface)
     if (count <= 0) {
         return 0;
     }
-    uct_ib_iface_refresh(&iface->super);
+    if (may_help) {
+        uct_ib_iface_refresh(&iface->super);
+    }
     return count;
 }
 
 bool uct_ud_qp_has_room(uct_ud_iface_t *iface)
 {
-    if (ucs_likely(iface->tx.posted - iface->tx.completed < iface->super.tx_cq_len)) {
+    if (ucs_likely(!uct_ud_qp_is_full(iface))) {
         return true;
     }
     uct_ud_qp_post_staged(iface);
     uct_ud_qp_poll_tx(iface);
-    return iface->tx.posted - iface->tx.completed < iface->super.tx_cq_len;
+    return !uct_ud_qp_is_full(iface);
 }
 
 void uct_ud_qp_send(uct_ud_iface_t *iface, struct ibv_ah *ah, uint32_t qpn,
