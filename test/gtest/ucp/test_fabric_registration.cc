@@ -51,6 +51,31 @@ TEST_P(fabric, mapped_memory_is_never_registered_again_even_after_a_failed_send)
     EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
 }
 
+TEST_P(fabric, mapped_memory_is_pinned_only_on_cards_that_can_do_rdma)
+{
+    for (auto [name, tls, cards] : {std::tuple{"infiniband", "rc_v,ud_v", 2u},
+                                    {"infiniband", "ud_v", 0u},
+                                    {"efa", "ib", 0u}}) {
+        SCOPED_TRACE(testing::Message() << name << ", " << tls);
+        build([](auto &profile) { profile.cards = 2; }, name);
+        configure("TLS", tls);
+        connect();
+        {
+            size_t before = counts().pinned;
+            region memory(*receiver, MiB, region::ALLOCATED);
+
+            EXPECT_EQ(cards, (counts().pinned - before) / MiB);
+
+            window target(ep, memory.describe());
+            EXPECT_OK(op().put(ep, noise(64 * KiB), target.base, target.rkey).wait());
+            EXPECT_OK(op().flush(ep).wait());
+            EXPECT_BYTES(noise(64 * KiB),
+                         op().get(ep, 64 * KiB, target.base, target.rkey).received());
+        }
+        disconnect();
+    }
+}
+
 TEST_P(fabric, with_the_cache_turned_off_only_a_memh_vouches_for_the_users_memory)
 {
     configure("IB_RCACHE_MAX_REGIONS", "0");
