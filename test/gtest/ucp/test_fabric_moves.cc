@@ -456,6 +456,23 @@ TEST_P(fabric, tcp_takes_over_when_the_last_port_dies)
     });
 }
 
+TEST_P(fabric, tcp_takes_over_from_an_efa_that_carries_nothing)
+{
+    afresh([&] {
+        build([](auto &) {}, "efa");
+        configure("TLS", "ib,tcp");
+        configure("NET_DEVICES", "sim_0:1,lo");
+        configure("UD_TIMEOUT", "0.3s");
+        SIMULATED(fabric_set_port)(0, 1, false, false);
+        connect(in_job(2));
+
+        EXPECT_EQ("ud_verbs/sim_0:1", lane_of(ep));
+        expect_ordered_burst(ep, *receiver, 100, 100000);
+        EXPECT_EQ("tcp/lo", lane_of(ep));
+        EXPECT_TRUE(logged_once("is now reached by"));
+    });
+}
+
 TEST_P(fabric, puts_that_were_queued_for_a_dead_port_keep_their_order_through_two_moves)
 {
     afresh([&] {
@@ -582,6 +599,73 @@ TEST_P(fabric, a_fenced_put_waits_for_a_get_that_is_done_again)
         EXPECT_OK(put.wait());
         take_log();
     });
+}
+
+TEST_P(fabric, gets_outlive_a_second_port_that_dies_while_they_are_done_again)
+{
+    for (unsigned datagrams : {1, 10, 100}) {
+        SCOPED_TRACE(testing::Message() << "after " << datagrams);
+        afresh([&] {
+            build_two_cards();
+            configure("TLS", "rc_v,ud_v,tcp");
+            configure("NET_DEVICES", "sim_0:1,sim_1:1,lo");
+            connect(in_job(2));
+            region memory(*receiver, MiB, region::HEAP);
+            window target(ep, memory.describe());
+            bytes content = noise(MiB);
+            std::deque<op> gets;
+
+            memory.write(0, content);
+            transfer(ep, *receiver, 8);
+            EXPECT_OK(op().flush(ep).wait());
+            SIMULATED(fabric_doom_port)(0, 1, 1, true);
+            SIMULATED(fabric_doom_port)(1, 1, datagrams, true);
+            for (size_t size : {MiB, size_t(8), size_t(5000), MiB}) {
+                gets.emplace_back().get(ep, size, target.base, target.rkey);
+            }
+            for (op &get : gets) {
+                EXPECT_BYTES(content.substr(0, get.data.size()), get.received());
+            }
+            EXPECT_EQ("tcp/lo", lane_of(ep));
+            take_log();
+        });
+    }
+}
+
+TEST_P(fabric, a_close_waits_for_a_get_that_is_done_again_or_cancels_it)
+{
+    for (int calls : {0, 1, 4}) {
+        for (uint32_t flags : {0u, uint32_t(UCP_EP_CLOSE_FLAG_FORCE)}) {
+            SCOPED_TRACE(testing::Message() << "flags " << flags << ", after " << calls);
+            afresh([&] {
+                build_two_cards();
+                connect(in_job(2));
+                ucp_ep_h own = sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER);
+                region memory(*receiver, MiB, region::HEAP);
+                op get;
+
+                memory.write(0, noise(MiB));
+                transfer(own, *receiver, 8);
+                EXPECT_OK(op().flush(own).wait());
+                {
+                    window target(own, memory.describe());
+
+                    SIMULATED(fabric_doom_port)(0, 1, 1, true);
+                    get.get(own, MiB, target.base, target.rkey);
+                }
+                REQUIRE(wait_until([&] { return !take_log().empty(); })); /* the card's event */
+                for (int i = 0; i < calls; ++i) {
+                    progress();
+                }
+                EXPECT_OK(sender->close(own, flags));
+                ASSERT_TRUE(get.done());
+                if ((flags == 0) || (get.wait() != UCS_ERR_CANCELED)) {
+                    EXPECT_BYTES(noise(MiB), get.received());
+                }
+                take_log();
+            });
+        }
+    }
 }
 
 TEST_P(fabric, a_get_fails_if_no_path_is_left_for_doing_it_again)
