@@ -634,7 +634,7 @@ TEST_P(fabric, gets_outlive_a_second_port_that_dies_while_they_are_done_again)
 
 TEST_P(fabric, a_close_waits_for_a_get_that_is_done_again_or_cancels_it)
 {
-    for (int calls : {0, 1, 4}) {
+    for (int calls : {1, 2, 4}) {
         for (uint32_t flags : {0u, uint32_t(UCP_EP_CLOSE_FLAG_FORCE)}) {
             SCOPED_TRACE(testing::Message() << "flags " << flags << ", after " << calls);
             afresh([&] {
@@ -653,8 +653,10 @@ TEST_P(fabric, a_close_waits_for_a_get_that_is_done_again_or_cancels_it)
                     SIMULATED(fabric_doom_port)(0, 1, 1, true);
                     get.get(own, MiB, target.base, target.rkey);
                 }
-                REQUIRE(wait_until([&] { return !take_log().empty(); })); /* the card's event */
+
+                /* The naps let the async thread hear of the port. */
                 for (int i = 0; i < calls; ++i) {
+                    usleep(1000);
                     progress();
                 }
                 EXPECT_OK(sender->close(own, flags));
@@ -662,6 +664,8 @@ TEST_P(fabric, a_close_waits_for_a_get_that_is_done_again_or_cancels_it)
                 if ((flags == 0) || (get.wait() != UCS_ERR_CANCELED)) {
                     EXPECT_BYTES(noise(MiB), get.received());
                 }
+                transfer(ep, *receiver, 8);
+                EXPECT_OK(op().flush(ep).wait());
                 take_log();
             });
         }

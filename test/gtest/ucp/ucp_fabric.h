@@ -36,6 +36,11 @@ struct fabric : ucp_test {
         child([&](side_channel &) {
             body();
             disconnect();
+
+            /* A node's async thread may tell of a port after the traffic has left that. */
+            for (const std::string &message : take_log()) {
+                EXPECT_TRUE(contains(message, "port error")) << message;
+            }
         }).join();
     }
 };
