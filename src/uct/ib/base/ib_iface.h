@@ -153,7 +153,8 @@ struct uct_ib_iface {
     uct_ib_listener_t listener;
     bool was_full; /**< The last poll of a progress call took a whole batch. */
     bool is_far;
-    bool is_down; /**< The endpoints have been told so. */
+    bool has_no_events; /**< Its completion queues cannot use the channel. */
+    bool is_down;       /**< The endpoints have been told so. */
 
     ucs_mailbox_t mailbox;
     ucs_time_t now;      /**< When the poll began. */
@@ -255,7 +256,7 @@ void uct_ib_iface_stop(uct_ib_iface_t *iface);
 void uct_ib_iface_linger(uct_ib_iface_t *iface, bool (*is_done)(uct_ib_iface_t *iface));
 
 unsigned uct_ib_iface_progress(uct_iface_h iface);
-bool uct_ib_iface_is_behind(uct_iface_h iface);
+size_t uct_ib_iface_backlog(uct_iface_h iface);
 ucs_status_t uct_ib_iface_event_fd_get(uct_iface_h iface, int *fd_p);
 ucs_status_t uct_ib_iface_event_arm(uct_iface_h iface, unsigned events);
 void uct_ib_iface_set_timer(uct_ib_iface_t *iface, ucs_time_t when);
@@ -361,6 +362,6 @@ ucs_status_t uct_ib_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t
     .source_pause = uct_ib_source_pause, .ep_salvage = uct_ib_ep_salvage,         \
     .source_state = uct_ib_source_state, .source_cut = uct_ib_source_cut,         \
     .iface_is_down = uct_ib_iface_is_down, .iface_is_like = uct_ib_iface_is_like, \
-    .iface_is_behind = uct_ib_iface_is_behind
+    .iface_backlog = uct_ib_iface_backlog
 
 #endif

@@ -1,198 +1,17 @@
 /*
- * test_fabric.cc - UCP on verbs at scale, on several cards and with ports that fail. These need the
- * simulated fabric, which test/fabric/run supplies.
+ * test_fabric_moves.cc - promotion from UD to RC, and moving from a port that dies.
  */
-#include "ucp_test.h"
+#include "ucp_fabric.h"
 
-#include <common/fabric.h>
+#include <ucp/base/drain.h>
 
-#include <cstring>
-#include <fstream>
 #include <memory>
 #include <poll.h>
-#include <sched.h>
 #include <set>
-#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 
 namespace
 {
-struct fabric : ucp_test {
-    void TearDown() override
-    {
-        ucp_test::TearDown();
-        build([](auto &) {}, getenv("WEFT_TEST_FABRIC"));
-    }
-
-    static void build(const std::function<void(fabric_profile_t &)> &change,
-                      const char *name = "infiniband")
-    {
-        fabric_profile_t profile = SIMULATED(fabric_profile)(name);
-
-        change(profile);
-        SIMULATED(fabric_build)(&profile);
-    }
-
-    static void build_two_cards()
-    {
-        build([](auto &profile) { profile.cards = 2; });
-    }
-
-    /* In a process of its own, since some things are said only once in each. */
-    void afresh(const std::function<void()> &body)
-    {
-        child([&](side_channel &) {
-            body();
-            disconnect();
-        }).join();
-    }
-};
-
-fabric_counts_t counts()
-{
-    return SIMULATED(fabric_counts)();
-}
-
-node::options in_job(size_t ranks, size_t local_rank = 0)
-{
-    node::options options;
-
-    options.context.field_mask |= UCP_PARAM_FIELD_ESTIMATED_NUM_EPS |
-                                  UCP_PARAM_FIELD_ESTIMATED_NUM_PPN | UCP_PARAM_FIELD_NODE_LOCAL_ID;
-    options.context.estimated_num_eps = ranks;
-    options.context.estimated_num_ppn = std::min<size_t>(ranks, 128);
-    options.context.node_local_id     = local_rank;
-    return options;
-}
-
-std::string lane_of(ucp_ep_h ep)
-{
-    ucp_transport_entry_t entry;
-    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS};
-
-    attr.transports = {&entry, 1, sizeof(entry)};
-    REQUIRE_OK(ucp_ep_query(ep, &attr));
-    return std::string(entry.transport_name) + "/" + entry.device_name;
-}
-
-bool is_on_rc(ucp_ep_h ep)
-{
-    return contains(lane_of(ep), "rc_verbs");
-}
-
-/* Messages of mixed sizes under one tag, which must arrive once each and in order. */
-void expect_ordered_burst(ucp_ep_h ep, node &to, size_t count, size_t most = 30000)
-{
-    std::deque<op> sends, receives;
-    dice sizes(count);
-
-    for (size_t i = 0; i < count; ++i) {
-        size_t size = 8 + ((i % 8 == 7) ? sizes.below(most) : sizes.below(200));
-
-        receives.emplace_back().recv(to, size, 1);
-        sends.emplace_back().send(ep, noise(size, i), 1);
-        if (i % 16 == 0) {
-            progress();
-        }
-    }
-    EXPECT_OK(op().flush(ep).wait());
-    for (size_t i = 0; i < count; ++i) {
-        ASSERT_TRUE(same_bytes(sends[i].data, receives[i].received())) << "message " << i;
-    }
-    wait_all(sends);
-    settle();
-    ucp_tag_recv_info_t info;
-    EXPECT_EQ(nullptr, ucp_tag_probe_nb(to.worker, 1, FULL_TAG, 0, &info)) << "one came twice";
-}
-
-void make_busy(ucp_ep_h ep)
-{
-    std::deque<op> sends;
-
-    for (int i = 0; i < 300; ++i) {
-        sends.emplace_back().send(ep, "x", 2);
-    }
-    wait_all(sends);
-}
-
-void promote(ucp_ep_h ep)
-{
-    REQUIRE(progress_until([&] { return make_busy(ep), is_on_rc(ep); }));
-}
-
-/* A put and a rendezvous from mapped memory. Returns how many registrations they took. */
-unsigned pins_of_transfers(ucp_ep_h ep, region &from, region &to, bool gives_memh)
-{
-    window target(ep, to.describe());
-    ucp_request_param_t plain = {}, param = {};
-
-    param.op_attr_mask = gives_memh ? UCP_OP_ATTR_FIELD_MEMH : 0;
-    param.memh         = from.memh;
-    transfer(ep, to.owner, 8);
-    from.write(0, noise(MiB));
-    to.write(0, bytes(MiB, 0));
-
-    unsigned before = counts().relaxed_registrations;
-    EXPECT_OK(
-        wait_for(ucp_put_nbx(ep, from.base + 100, 64 * KiB, target.base, target.rkey, &param)));
-    EXPECT_OK(op().flush(ep).wait());
-    EXPECT_BYTES(from.read(100, 64 * KiB), to.read(0, 64 * KiB));
-
-    void *recv = ucp_tag_recv_nbx(to.owner.worker, to.base, MiB, 1, FULL_TAG, &plain);
-    EXPECT_OK(wait_for(ucp_tag_send_nbx(ep, from.base, MiB, 1, &param)));
-    EXPECT_OK(wait_for(recv));
-    EXPECT_BYTES(noise(MiB), to.read(0, MiB));
-    return counts().relaxed_registrations - before;
-}
-
-TEST_P(fabric, mapped_memory_is_never_registered_again_even_after_a_failed_send)
-{
-    connect();
-    region from(*sender, MiB, region::HEAP), to(*receiver, MiB, region::ALLOCATED);
-    ucp_request_param_t plain = {};
-
-    EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
-    EXPECT_EQ(1u, sender->used("rma-zcopy"));
-    EXPECT_EQ(1u, receiver->used("rndv-pull"));
-
-    ucp_ep_h doomed = sender->connect(receiver->address());
-    transfer(doomed, *receiver, 8);
-    void *send = ucp_tag_send_nbx(doomed, from.base, MiB, 2, &plain);
-    receiver->await_message(2);
-    sender->close(doomed, UCP_EP_CLOSE_FLAG_FORCE);
-    EXPECT_EQ(UCS_ERR_CANCELED, wait_for(send));
-    EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
-}
-
-TEST_P(fabric, with_the_cache_turned_off_only_a_memh_vouches_for_the_users_memory)
-{
-    configure("IB_RCACHE_MAX_REGIONS", "0");
-    connect();
-    region from(*sender, MiB, region::HEAP), to(*receiver, MiB, region::ALLOCATED);
-
-    EXPECT_EQ(0u, pins_of_transfers(ep, from, to, true));
-    EXPECT_EQ(1u, sender->used("rma-zcopy"));
-    EXPECT_EQ(1u, pins_of_transfers(ep, from, to, false)) << "the put is to be copied";
-}
-
-TEST_P(fabric, with_no_cache_it_says_so_once_and_copies_until_registering_pays)
-{
-    afresh([&] {
-        REQUIRE(refuse_syscall(SYS_userfaultfd, EPERM));
-        connect();
-        transfer(ep, *receiver, 256 * KiB - 1);
-        EXPECT_EQ(0u, counts().relaxed_registrations);
-        transfer(ep, *receiver, 256 * KiB);
-        EXPECT_EQ(2u, counts().relaxed_registrations);
-        EXPECT_TRUE(logged_once("userfaultfd is refused"));
-
-        region from(*sender, MiB, region::HEAP), to(*receiver, MiB, region::HEAP);
-        EXPECT_EQ(0u, pins_of_transfers(ep, from, to, false));
-    });
-}
-
 TEST_P(fabric, a_busy_peer_is_promoted_with_nothing_reordered)
 {
     connect(in_job(4096));
@@ -359,6 +178,69 @@ TEST_P(fabric, a_move_is_followed_behind_any_backlog_of_other_endpoints)
     expect_numbers(*receiver, count);
 }
 
+/* The number of the first poll after which it waits no more. */
+unsigned last_poll(ucp_drain_t &drain, size_t backlog, unsigned limit)
+{
+    unsigned polls = 1;
+
+    while (ucp_drain_goes_on(&drain, backlog, limit)) {
+        ++polls;
+    }
+    return polls;
+}
+
+TEST(drain, waits_for_its_limit_and_for_a_backlog_by_its_size)
+{
+    for (unsigned limit : {4u, 1024u}) {
+        for (auto [backlog, polls] :
+             {std::pair<size_t, unsigned>{1, 1024}, {7, 1024}, {8, 1025}, {80000, 11024}}) {
+            ucp_drain_t drain = {};
+
+            EXPECT_TRUE(ucp_drain_goes_on(&drain, backlog, limit));
+            EXPECT_EQ(polls - 1, last_poll(drain, 1, limit)) << "the largest backlog counts";
+            EXPECT_EQ(limit, last_poll(drain, 0, limit));
+        }
+    }
+}
+
+TEST_P(fabric, a_peers_end_is_reported_while_another_keeps_a_backlog_going)
+{
+    ucp_am_handler_param_t handler = {UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                      UCP_AM_HANDLER_PARAM_FIELD_CB};
+    ucp_request_param_t plain      = {};
+
+    configure("HELPER", "n");
+    connect(in_job(2));
+    handler.cb = [](auto...) { return UCS_OK; };
+    REQUIRE_OK(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    auto peer     = std::make_unique<node>(in_job(2));
+    ucp_ep_h gone = receiver->connect(peer->address(), UCP_ERR_HANDLING_MODE_PEER);
+
+    transfer(ep, *receiver, 8);
+    transfer(gone, *peer, 8);
+
+    /* Each call of the receiver's finds more than the batch that it takes. */
+    auto flood = [&] {
+        for (int i = 0; i < 40; ++i) {
+            void *request = ucp_am_send_nbx(ep, 0, nullptr, 0, nullptr, 0, &plain);
+
+            REQUIRE(!UCS_PTR_IS_ERR(request));
+            if (request != nullptr) {
+                ucp_request_free(request);
+            }
+            ucp_worker_progress(sender->worker);
+        }
+        ucp_worker_progress(receiver->worker);
+    };
+    flood();
+    peer.reset();
+    for (int calls = 0; (calls < 5000) && receiver->failures.empty(); ++calls) {
+        flood();
+    }
+    EXPECT_EQ(1u, receiver->failures.size());
+    EXPECT_OK(op().flush(ep).wait());
+}
+
 TEST_P(fabric, a_worker_can_end_while_a_move_waits_for_its_backlog)
 {
     configure("HELPER", "n");
@@ -511,90 +393,6 @@ TEST_P(fabric, a_worker_with_4096_peers_keeps_few_queue_pairs_and_hears_all_at_o
            counts().pinned / KiB);
 }
 
-TEST_P(fabric, ranks_prefer_the_near_cards_and_spread_over_those)
-{
-    char folder[] = "/tmp/weft-sysfs-XXXXXX";
-    cpu_set_t allowed;
-
-    REQUIRE(mkdtemp(folder) != nullptr && sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
-    int near = 0, far = 0;
-    for (; !CPU_ISSET(near, &allowed); ++near) {
-    }
-    for (; CPU_ISSET(far, &allowed); ++far) {
-    }
-    for (int card = 0; card < 4; ++card) {
-        std::string path = folder + ("/sim_" + std::to_string(card));
-
-        REQUIRE(mkdir(path.c_str(), 0700) == 0 && mkdir((path + "/device").c_str(), 0700) == 0);
-        std::ofstream(path + "/device/local_cpulist")
-            << "1022-1023," << ((card < 2) ? far : near) << "\n";
-    }
-    build([&](auto &profile) { profile.cards = 4, strcpy(profile.sysfs, folder); });
-
-    node peer(in_job(2));
-    std::multiset<std::string> lanes;
-    for (size_t rank : {0, 2, 4, 6}) {
-        node own(in_job(2, rank));
-        ucp_ep_h ep = own.connect(peer.address());
-
-        transfer(ep, peer, 64 * KiB);
-        lanes.insert(lane_of(ep));
-    }
-    EXPECT_EQ(2u, lanes.count("rc_verbs/sim_2:1"));
-    EXPECT_EQ(2u, lanes.count("rc_verbs/sim_3:1"));
-    EXPECT_EQ(0, system((std::string("rm -r ") + folder).c_str()));
-}
-
-TEST_P(fabric, each_port_of_a_card_dials_its_like)
-{
-    build([](auto &profile) { profile.ports = 2, profile.has_planes = true; });
-    node first(in_job(2, 0)), second(in_job(2, 1));
-    ucp_ep_h there = first.connect(second.address()), back = second.connect(first.address());
-
-    transfer(there, second, MiB);
-    transfer(back, first, MiB);
-    EXPECT_EQ("rc_verbs/sim_0:1", lane_of(there));
-    EXPECT_EQ("rc_verbs/sim_0:2", lane_of(back));
-}
-
-TEST_P(fabric, an_iwarp_card_is_left_to_tcp)
-{
-    build([](auto &profile) { profile.is_iwarp = true; });
-    configure("TLS", "^sm");
-    configure("NET_DEVICES", nullptr);
-    connect();
-    transfer(ep, *receiver, MiB);
-    EXPECT_TRUE(contains(lane_of(ep), "tcp"));
-}
-
-size_t read_through(unsigned card, const std::function<void()> &work)
-{
-    size_t before = counts().read_bytes[card];
-
-    work();
-    return counts().read_bytes[card] - before;
-}
-
-TEST_P(fabric, a_large_message_is_read_through_two_cards_and_outlives_one)
-{
-    afresh([&] {
-        build_two_cards();
-        connect(in_job(2));
-        auto send = [&](size_t size) {
-            return read_through(1, [&] { transfer(ep, *receiver, size); });
-        };
-
-        ASSERT_TRUE(progress_until([&] { return send(MiB) == MiB / 2; }));
-        EXPECT_EQ(128 * KiB, send(256 * KiB));
-        EXPECT_EQ(0u, send(256 * KiB - 1));
-
-        SIMULATED(fabric_set_port)(1, 1, false, false);
-        send(MiB);
-        EXPECT_EQ(0u, send(MiB));
-        EXPECT_EQ("rc_verbs/sim_0:1", lane_of(ep));
-    });
-}
-
 TEST_P(fabric, traffic_moves_from_a_port_that_dies_with_nothing_lost_or_repeated)
 {
     for (size_t ranks : {2, 4096}) {
@@ -658,6 +456,23 @@ TEST_P(fabric, tcp_takes_over_when_the_last_port_dies)
     });
 }
 
+TEST_P(fabric, tcp_takes_over_from_an_efa_that_carries_nothing)
+{
+    afresh([&] {
+        build([](auto &) {}, "efa");
+        configure("TLS", "ib,tcp");
+        configure("NET_DEVICES", "sim_0:1,lo");
+        configure("UD_TIMEOUT", "0.3s");
+        SIMULATED(fabric_set_port)(0, 1, false, false);
+        connect(in_job(2));
+
+        EXPECT_EQ("ud_verbs/sim_0:1", lane_of(ep));
+        expect_ordered_burst(ep, *receiver, 100, 100000);
+        EXPECT_EQ("tcp/lo", lane_of(ep));
+        EXPECT_TRUE(logged_once("is now reached by"));
+    });
+}
+
 TEST_P(fabric, puts_that_were_queued_for_a_dead_port_keep_their_order_through_two_moves)
 {
     afresh([&] {
@@ -717,6 +532,219 @@ TEST_P(fabric, a_sleeping_worker_is_woken_when_its_port_dies)
     });
 }
 
+TEST_P(fabric, gets_that_lose_their_port_are_done_again_before_the_writes_that_follow)
+{
+    /* The longest is cut into more reads than a lane takes at once. */
+    for (const char *zcopy_thresh : {"auto", "inf"}) {
+        for (unsigned requests : {1, 3, 20}) {
+            SCOPED_TRACE(testing::Message()
+                         << "ZCOPY_THRESH " << zcopy_thresh << ", after " << requests);
+            afresh([&] {
+                const size_t sizes[] = {8, 5000, 100 * KiB}, size = 2 * MiB;
+
+                build_two_cards();
+                configure("ZCOPY_THRESH", zcopy_thresh);
+                connect(in_job(2));
+                region memory(*receiver, size, region::HEAP);
+                window target(ep, memory.describe());
+                bytes content = noise(size);
+                std::deque<op> gets;
+                op put, flush;
+
+                memory.write(0, content);
+                transfer(ep, *receiver, 8);
+                EXPECT_OK(op().flush(ep).wait());
+                SIMULATED(fabric_doom_port)(0, 1, requests, requests != 3);
+                for (size_t i = 0; i < 24; ++i) {
+                    gets.emplace_back().get(ep, sizes[i % 3], target.base + i, target.rkey);
+                }
+                gets.emplace_back().get(ep, size - 24, target.base + 24, target.rkey);
+                put.put(ep, noise(64, 1), target.base, target.rkey);
+                EXPECT_OK(flush.flush(ep).wait());
+
+                for (size_t i = 0; i < gets.size(); ++i) {
+                    ASSERT_TRUE(gets[i].done());
+                    EXPECT_OK(gets[i].wait());
+                    EXPECT_BYTES(content.substr(i, gets[i].data.size()), gets[i].data);
+                }
+                EXPECT_OK(put.wait());
+                EXPECT_BYTES(noise(64, 1), memory.read(0, 64));
+                EXPECT_TRUE(contains(lane_of(ep), "sim_1"));
+                take_log();
+            });
+        }
+    }
+}
+
+TEST_P(fabric, a_fenced_put_waits_for_a_get_that_is_done_again)
+{
+    afresh([&] {
+        build_two_cards();
+        connect(in_job(2));
+        region memory(*receiver, 8 + MiB, region::HEAP);
+        window target(ep, memory.describe());
+        op get, put;
+
+        memory.write(0, "not yet!" + noise(MiB));
+        transfer(ep, *receiver, 8);
+        EXPECT_OK(op().flush(ep).wait());
+        SIMULATED(fabric_doom_port)(0, 1, 1, true);
+        get.get(ep, MiB, target.base + 8, target.rkey);
+        REQUIRE_OK(ucp_worker_fence(sender->worker));
+        put.put(ep, "reuse it", target.base, target.rkey);
+
+        REQUIRE(progress_until([&] { return memory.read(0, 8) == "reuse it"; }));
+        memory.write(8, bytes(MiB, 0));
+        EXPECT_BYTES(noise(MiB), get.received());
+        EXPECT_OK(put.wait());
+        take_log();
+    });
+}
+
+TEST_P(fabric, gets_outlive_a_second_port_that_dies_while_they_are_done_again)
+{
+    for (unsigned datagrams : {1, 10, 100}) {
+        SCOPED_TRACE(testing::Message() << "after " << datagrams);
+        afresh([&] {
+            build_two_cards();
+            configure("TLS", "rc_v,ud_v,tcp");
+            configure("NET_DEVICES", "sim_0:1,sim_1:1,lo");
+            connect(in_job(2));
+            region memory(*receiver, MiB, region::HEAP);
+            window target(ep, memory.describe());
+            bytes content = noise(MiB);
+            std::deque<op> gets;
+
+            memory.write(0, content);
+            transfer(ep, *receiver, 8);
+            EXPECT_OK(op().flush(ep).wait());
+            SIMULATED(fabric_doom_port)(0, 1, 1, true);
+            SIMULATED(fabric_doom_port)(1, 1, datagrams, true);
+            for (size_t size : {MiB, size_t(8), size_t(5000), MiB}) {
+                gets.emplace_back().get(ep, size, target.base, target.rkey);
+            }
+            for (op &get : gets) {
+                EXPECT_BYTES(content.substr(0, get.data.size()), get.received());
+            }
+            EXPECT_EQ("tcp/lo", lane_of(ep));
+            take_log();
+        });
+    }
+}
+
+TEST_P(fabric, a_close_waits_for_a_get_that_is_done_again_or_cancels_it)
+{
+    for (int calls : {1, 2, 4}) {
+        for (uint32_t flags : {0u, uint32_t(UCP_EP_CLOSE_FLAG_FORCE)}) {
+            SCOPED_TRACE(testing::Message() << "flags " << flags << ", after " << calls);
+            afresh([&] {
+                build_two_cards();
+                connect(in_job(2));
+                ucp_ep_h own = sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER);
+                region memory(*receiver, MiB, region::HEAP);
+                op get;
+
+                memory.write(0, noise(MiB));
+                transfer(own, *receiver, 8);
+                EXPECT_OK(op().flush(own).wait());
+                {
+                    window target(own, memory.describe());
+
+                    SIMULATED(fabric_doom_port)(0, 1, 1, true);
+                    get.get(own, MiB, target.base, target.rkey);
+                }
+
+                /* The naps let the async thread hear of the port. */
+                for (int i = 0; i < calls; ++i) {
+                    usleep(1000);
+                    progress();
+                }
+                EXPECT_OK(sender->close(own, flags));
+                ASSERT_TRUE(get.done());
+                if ((flags == 0) || (get.wait() != UCS_ERR_CANCELED)) {
+                    EXPECT_BYTES(noise(MiB), get.received());
+                }
+                transfer(ep, *receiver, 8);
+                EXPECT_OK(op().flush(ep).wait());
+                take_log();
+            });
+        }
+    }
+}
+
+TEST_P(fabric, a_get_fails_if_no_path_is_left_for_doing_it_again)
+{
+    afresh([&] {
+        build_two_cards();
+        connect(in_job(2));
+        ep = sender->connect(receiver->address(), UCP_ERR_HANDLING_MODE_PEER);
+        region memory(*receiver, 64 * KiB, region::HEAP);
+        window target(ep, memory.describe());
+        op get;
+
+        transfer(ep, *receiver, 8);
+        SIMULATED(fabric_set_port)(1, 1, false, false);
+        SIMULATED(fabric_doom_port)(0, 1, 1, true);
+        EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, get.get(ep, 64 * KiB, target.base, target.rkey).wait());
+        take_log();
+    });
+}
+
+TEST_P(fabric, a_write_that_has_landed_with_no_ack_is_not_repeated_and_the_error_says_so)
+{
+    for (bool is_atomic : {false, true}) {
+        afresh([&] {
+            build([](auto &profile) { profile.cards = 2, profile.atomics_agree = true; });
+            configure("KEEPALIVE_INTERVAL", "1000s");
+            connect(in_job(2));
+            region memory(*receiver, 64, region::ALLOCATED);
+            window target(ep, memory.describe());
+            op write;
+
+            memory.write(0, bytes(8, 0));
+            transfer(ep, *receiver, 8);
+            EXPECT_OK(op().flush(ep).wait());
+            settle();
+            SIMULATED(fabric_doom_port)(0, 1, 1, false);
+            is_atomic ? write.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, target.base, target.rkey)
+                      : write.put(ep, "has come", target.base, target.rkey);
+            EXPECT_NE(bytes(8, 0), memory.read(0, 8));
+            memory.write(0, "was read");
+
+            EXPECT_EQ(UCS_ERR_ENDPOINT_TIMEOUT, op().flush(ep).wait());
+            write.wait();
+            EXPECT_EQ("was read", memory.read(0, 8));
+            EXPECT_TRUE(logged_once("a put or atomic unacknowledged"));
+            SIMULATED(fabric_set_port)(0, 1, true, false);
+        });
+    }
+}
+
+TEST_P(fabric, puts_that_were_acknowledged_and_not_flushed_move_and_are_not_repeated)
+{
+    for (bool is_told : {true, false}) {
+        afresh([&] {
+            build_two_cards();
+            connect(in_job(2));
+            region memory(*receiver, 64, region::HEAP);
+            window target(ep, memory.describe());
+
+            transfer(ep, *receiver, 8);
+            EXPECT_OK(op().flush(ep).wait());
+            EXPECT_OK(op().put(ep, "has come", target.base, target.rkey).wait());
+            EXPECT_EQ("has come", memory.read(0, 8));
+            memory.write(0, "was read");
+            SIMULATED(fabric_set_port)(0, 1, false, is_told);
+
+            EXPECT_OK(op().flush(ep).wait());
+            transfer(ep, *receiver, 8);
+            EXPECT_TRUE(contains(lane_of(ep), "sim_1"));
+            EXPECT_EQ("was read", memory.read(0, 8));
+            take_log();
+        });
+    }
+}
+
 TEST_P(fabric, a_put_that_is_in_doubt_fails_its_endpoint_and_is_not_repeated)
 {
     build_two_cards();
@@ -751,119 +779,4 @@ TEST_P(fabric, a_dead_peer_is_given_up_after_the_other_ways)
     peer.kill();
     EXPECT_TRUE(progress_until([&] { return own.failures.size() == 1; }));
 }
-
-/* Each operation once. Returns how many atomics the cards were asked for. */
-unsigned expect_atomics(ucp_ep_h ep, region &memory)
-{
-    window target(ep, memory.describe());
-    uint64_t word   = (target.base + 7) & ~7UL;
-    unsigned before = counts().atomics;
-    auto fetch      = [&](ucp_atomic_op_t code, uint64_t operand, uint64_t swap = 0) {
-        op each;
-        REQUIRE_OK(each.fetch(ep, code, 8, operand, word, target.rkey, swap).wait());
-        return each.reply;
-    };
-
-    memory.write(0, bytes(16, 0));
-    EXPECT_EQ(0u, fetch(UCP_ATOMIC_OP_ADD, 5));
-    EXPECT_EQ(5u, fetch(UCP_ATOMIC_OP_CSWAP, 5, 12));
-    EXPECT_EQ(12u, fetch(UCP_ATOMIC_OP_XOR, 6));
-    EXPECT_EQ(10u, fetch(UCP_ATOMIC_OP_OR, 5));
-    EXPECT_EQ(15u, fetch(UCP_ATOMIC_OP_AND, 9));
-    EXPECT_EQ(9u, fetch(UCP_ATOMIC_OP_SWAP, 1));
-    EXPECT_EQ(1u, fetch(UCP_ATOMIC_OP_CSWAP, 7, 8));
-    return counts().atomics - before;
-}
-
-TEST_P(fabric, the_card_does_atomics_if_they_agree_with_the_cpus_or_if_told_to)
-{
-    for (bool agree : {false, true}) {
-        for (std::string mode : {"cpu", "guess", "device"}) {
-            SCOPED_TRACE(mode + (agree ? " on a card that agrees" : ""));
-            disconnect();
-            build([=](auto &profile) { profile.atomics_agree = agree; });
-            configure("ATOMIC_MODE", mode.c_str());
-            connect();
-            region memory(*receiver, 64, region::HEAP);
-
-            /* The other four then take two attempts each. */
-            EXPECT_EQ((mode == "cpu")      ? 0u
-                      : agree              ? 3u
-                      : (mode == "device") ? 11u
-                                           : 0u,
-                      expect_atomics(ep, memory));
-        }
-    }
-}
-
-TEST_P(fabric, no_card_does_atomics_if_one_of_the_targets_has_none)
-{
-    build([](auto &profile) {
-        profile.cards = 2, profile.atomics_agree = true, profile.no_atomics = 2;
-    });
-    connect(in_job(2));
-    region memory(*receiver, 64, region::HEAP);
-
-    EXPECT_EQ(0u, expect_atomics(ep, memory));
-}
-
-TEST_P(fabric, an_atomic_by_message_waits_for_one_that_the_card_has_yet_to_do)
-{
-    build([](auto &profile) { profile.atomics_agree = true; });
-    configure("KEEPALIVE_INTERVAL", "1000s");
-    configure("RC_TIMEOUT", "10s");
-    connect();
-    region memory(*receiver, 64, region::HEAP);
-    window target(ep, memory.describe());
-    uint64_t word = (target.base + 7) & ~7UL;
-    op add, swap;
-
-    memory.write(0, bytes(16, 0));
-    transfer(ep, *receiver, 8);
-    settle();
-    SIMULATED(fabric_set_port)(0, 1, false, false);
-
-    fabric_counts_t before = counts();
-    add.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 5, word, target.rkey);
-    swap.fetch(ep, UCP_ATOMIC_OP_SWAP, 8, 9, word, target.rkey);
-    settle();
-    EXPECT_EQ(before.atomics + 1, counts().atomics);
-    EXPECT_EQ(before.sent_bytes[0], counts().sent_bytes[0]);
-
-    SIMULATED(fabric_set_port)(0, 1, true, false);
-    EXPECT_OK(add.wait());
-    EXPECT_OK(swap.wait());
-    EXPECT_EQ(5u, swap.reply);
-}
-
-TEST_P(fabric, in_device_mode_every_peer_comes_by_the_one_card)
-{
-    build_two_cards();
-    configure("TLS", "rc_v,ud_v,posix,self");
-    configure("ATOMIC_MODE", "device");
-    node owner(in_job(4096, 0)), neighbour(in_job(4096, 1));
-    region memory(owner, 64, region::ALLOCATED);
-
-    for (node *origin : {&owner, &neighbour}) {
-        ucp_ep_h ep = origin->connect(owner.address());
-
-        EXPECT_EQ(11u, expect_atomics(ep, memory));
-        EXPECT_EQ("rc_verbs/sim_0:1", lane_of(ep));
-    }
-}
-
-std::vector<std::string> with_rc()
-{
-    std::vector<std::string> found;
-
-    for (const std::string &tls : transports(ON_NET)) {
-        if (tls.find("rc_v") == 0 && getenv("WEFT_TEST_FABRIC") != nullptr) {
-            found.push_back(tls);
-        }
-    }
-    return found;
-}
-
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(fabric);
-INSTANTIATE_TEST_SUITE_P(, fabric, testing::ValuesIn(with_rc()), transport_label);
 } // namespace
