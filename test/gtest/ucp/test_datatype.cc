@@ -231,8 +231,8 @@ TEST_P(datatype, an_iov_arrives_whether_its_entries_are_few_enough_to_gather_or_
     }
 }
 
-/* UCP_SEND_MAX_STAGED is the size of a buffer on the sender's stack. */
-TEST_P(datatype, an_iov_arrives_whether_it_is_short_enough_to_stage_or_not)
+/* The lengths lie on both sides of UCP_SEND_MAX_PACKED. */
+TEST_P(datatype, an_iov_arrives_whether_it_is_short_enough_to_pack_or_not)
 {
     for (size_t length : {2 * KiB - 1, 2 * KiB, 2 * KiB + 1}) {
         bytes message      = noise(length, length);
