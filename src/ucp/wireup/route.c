@@ -216,13 +216,12 @@ static void ucp_route_report(const ucp_ep_t *ep, const ucp_iface_t *before)
     const ucp_iface_t *now     = ep->link.iface;
     bool is_loss               = ep->wireup.route->search.suspect_ifaces != 0;
 
-    /* The macro evaluates its level twice. */
-    ucs_log_level_t level = !is_loss                             ? UCS_LOG_LEVEL_DEBUG
-                            : atomic_flag_test_and_set(&is_told) ? UCS_LOG_LEVEL_DIAG
-                                                                 : UCS_LOG_LEVEL_WARN;
-    ucs_log(level, "worker %016lx is now reached by %s/%s, and no longer by %s/%s",
-            ep->link.peer_uuid, now->resource->desc.tl_name, now->devices,
-            before->resource->desc.tl_name, before->devices);
+    ucs_log(!is_loss                             ? UCS_LOG_LEVEL_DEBUG
+            : atomic_flag_test_and_set(&is_told) ? UCS_LOG_LEVEL_DIAG
+                                                 : UCS_LOG_LEVEL_WARN,
+            "worker %016lx is now reached by %s/%s, and no longer by %s/%s", ep->link.peer_uuid,
+            now->resource->desc.tl_name, now->devices, before->resource->desc.tl_name,
+            before->devices);
 }
 
 unsigned ucp_route_service(ucp_ep_t *ep)

@@ -18,22 +18,30 @@ BEGIN_C_DECLS
 #define UCS_MAX_LOG_LEVEL UCS_LOG_LEVEL_LAST
 #endif
 
+/** For the macros below, which must evaluate a level only once. */
+static UCS_F_ALWAYS_INLINE int ucs_log_level_is_shown(int level, int max_level,
+                                                      const ucs_log_component_config_t *component)
+{
+    return (level <= max_level) && (level <= (int)component->log_level);
+}
+
 /** Whether @a component, a pointer to a ucs_log_component_config_t, shows @a level. */
-#define ucs_log_component_is_enabled(level, component) \
-    ucs_unlikely(((level) <= UCS_MAX_LOG_LEVEL) &&     \
-                 ((level) <= ((const ucs_log_component_config_t *)(component))->log_level))
+#define ucs_log_component_is_enabled(level, component)              \
+    ucs_unlikely(ucs_log_level_is_shown((level), UCS_MAX_LOG_LEVEL, \
+                                        (const ucs_log_component_config_t *)(component)))
 
 /** Whether UCX_LOG_LEVEL shows @a level. */
 #define ucs_log_is_enabled(level) \
     ucs_log_component_is_enabled(level, &ucs_global_opts.log_component)
 
 /** Log a format and its arguments in the name of @a component. */
-#define ucs_log_component(level, component, ...)                                                \
-    do {                                                                                        \
-        if (ucs_log_component_is_enabled(level, component)) {                                   \
-            ucs_log_dispatch(__FILE__, __LINE__, __func__, (ucs_log_level_t)(level), component, \
-                             __VA_ARGS__);                                                      \
-        }                                                                                       \
+#define ucs_log_component(level, component, ...)                                                   \
+    do {                                                                                           \
+        const ucs_log_level_t ucs_log_at_             = (ucs_log_level_t)(level);                  \
+        ucs_log_component_config_t *const ucs_log_as_ = (component);                               \
+        if (ucs_log_component_is_enabled(ucs_log_at_, ucs_log_as_)) {                              \
+            ucs_log_dispatch(__FILE__, __LINE__, __func__, ucs_log_at_, ucs_log_as_, __VA_ARGS__); \
+        }                                                                                          \
     } while (0)
 
 /** Log a format and its arguments in Weft's name. */

@@ -135,6 +135,23 @@ TEST(log_handler, each_gets_the_arguments_and_errno_until_one_stops)
     EXPECT_EQ(std::vector<std::string>(2, "APP WARN TestBody: number 7: Broken pipe"), heard);
 }
 
+TEST(log_macros, evaluate_the_level_and_the_component_once)
+{
+    ucs_log_component_config_t mine = {UCS_LOG_LEVEL_INFO, "APP"};
+    log_capture log;
+
+    for (ucs_log_level_t level : {UCS_LOG_LEVEL_INFO, UCS_LOG_LEVEL_DEBUG}) {
+        int levels = 0, components = 0;
+
+        ucs_log_component((++levels, level), (++components, &mine), "said");
+        EXPECT_EQ(level == UCS_LOG_LEVEL_INFO,
+                  ucs_log_component_is_enabled((++levels, level), (++components, &mine)));
+        EXPECT_EQ(2, levels);
+        EXPECT_EQ(2, components);
+    }
+    EXPECT_EQ("said\n", log.text());
+}
+
 TEST(log_handler, too_many_pushes_or_pops_do_no_harm)
 {
     doomed process([] {
