@@ -128,10 +128,14 @@ TEST_P(limits, reply_endpoints_that_have_ended_take_no_memory)
                     progress_until([] { return SIMULATED(fabric_counts)().rc_qps <= 2; }));
         }
     };
+    /* A real card makes resident all that is registered. */
+    auto taken = [] {
+        return private_resident_bytes() + (on_fabric() ? SIMULATED(fabric_counts)().pinned : 0);
+    };
     visit(2);
-    size_t resident = private_resident_bytes();
+    size_t before = taken();
     visit(15);
-    EXPECT_LE(private_resident_bytes(), resident + 256 * KiB);
+    EXPECT_LE(taken(), before + 256 * KiB);
 }
 
 TEST_P(limits, one_fence_orders_each_of_many_endpoints)

@@ -140,7 +140,7 @@ static ucs_status_t uct_ib_iface_create_pools(uct_ib_iface_t *iface, size_t buff
     params.alignment       = UCS_CACHE_LINE;
     params.align_offset    = sizeof(uct_ib_buffer_t);
     params.elems_per_chunk = UCT_IB_FIRST_BUFFERS;
-    params.grow_factor     = 4;
+    params.grow_factor     = 1.5; /* All of it is pinned, and stays. */
     params.max_chunk_size  = UCT_IB_MAX_CHUNK;
     params.max_elems       = UCT_IB_MAX_BUFFERS;
     params.ops             = &buffer_ops;

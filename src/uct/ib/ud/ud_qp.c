@@ -210,8 +210,8 @@ unsigned uct_ud_qp_poll(uct_ib_iface_t *ib_iface)
     }
 
     uct_ud_peers_serve(iface);
-    if (count > 0) {
-        return count;
-    }
-    return (iface->tx.completed < iface->tx.signaled) ? uct_ud_qp_poll_tx(iface) : 0;
+
+    /* Also while packets keep coming, or sends would hold a whole queue's worth of buffers. */
+    unsigned sent = (iface->tx.completed < iface->tx.signaled) ? uct_ud_qp_poll_tx(iface) : 0;
+    return (count > 0) ? (unsigned)count : sent;
 }
