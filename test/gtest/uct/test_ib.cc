@@ -6,6 +6,7 @@
 #include <common/fabric.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -133,6 +134,40 @@ TEST_P(ib, async_thread_runs_an_async_handler)
     MUST(uct_iface_set_am_handler(receiver->iface, 5, handler, &calls, UCT_CB_FLAG_ASYNC));
     sender->send(ep, "", 5);
     EXPECT_TRUE(wait_until([&] { return calls == 1; }));
+}
+
+TEST_P(ib, run_of_sends_with_no_progress_does_not_wake_a_thread_for_each)
+{
+    using clock  = std::chrono::steady_clock;
+    auto wakeups = [] {
+        rusage all, own;
+        getrusage(RUSAGE_SELF, &all);
+        getrusage(RUSAGE_THREAD, &own);
+        return all.ru_nvcsw - own.ru_nvcsw;
+    };
+    const int count = 100;
+
+    start();
+    if (!sender->has(UCT_IFACE_FLAG_PUT_ZCOPY)) {
+        GTEST_SKIP() << "only RDMA leaves the receiver asleep";
+    }
+    buffer source(*sender, 8), target(*receiver, 8);
+    remote_key key(*sender, target.packed_key());
+    uct_iov_t iov = source.iov(0, 8);
+    completion done(count);
+
+    usleep(30000); /* The async thread takes over. */
+    long before = wakeups();
+    auto began  = clock::now();
+    for (int i = 0; i < count; ++i) {
+        ASSERT_STATUS(UCS_INPROGRESS, uct_ep_put_zcopy(ep, &iov, 1, target.addr(), key, &done));
+        usleep(100);
+    }
+    long woken = wakeups() - before;
+    long ticks = (clock::now() - began) / std::chrono::milliseconds(10);
+
+    EXPECT_LE(woken, count / 4 + 4 * ticks);
+    EXPECT_TRUE(progress_until([&] { return done.calls == 1; }));
 }
 
 TEST_P(ib, put_outside_the_registration_fails_the_endpoint_and_writes_nothing)

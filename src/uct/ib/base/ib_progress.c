@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define UCT_IB_WATCHDOG     ucs_time_from_msec(10)
+#define UCT_IB_BUSY_POLL    ucs_time_from_msec(40)
 #define UCT_IB_LINGER       ucs_time_from_sec(3)
 #define UCT_IB_LINGER_USEC  50
 #define UCT_IB_ASYNC_ROUNDS 16 /* then other handlers, and the application, get a turn */
@@ -63,13 +64,19 @@ static void uct_ib_iface_stand_in(uct_ib_iface_t *iface)
     unsigned rounds = 0;
 
     iface->away = true;
+
+    /* While news waits nobody sleeps, so a run of sends is polled on a timer, not woken for. */
+    bool is_busy = (uct_ib_iface_poll_deferring(iface) != 0) && uct_ib_iface_has_news(iface);
+    if (!is_busy) {
+        ibv_req_notify_cq(iface->tx_cq, 0);
+    }
     ibv_req_notify_cq(iface->rx_cq, 0);
-    ibv_req_notify_cq(iface->tx_cq, 0);
     while ((uct_ib_iface_poll_deferring(iface) != 0) && (++rounds < UCT_IB_ASYNC_ROUNDS)) {
     }
 
     ucs_time_t when =
         (rounds < UCT_IB_ASYNC_ROUNDS) ? ucs_min(iface->deadline, iface->keepalive_at) : iface->now;
+    when = is_busy ? ucs_min(when, iface->now + UCT_IB_BUSY_POLL) : when;
     if ((when != iface->timer_at) || (when <= iface->now)) {
         uct_ib_iface_set_timer(iface, when);
     }
