@@ -13,6 +13,9 @@
 #define UCP_WATCHDOG_TIMEOUT_NS 1200000L
 #define UCP_WATCHDOG_FEED_NS    400000L
 
+/* Both are so much longer while peers use only RDMA, for which the helper would wake in vain. */
+#define UCP_WATCHDOG_SLOW_FACTOR 16
+
 /* The wait of sends that were put off to be gathered. Waking the helper adds to it. */
 #define UCP_WATCHDOG_HURRY_NS 160000L
 
@@ -58,6 +61,9 @@ ucs_status_t ucp_watchdog_init(ucp_worker_t *worker)
 
         ucs_error("cannot create a worker's timer: %s%s", strerror(err), ucs_errno_hint(err));
         return ucs_errno_status(err);
+    }
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        worker->watchdog.card_serves |= worker->ifaces[i]->has_rdma;
     }
     worker->watchdog.feed_id      = UCS_CALLBACKQ_ID_NULL;
     worker->guard.on_first_region = ucp_watchdog_on_first_region;
@@ -112,6 +118,19 @@ void ucp_watchdog_end_burst(ucp_watchdog_t *watchdog)
         is_prompt ? ucs_min(watchdog->num_prompt + 1, UCP_WATCHDOG_PROMPT_BURSTS) : 0;
 }
 
+/* Pushes the timer back, and returns for how long that will do. */
+static ucs_time_t ucp_watchdog_rewind(ucp_worker_t *worker)
+{
+    ucp_watchdog_t *watchdog = &worker->watchdog;
+
+    watchdog->is_slow = watchdog->card_serves && !watchdog->was_needed &&
+                        (worker->link.num_backlogged == 0) && (worker->xfer.num_remote_offers == 0);
+
+    long factor = watchdog->is_slow ? UCP_WATCHDOG_SLOW_FACTOR : 1;
+    ucp_watchdog_set(watchdog, factor * UCP_WATCHDOG_TIMEOUT_NS);
+    return factor * UCP_WATCHDOG_FEED_NS;
+}
+
 static unsigned ucp_watchdog_feed(void *arg)
 {
     ucp_worker_t *worker     = arg;
@@ -123,9 +142,8 @@ static unsigned ucp_watchdog_feed(void *arg)
         return 0;
     }
     if (ucp_watchdog_is_needed(worker)) {
+        watchdog->next_feed  = now + ucp_watchdog_rewind(worker);
         watchdog->was_needed = false;
-        watchdog->next_feed  = now + UCP_WATCHDOG_FEED_NS;
-        ucp_watchdog_set(watchdog, UCP_WATCHDOG_TIMEOUT_NS);
     } else {
         /* The timer still expires once, and then the helper waits on the network by itself. */
         ucp_watchdog_stop(worker);
@@ -142,7 +160,7 @@ void ucp_watchdog_start(ucp_worker_t *worker)
     }
     atomic_store_explicit(&watchdog->is_running, true, memory_order_relaxed);
     watchdog->next_feed = 0;
-    ucp_watchdog_set(watchdog, UCP_WATCHDOG_TIMEOUT_NS);
+    ucp_watchdog_rewind(worker);
     uct_worker_progress_register_safe(worker->uct, ucp_watchdog_feed, worker, 0,
                                       &watchdog->feed_id);
 }

@@ -54,8 +54,17 @@ static inline void ucp_watchdog_note_progress(ucp_watchdog_t *watchdog)
 static inline void ucp_watchdog_need(ucp_worker_t *worker)
 {
     worker->watchdog.was_needed = true;
-    if (ucs_unlikely(!ucp_watchdog_is_running(&worker->watchdog))) {
+    if (ucs_unlikely(!ucp_watchdog_is_running(&worker->watchdog) || worker->watchdog.is_slow)) {
         ucp_watchdog_start(worker);
+    }
+}
+
+/* A peer's access to mapped memory has come as a message, so more are likely to. */
+static inline void ucp_watchdog_note_request(ucp_worker_t *worker)
+{
+    if (ucs_unlikely(worker->watchdog.card_serves)) {
+        worker->watchdog.card_serves = false;
+        ucp_watchdog_need(worker);
     }
 }
 

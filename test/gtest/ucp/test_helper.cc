@@ -562,6 +562,29 @@ TEST_P(helper_thread, is_not_woken_in_an_idle_process_and_ends_with_its_worker)
     EXPECT_TRUE(wait_until([] { return helpers().empty(); }));
 }
 
+TEST_P(helper_thread, sleeps_through_short_pauses_until_an_access_needs_the_cpu)
+{
+    if (!contains(GetParam(), "rc_v")) {
+        GTEST_SKIP() << "without RDMA, every access needs the CPU";
+    }
+    connect();
+    served_memory memory(*receiver);
+    visitor origin(ep, memory.description);
+    auto pause_wakes_it = [] {
+        progress();
+        std::string before = traces_of_helpers();
+        progress();
+        usleep(4000);
+        return traces_of_helpers() != before;
+    };
+
+    transfer(ep, *receiver, 8);
+    EXPECT_TRUE(wait_until([&] { return !pause_wakes_it(); }));
+    EXPECT_OK(op().fetch(ep, UCP_ATOMIC_OP_ADD, 4, 1, origin.far.base, origin.far.rkey).wait());
+    EXPECT_TRUE(
+        wait_until([&] { return pause_wakes_it() && pause_wakes_it() && pause_wakes_it(); }));
+}
+
 TEST_P(helper_thread, can_be_turned_off_and_then_an_atomic_waits_for_its_target)
 {
     configure("HELPER", "n");
