@@ -554,34 +554,53 @@ TEST_P(rails, without_resuming_go_on_after_a_reset_only_if_nothing_was_lost)
     configure("TCP_KEEPIDLE", "1s");
     configure("RNDV_THRESH", "inf");
     run_on_links(2, [](side_channel &other_host, int host) {
-        for (bool is_idle : {true, false}) {
-            partner me(other_host, host);
-
+        /* Resets pass, or a link that a stray probe had ended at the other side would be silent. */
+        auto reset_rail = [&](partner &me, bool by_this_host) {
             me.until_links_are_used(2);
             EXPECT_OK(op().flush(me.ep).wait());
             size_t descriptors = open_descriptor_count();
-            swap(other_host);
 
-            /*
-             * The giver's filter lets its pieces through, and resets their acknowledgements. Resets
-             * pass, or a link that a stray probe had ended at the other side would just be silent.
-             */
-            if (me.gives == !is_idle) {
+            swap(other_host);
+            if (by_this_host) {
                 filter("iifname eth1 tcp flags & rst == 0 reject with tcp reset");
             }
             swap(other_host);
-            if (is_idle) {
-                nap_until([&] { return !me.gives || open_descriptor_count() < descriptors; });
-                me.messages();
-                EXPECT_OK(op().flush(me.ep).wait());
-                EXPECT_TRUE(me.self.failures.empty());
-            } else if (me.gives) {
+            return descriptors;
+        };
+        {
+            partner me(other_host, host);
+            size_t descriptors = reset_rail(me, !me.gives);
+
+            nap_until([&] { return !me.gives || open_descriptor_count() < descriptors; });
+            me.messages();
+            EXPECT_OK(op().flush(me.ep).wait());
+            EXPECT_TRUE(me.self.failures.empty());
+            swap(other_host);
+            mend();
+        }
+
+        /*
+         * The giver's filter lets its pieces through, and resets their acknowledgements. Now and
+         * then the rail gets no piece, or has ended idle: then all must arrive, and we try again.
+         */
+        for (int attempt = 0, is_lost = 0; !is_lost; ++attempt) {
+            REQUIRE(attempt < 10);
+            partner me(other_host, host);
+
+            reset_rail(me, me.gives);
+            if (me.gives) {
                 op large;
 
                 large.send(me.ep, noise(MiB), 9);
-                EXPECT_EQ(UCS_ERR_CONNECTION_RESET, op().flush(me.ep).wait());
-                nap_until([&] { return !me.self.failures.empty(); });
+                ucs_status_t status = op().flush(me.ep).wait();
+                is_lost             = status != UCS_OK;
+                EXPECT_TRUE(!is_lost || status == UCS_ERR_CONNECTION_RESET) << status;
+                nap_until([&] { return !is_lost || !me.self.failures.empty(); });
                 large.wait();
+            }
+            is_lost |= swap(other_host, is_lost ? "lost" : "") == "lost";
+            if (!is_lost && !me.gives) {
+                EXPECT_BYTES(noise(MiB), op().recv(me.self, MiB, 9).received());
             }
             swap(other_host);
             mend();
