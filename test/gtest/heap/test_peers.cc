@@ -25,6 +25,18 @@ void echo(side_channel &parent, node &self, size_t count)
     parent.recv();
 }
 
+/* Returns what the window holds once the parent is done with it. */
+bytes lend_window(side_channel &parent)
+{
+    node self;
+    region memory(self, 2000, region::HEAP);
+
+    parent.send(self.address());
+    parent.send(memory.describe());
+    parent.recv();
+    return memory.read(0, 2000);
+}
+
 ucp_ep_h meet(node &self, child &peer)
 {
     ucp_ep_h ep = self.connect(peer.recv(), UCP_ERR_HANDLING_MODE_PEER);
@@ -100,14 +112,8 @@ TEST_P(heap_peers, a_heap_that_has_grown_is_mapped_again)
 
 TEST_P(heap_peers, a_window_is_reached_by_loads_and_stores_while_its_owner_is_stopped)
 {
-    child peer([](side_channel &parent) {
-        node self;
-        region memory(self, 2000, region::HEAP);
-        parent.send(self.address());
-        parent.send(memory.describe());
-        parent.recv();
-        EXPECT_BYTES(noise(1000), memory.read(1000, 1000));
-    });
+    child peer(
+        [](side_channel &parent) { EXPECT_BYTES(noise(1000), lend_window(parent).substr(1000)); });
     node self;
     ucp_ep_h ep = self.connect(peer.recv());
     window far(ep, peer.recv());
@@ -157,13 +163,7 @@ TEST_P(heap_peers, a_key_to_a_region_that_is_gone_touches_nothing)
 
 TEST_P(heap_peers, a_heap_stays_mapped_between_keys_and_goes_with_the_endpoint)
 {
-    child peer([](side_channel &parent) {
-        node self;
-        region memory(self, 2000, region::HEAP);
-        parent.send(self.address());
-        parent.send(memory.describe());
-        parent.recv();
-    });
+    child peer(lend_window);
     node self;
     ucp_ep_h ep             = self.connect(peer.recv());
     const bytes description = peer.recv();
