@@ -29,18 +29,19 @@
 
 bool wait_until(const std::function<bool()> &condition, double seconds)
 {
-    auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+    auto start = std::chrono::steady_clock::now();
 
     for (unsigned polls = 1; !condition(); polls++) {
         /* The process that we wait for may need this core. */
         if (polls % 16 == 0) {
-            if (std::chrono::steady_clock::now() > deadline) {
+            std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+            if (waited.count() > seconds) {
                 return condition();
             }
             if (polls < 4096) {
                 sched_yield();
             } else {
-                usleep(1);
+                usleep((waited.count() < 2) ? 1 : 1000);
             }
         }
     }

@@ -178,15 +178,17 @@ unsigned progress()
 
 bool progress_until(const std::function<bool()> &condition, double seconds)
 {
-    double deadline = now() + seconds;
+    double busy_at = now(), deadline = busy_at + seconds;
     for (unsigned idle = 0; !condition();) {
-        if (now() > deadline) {
+        double time = now();
+        if (time > deadline) {
             return false;
         }
-        idle = (progress() == 0) ? idle + 1 : 0;
-        /* The process that we wait for may need this core. */
+        idle    = (progress() == 0) ? idle + 1 : 0;
+        busy_at = (idle == 0) ? time : busy_at;
+        /* The process that we wait for may need this core. A long silence is a timer's. */
         if (idle > 200) {
-            usleep(20);
+            usleep((time - busy_at < 0.2) ? 20 : 1000);
         }
     }
     return true;
