@@ -9,9 +9,17 @@ jobs=${JOBS:-$(nproc)}
 build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute2 nftables
     libnuma-dev libibverbs-dev librdmacm-dev libjemalloc-dev libgtest-dev)
 
-# Verbs do not keep these promises; see docs/verbs.md on memory, and on loss and failure.
+# use_card IP: sets the tests up for the RDMA device that has this address, and says which to run.
 # shellcheck disable=SC2034 # for the scripts
-not_on_verbs='scale.a_worker_and_an_idle*:guest.a_forked_child_does_not_hide*'
+use_card() {
+    export WEFT_TEST_NETNS=0 WEFT_TEST_RDMA_IP=$1
+    export UCX_UD_TIMEOUT=10s UCX_KEEPALIVE_INTERVAL=2s # tests wait 30 s to hear of a death
+    uct_tls=ud_verbs,rc_verbs uct_tests='ib_device.*:*_verbs_*:*/rdmacm'
+    ucp_tls='ud_v;rc_v,ud_v' ucp_tests='*/*_v' # the others choose transports of their own
+
+    # Verbs do not keep these promises; see docs/verbs.md on memory, and on loss and failure.
+    ucp_tests+='-scale.a_worker_and_an_idle*:guest.a_forked_child_does_not_hide*'
+}
 
 # need PACKAGE...: on Debian and its relatives, installs those that are missing.
 need() {
