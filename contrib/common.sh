@@ -14,6 +14,7 @@ build_packages=(autoconf automake libtool make gcc g++ libc6-dev pkgconf iproute
 use_card() {
     export WEFT_TEST_NETNS=0 WEFT_TEST_RDMA_IP=$1
     export UCX_UD_TIMEOUT=10s UCX_KEEPALIVE_INTERVAL=2s # tests wait 30 s to hear of a death
+    export GLIBC_TUNABLES=glibc.malloc.tcache_count=0 # tests would count its contents as in use
     uct_tls=ud_verbs,rc_verbs uct_tests='ib_device.*:*_verbs_*:*/rdmacm'
     ucp_tls='ud_v;rc_v,ud_v' ucp_tests='*/*_v' # the others choose transports of their own
 

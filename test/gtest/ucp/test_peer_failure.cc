@@ -305,10 +305,10 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
         configure("IB_RX_QUEUE_LEN", "64"); /* These buffers stay, as many as were ever needed. */
     }
     /*
-     * Pools keep their greatest size. On the fabric, clients come so fast that all the killed ones
-     * may be waiting for their timeout at once, so the first leaves as many endpoints behind.
+     * Pools keep their greatest size. On verbs, clients may come so fast that all the killed ones
+     * are waiting for their timeout at once, so the first leaves as many endpoints behind.
      */
-    auto left_by = [&](int i) { return (i % 3 != 0) ? 0 : (i == 0 && on_fabric()) ? 200 : 5; };
+    auto left_by = [&](int i) { return (i % 3 != 0) ? 0 : (i == 0 && on_verbs()) ? 200 : 5; };
     auto made_by = [&](int i) { return std::max(each, left_by(i)); };
     child launcher([&](side_channel &server) {
         bytes address = server.recv_away();
@@ -343,7 +343,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
         }
         launcher.recv();
         if (i == processes / 5) {
-            REQUIRE(!on_fabric() || progress_until([&] {
+            REQUIRE(!on_verbs() || progress_until([&] {
                 return contains(
                     printed([&](FILE *out) { ucp_worker_print_info(server.worker, out); }),
                     "endpoints: 0\n");
