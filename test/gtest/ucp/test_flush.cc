@@ -115,15 +115,17 @@ TEST_P(flushing, does_not_wait_for_a_receive)
 TEST_P(flushing, a_close_delivers_a_rendezvous_that_has_no_receive_yet)
 {
     configure("RNDV_THRESH", "64k");
+    /* A close waits a second for a silent peer, and an emulated card reads little in that time. */
+    const size_t size = uses_verbs() ? 100 * KiB : 3 * MiB;
     node server;
     {
         hasty_sender client(server.address());
-        client.sends.emplace_back().send(client.ep, noise(3 * MiB), 1);
+        client.sends.emplace_back().send(client.ep, noise(size), 1);
         REQUIRE_OK(start_flush(client.flush, FLUSHING_CLOSE, client.self, client.ep).wait());
         EXPECT_OK(client.sends[0].status);
     }
     settle();
-    EXPECT_BYTES(noise(3 * MiB), op().recv(server, 3 * MiB, 1).received());
+    EXPECT_BYTES(noise(size), op().recv(server, size, 1).received());
 }
 
 TEST_P(flushing, a_close_stops_waiting_for_a_silent_peer_which_can_still_take_the_rendezvous)

@@ -735,6 +735,11 @@ TEST_P(helper_thread, serves_255_origins)
     if (files.rlim_max < 16 * count) {
         GTEST_SKIP() << "RLIMIT_NOFILE is too low for so many workers in one process";
     }
+    if (uses_verbs()) {
+        /* One async thread answers for them all, which takes long on an emulated CPU. */
+        configure("UD_TIMEOUT", "300s");
+        configure("RC_TIMEOUT", "30s");
+    }
 
     in_child([&] {
         files.rlim_cur = files.rlim_max;
@@ -746,6 +751,7 @@ TEST_P(helper_thread, serves_255_origins)
 
         configure("HELPER", "n");
         configure("YIELD", "n"); /* One thread polls them all. */
+        pin_little();
         std::deque<node> origins(count);
         std::deque<visitor> views;
         for (node &origin : origins) {

@@ -56,6 +56,7 @@ UCP_SUITE(limits, ON_PEERS);
 TEST_P(limits, endpoints_pair_after_hundreds_of_other_peers_came_and_went)
 {
     node server, regular;
+    pin_little();
     stream_both_ways_and_close(server, regular);
     for (int i = 0; i < 270; ++i) {
         node stranger;

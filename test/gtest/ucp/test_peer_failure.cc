@@ -299,7 +299,8 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     /* A hundred processes of a hundred clients each, or a tenth as many over a network. */
     const int processes = 100, each = on(ON_CMA) ? 100 : 10;
     if (contains(GetParam(), "ud")) {
-        configure("UD_TIMEOUT", "5s"); /* A peer is remembered for four times as long. */
+        /* A peer is remembered for four times as long. An emulated CPU needs the longer one. */
+        configure("UD_TIMEOUT", on_fabric() ? "5s" : "10s");
     }
     if (contains(GetParam(), "_v")) {
         configure("IB_RX_QUEUE_LEN", "64"); /* These buffers stay, as many as were ever needed. */

@@ -20,6 +20,13 @@ bool uses_verbs()
     return contains(getenv("UCX_TLS") ?: "", "_v");
 }
 
+void pin_little()
+{
+    if (uses_verbs()) {
+        configure("IB_RX_QUEUE_LEN", "64");
+    }
+}
+
 node::options with_wakeup()
 {
     node::options options;

@@ -16,6 +16,9 @@
 constexpr ucp_tag_t FILLER_TAG = 0x100;
 
 bool uses_verbs();
+
+/* For tests that go on to make hundreds of workers: on verbs, pinning is most of their time. */
+void pin_little();
 node::options with_wakeup();
 node::options with_thread_mode(ucs_thread_mode_t mode);
 
