@@ -56,6 +56,7 @@ UCP_SUITE(limits, ON_PEERS);
 TEST_P(limits, endpoints_pair_after_hundreds_of_other_peers_came_and_went)
 {
     node server, regular;
+    pin_little();
     stream_both_ways_and_close(server, regular);
     for (int i = 0; i < 270; ++i) {
         node stranger;
@@ -128,10 +129,14 @@ TEST_P(limits, reply_endpoints_that_have_ended_take_no_memory)
                     progress_until([] { return SIMULATED(fabric_counts)().rc_qps <= 2; }));
         }
     };
+    /* A real card makes resident all that is registered. */
+    auto taken = [] {
+        return private_resident_bytes() + (on_fabric() ? SIMULATED(fabric_counts)().pinned : 0);
+    };
     visit(2);
-    size_t resident = private_resident_bytes();
+    size_t before = taken();
     visit(15);
-    EXPECT_LE(private_resident_bytes(), resident + 256 * KiB);
+    EXPECT_LE(taken(), before + 256 * KiB);
 }
 
 TEST_P(limits, one_fence_orders_each_of_many_endpoints)

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define UCT_IB_WATCHDOG     ucs_time_from_msec(10)
+#define UCT_IB_BUSY_POLL    ucs_time_from_msec(40)
 #define UCT_IB_POLL_PERIOD  ucs_time_from_msec(1) /* on a card with no completion events */
 #define UCT_IB_LINGER       ucs_time_from_sec(3)
 #define UCT_IB_LINGER_USEC  50
@@ -72,13 +73,19 @@ static void uct_ib_iface_stand_in(uct_ib_iface_t *iface)
     unsigned rounds = 0;
 
     iface->away = true;
+
+    /* While news waits nobody sleeps, so a run of sends is polled on a timer, not woken for. */
+    bool is_busy = (uct_ib_iface_poll_deferring(iface) != 0) && uct_ib_iface_has_news(iface);
+    if (!is_busy) {
+        uct_ib_iface_arm_cq(iface, iface->tx_cq);
+    }
     uct_ib_iface_arm_cq(iface, iface->rx_cq);
-    uct_ib_iface_arm_cq(iface, iface->tx_cq);
     while ((uct_ib_iface_poll_deferring(iface) != 0) && (++rounds < UCT_IB_ASYNC_ROUNDS)) {
     }
 
     ucs_time_t when =
         (rounds < UCT_IB_ASYNC_ROUNDS) ? ucs_min(iface->deadline, iface->keepalive_at) : iface->now;
+    when = is_busy ? ucs_min(when, iface->now + UCT_IB_BUSY_POLL) : when;
     if (iface->has_no_events) {
         when = ucs_min(when, iface->now + UCT_IB_POLL_PERIOD);
     }
