@@ -25,10 +25,6 @@
  */
 #define UCP_WATCHDOG_PROMPT_BURSTS 8
 
-/* The clock costs several polls. While it is read within this time, so many calls skip it. */
-#define UCP_WATCHDOG_QUICK_NS    4000
-#define UCP_WATCHDOG_BLIND_POLLS 15
-
 /* 0 stops the timer. */
 static void ucp_watchdog_set(ucp_watchdog_t *watchdog, long nanoseconds)
 {
@@ -141,16 +137,12 @@ static unsigned ucp_watchdog_feed(void *arg)
     ucp_watchdog_t *watchdog = &worker->watchdog;
 
     ucp_watchdog_note_progress(watchdog);
-    if (watchdog->blind_polls > 0) {
-        watchdog->blind_polls--;
+    if (ucp_pace_skips(&watchdog->pace)) {
         return 0;
     }
 
     ucs_time_t now = ucs_get_time();
-    if (now - watchdog->last_look < UCP_WATCHDOG_QUICK_NS) {
-        watchdog->blind_polls = UCP_WATCHDOG_BLIND_POLLS;
-    }
-    watchdog->last_look = now;
+    ucp_pace_look(&watchdog->pace, now);
     if (now < watchdog->next_feed) {
         return 0;
     }
@@ -172,8 +164,8 @@ void ucp_watchdog_start(ucp_worker_t *worker)
         return;
     }
     atomic_store_explicit(&watchdog->is_running, true, memory_order_relaxed);
-    watchdog->next_feed   = 0;
-    watchdog->blind_polls = 0;
+    watchdog->next_feed = 0;
+    watchdog->pace      = (ucp_pace_t){0};
     ucp_watchdog_rewind(worker);
     uct_worker_progress_register_safe(worker->uct, ucp_watchdog_feed, worker, 0,
                                       &watchdog->feed_id);

@@ -12,6 +12,7 @@
 
 #include <ucp/base/desc.h>
 #include <ucp/base/iface.h>
+#include <ucp/base/pace.h>
 #include <ucp/base/states.h>
 #include <ucp/base/sweep.h>
 #include <ucs/async/async.h>
@@ -67,8 +68,7 @@ typedef struct {
     bool is_slow;          /* the timer has the long timeout */
     unsigned num_prompt;   /* bursts in a row that progress followed in time */
     ucs_time_t last_burst;
-    ucs_time_t last_look;
-    unsigned blind_polls; /* progress calls until the next look at the clock */
+    ucp_pace_t pace;
     ucs_time_t next_feed;
     uct_worker_cb_id_t feed_id;
 } ucp_watchdog_t;

@@ -9,6 +9,7 @@
 #define _Static_assert static_assert /* NOLINT: the C keyword */
 
 extern "C" {
+#include <ucp/base/pace.h>
 #include <ucp/base/sweep.h>
 #include <ucp/link/life.h>
 #include <ucp/wireup/pairing.h>
