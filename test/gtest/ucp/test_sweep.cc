@@ -40,12 +40,31 @@ TEST(sweep, does_not_begin_among_buffers_that_fit_the_caches)
     }
 }
 
-TEST(sweep, ends_soon_after_the_program_settles_on_a_buffer)
+TEST(sweep, ends_soon_after_the_program_settles_on_some_buffers)
 {
+    const size_t length = 64 * KiB, between_landmarks = UCP_SWEEP_BYTES / UCP_SWEEP_MEMORY / length;
     ucp_sweep_t sweep = {};
 
-    ASSERT_GT(cycle(sweep, SIZE_MAX, 64 * KiB, 1000), 0u);
-    EXPECT_LE(cycle(sweep, 1, 64 * KiB, 1000), UCP_SWEEP_BYTES / UCP_SWEEP_LANDMARKS / (64 * KiB));
+    ASSERT_GT(cycle(sweep, SIZE_MAX, length, 1000), 0u);
+    EXPECT_LE(cycle(sweep, 20, length, 1000), between_landmarks + 20);
+}
+
+TEST(sweep, spares_a_buffer_that_is_reused_beside_it_for_as_long_as_it_remembers)
+{
+    for (unsigned others : {1, UCP_SWEEP_MEMORY - 1, UCP_SWEEP_MEMORY}) {
+        ucp_sweep_t sweep = {};
+        uintptr_t next    = START;
+        unsigned reused = 0, fresh = 0;
+
+        for (int round = 0; round < 100; ++round) {
+            reused += ucp_sweep_visit(&sweep, START / 2, 32 * KiB);
+            for (unsigned i = 0; i < others; ++i, next += 2 * MiB) {
+                fresh += ucp_sweep_visit(&sweep, next, 2 * MiB);
+            }
+        }
+        EXPECT_EQ(others == UCP_SWEEP_MEMORY, reused > 0);
+        EXPECT_GT(fresh, 90 * others);
+    }
 }
 
 UCP_SUITE(sweeping, ON_PEERS);
