@@ -413,3 +413,48 @@ TEST(mm_views, are_used_again_by_endpoints_that_come_and_go_and_few_are_kept)
     EXPECT_EQ(alone, footprint().mapped);
     peer.expect(0);
 }
+
+TEST_P(mm_limits, polls_between_sends_cost_little_room_at_a_receiver_that_computes)
+{
+    auto room = [&](bool polls) {
+        mm_node receiver(GetParam()), sender(GetParam());
+        uct_ep_h ep  = sender.connect(receiver.address());
+        size_t count = 0;
+
+        for (; mm_node::send(ep, count, 4096) == UCS_OK; ++count) {
+            for (int i = 0; polls && (i < 100); ++i) {
+                sender.progress();
+            }
+        }
+        receiver.drain();
+        EXPECT_EQ(count, receiver.received.size());
+        return count;
+    };
+
+    EXPECT_GE(room(true), room(false) * 7 / 8);
+}
+
+/* 504 bytes is the most that always goes into the ring, and 65,535 the most that flags can say. */
+TEST_P(mm_limits, a_packed_message_takes_a_block_unless_it_is_known_to_be_short)
+{
+    mm_node receiver(GetParam()), sender(GetParam());
+    uct_ep_h ep = sender.connect(receiver.address());
+    auto pack   = [](void *to, void *) {
+        memset(to, 7, 100);
+        return size_t(100);
+    };
+
+    for (size_t bound : {0, 100, 504, 505, 65535, 65536, 65536 + 100}) {
+        bool has_come = false;
+
+        receiver.handler = [&](void *data, size_t length, unsigned flags) {
+            EXPECT_EQ(std::string(100, 7), std::string((char *)data, length));
+            EXPECT_EQ(bound == 0 || bound > 504, (flags & UCT_CB_PARAM_FLAG_DESC) != 0) << bound;
+            has_come = true;
+            return UCS_OK;
+        };
+        ASSERT_EQ(
+            100, uct_ep_am_bcopy(ep, mm_node::plain_id, pack, nullptr, uct_send_flag_bound(bound)));
+        ASSERT_TRUE(receiver.progress_until([&] { return has_come; }));
+    }
+}

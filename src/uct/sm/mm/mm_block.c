@@ -25,6 +25,9 @@
 /* An endpoint streams if it sent at least one in so many bytes that its interface put in blocks. */
 #define UCT_MM_STREAM_SHARE 8
 
+/* A receiver that keeps up has no more than so many records left to read. */
+#define UCT_MM_PROMPT_RECORDS 4
+
 static bool uct_mm_lease_is_over(const uct_mm_inbox_t *inbox, uint64_t word)
 {
     unsigned ring = uct_mm_lease_ring(word);
@@ -198,6 +201,7 @@ static bool uct_mm_ep_next_block(uct_mm_ep_t *ep)
     ep->is_occasional =
         (ep->blocks_taken == 0) || (iface->block_bytes - ep->last_take >
                                     UCT_MM_STREAM_SHARE * (uint64_t)(ep->block_used - ep->padding));
+    ep->is_ahead = *uct_mm_ep_block_end(ep, ep->blocks_taken) > consumed + UCT_MM_PROMPT_RECORDS;
     if (!uct_mm_ep_take_any(ep, consumed)) {
         return false;
     }

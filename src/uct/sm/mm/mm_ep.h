@@ -42,6 +42,7 @@ typedef struct uct_mm_ep {
     bool is_main;       /**< It had a fair share of the traffic when it last cleared ahead. */
     bool is_occasional; /**< It had a small share of the traffic while it filled its last block. */
     bool has_leisure;   /**< It polled for a while between its last two messages in blocks. */
+    bool is_ahead;      /**< The receiver had not kept up when it took the current block. */
     bool lacks_block;   /**< The pool had no block for it when it last looked. */
     bool streams;       /**< Copies into blocks go past the caches. */
     bool streams_doubted; /**< The last trial of the two ways to copy disagreed with streams. */

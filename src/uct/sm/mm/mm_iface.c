@@ -51,7 +51,8 @@ static ucs_config_field_t uct_mm_iface_common_table[] = {
 
     {"NONTEMPORAL", "try",
      "Whether a sender copies long messages past its caches: y, n or try. With try, it does so\n"
-     "while that measures much faster, as it may between cores that share no cache.",
+     "while that measures much faster, as it may between cores that share no cache. A message\n"
+     "whose lines it has fetched ahead takes plain stores in any case.",
      offsetof(uct_mm_iface_config_t, nontemporal), UCS_CONFIG_TYPE_TERNARY},
 
     {0}};

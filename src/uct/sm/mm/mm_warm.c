@@ -35,10 +35,13 @@ void uct_mm_ep_try_streaming(uct_mm_ep_t *ep)
     }
 }
 
-/* Or the receiver, as it reads the last message, would take the next one's lines too. */
+/*
+ * Or the receiver, as it reads the last message, would take the next one's lines too. One that is
+ * behind needs the room more.
+ */
 static void uct_mm_ep_turn_page(uct_mm_ep_t *ep, size_t length)
 {
-    if ((length >= UCT_MM_OWN_PAGE_MIN) && !ep->is_occasional) {
+    if ((length >= UCT_MM_OWN_PAGE_MIN) && !ep->is_occasional && !ep->is_ahead) {
         uint32_t rest = -ep->block_used % UCT_MM_BLOCK_ALIGN;
 
         ep->block_used += rest;
@@ -68,10 +71,11 @@ void uct_mm_iface_warm_block(uct_mm_iface_t *iface)
     uct_mm_ep_t *ep = ucs_list_head(&iface->cold_eps, uct_mm_ep_t, cold_link);
     size_t length   = ucs_min(ep->expected, iface->seg_size);
 
+    ucs_list_del_init(&ep->cold_link);
     if ((length > 0) && !ep->has_leisure && (iface->polls - ep->last_fill < UCT_MM_WARM_POLLS)) {
+        ucs_list_add_tail(&iface->cold_eps, &ep->cold_link);
         return;
     }
-    ucs_list_del_init(&ep->cold_link);
     uct_mm_ep_end_burst(ep);
     if (ep->is_occasional || (length == 0) ||
         (ep->streams && (ep->expected > UCT_MM_WARM_FAR_MAX))) {
