@@ -24,7 +24,7 @@ ucp_favour_t *ucp_favour_create(void)
 
     if (favour != NULL) {
         atomic_init(&favour->seat, &favour->nobody);
-        favour->price = UCP_FAVOUR_MAX_STREAK;
+        favour->price = UCP_FAVOUR_MIN_STREAK;
     }
     return favour;
 }
@@ -83,6 +83,8 @@ void ucp_favour_count_call(ucp_favour_t *favour)
 {
     pthread_t self = ucp_favour_self();
 
+    /* Only a barrier sets the price, so one that was slow by chance must not stand for ever. */
+    favour->price -= (favour->last != self) && (favour->price > UCP_FAVOUR_MIN_STREAK);
     favour->is_shared |= (favour->last != 0) && (favour->last != self);
     favour->streak = (favour->last == self) ? (favour->streak + 1) : 1;
     favour->last   = self;
