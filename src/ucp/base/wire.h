@@ -12,11 +12,11 @@
 
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 5
+#define UCP_WIRE_VERSION 6
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
-    UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address */
+    UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address, what fits of a ucp_process_name_t */
     UCP_MSG_BYE,        /* a zero: the sender waits for nothing and will start nothing */
     UCP_MSG_P2P,        /* ucp_p2p_hdr_t; it travels on no lane, and follows no hello */
     UCP_MSG_TAG,        /* tag, the whole payload */
@@ -126,7 +126,6 @@ typedef struct UCS_S_PACKED {
     uint64_t ep_id;      /* the sender's endpoint */
     uint64_t peer_ep_id; /* its partner if that is known, else 0 */
     uint32_t conn_number;
-    ucp_process_name_t name;
 } ucp_hello_hdr_t;
 
 /* The first message on a lane that takes the place of another. */
@@ -297,7 +296,7 @@ typedef struct UCS_S_PACKED {
 /* A change to any of these is a new UCP_WIRE_VERSION. */
 _Static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
 _Static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
-_Static_assert(sizeof(ucp_hello_hdr_t) == 56 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
+_Static_assert(sizeof(ucp_hello_hdr_t) == 20 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
 _Static_assert(sizeof(ucp_join_hdr_t) == 17, "rails");
 _Static_assert(sizeof(ucp_p2p_hdr_t) == 5, "queue pairs");
 _Static_assert(sizeof(ucp_move_hdr_t) == 33 && sizeof(ucp_replay_hdr_t) == 3, "moves");

@@ -28,8 +28,8 @@ static bool ucp_hello_drop_port(const ucp_ep_t *ep, uint64_t *ifaces_p)
 static ucs_status_t ucp_hello_step(ucp_request_t *req)
 {
     ucp_ep_t *ep        = req->ep;
-    ucp_hello_hdr_t hdr = {ep->id, ep->link.peer_id, ep->wireup.pair.number, ep->worker->process};
-    char address[UCP_ADDRESS_MAX];
+    ucp_hello_hdr_t hdr = {ep->id, ep->link.peer_id, ep->wireup.pair.number};
+    char address[UCP_ADDRESS_MAX + sizeof(ucp_process_name_t)];
     uint64_t ifaces = ep->wireup.reachable;
     ucs_status_t status;
     size_t length;
@@ -47,6 +47,11 @@ static ucs_status_t ucp_hello_step(ucp_request_t *req)
                   length, ep->link.iface->resource->desc.tl_name);
         return UCS_ERR_EXCEEDS_LIMIT;
     }
+
+    /* The name is only for people, so it gives way on a lane with very short messages. */
+    memcpy(address + length, &ep->worker->process, sizeof(ucp_process_name_t));
+    length =
+        ucs_min(length + sizeof(ucp_process_name_t), ep->link.iface->max_message - sizeof(hdr));
     return ucp_send_message(ep, UCP_MSG_HELLO, &hdr, sizeof(hdr), address, length);
 }
 

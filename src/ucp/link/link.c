@@ -188,14 +188,15 @@ void ucp_link_on_closed(ucp_ep_t *ep)
     ucp_schedule(ep, UCP_WORK_LIFE);
 }
 
-void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello)
+void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello,
+                       const ucp_process_name_t *name)
 {
     ucp_turns_release(ep);
     ep->link.source        = uct_ext_iface(iface->uct)->source;
     ep->link.source->owner = ep->id;
     ep->link.source_iface  = iface->uct;
     ep->link.peer_id       = hello->ep_id;
-    ep->link.peer_name     = hello->name;
+    ep->link.peer_name     = *name;
     ucp_life_on_hello(&ep->link.life);
     if (iface->has_rdma && (ep->link.iface != NULL) && !ep->link.iface->has_rdma) {
         ep->link.news |= UCP_NEWS_RDMA;

@@ -36,7 +36,8 @@ void ucp_link_greet(ucp_ep_t *ep);
 /* The events of life.h. */
 void ucp_link_on_adopted(ucp_ep_t *ep, uct_patience_t patience);
 void ucp_link_on_closed(ucp_ep_t *ep);
-void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello);
+void ucp_link_on_hello(ucp_ep_t *ep, const ucp_iface_t *iface, const ucp_hello_hdr_t *hello,
+                       const ucp_process_name_t *name);
 void ucp_link_on_bye(ucp_ep_t *ep);
 void ucp_link_on_source_closed(ucp_ep_t *ep, const ucp_iface_t *iface, uct_source_t *source);
 

@@ -306,6 +306,7 @@ TEST_P(tiny_segments, work_or_give_one_error_that_names_the_setting)
                 }
             } catch (const std::runtime_error &error) {
                 EXPECT_TRUE(logged_once("SEG_SIZE")) << error.what();
+                EXPECT_LT(std::stoi(size), 80);
             }
             disconnect();
         });
