@@ -21,6 +21,10 @@
  */
 #define UCP_CLOSE_PATIENCE_NS 1000000000UL
 
+/* A peer that reads by RDMA is silent until it is done, so each byte adds time, up to a limit. */
+#define UCP_CLOSE_NS_PER_READ_BYTE 1000
+#define UCP_CLOSE_MAX_PATIENCE_NS  10000000000UL
+
 #define UCP_CLOSE_ORPHAN_POLL_USEC 1000
 
 void ucp_close_on_bye(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
@@ -50,6 +54,23 @@ static bool ucp_close_is_pushing(const ucp_ep_t *ep)
     return false;
 }
 
+static ucs_time_t ucp_close_patience(const ucp_ep_t *ep)
+{
+    ucs_time_t patience = UCP_CLOSE_PATIENCE_NS;
+    const ucp_request_t *req;
+
+    ucs_list_for_each (req, &ep->link.waiting, wait_link) {
+        if ((req->kind == UCP_REQUEST_TAG_SEND) && req->tag.is_fetched &&
+            (req->offer.num_keys != 0)) {
+            patience += req->cursor.length * UCP_CLOSE_NS_PER_READ_BYTE;
+        }
+        if (patience >= UCP_CLOSE_MAX_PATIENCE_NS) {
+            return UCP_CLOSE_MAX_PATIENCE_NS;
+        }
+    }
+    return patience;
+}
+
 /* Whether the close has come no nearer to its end for as long as it is patient. */
 static bool ucp_close_is_overdue(ucp_ep_t *ep)
 {
@@ -57,8 +78,10 @@ static bool ucp_close_is_overdue(ucp_ep_t *ep)
     ucs_time_t now = ucs_get_time();
 
     if ((ep->user.close.deadline == 0) || (mark != ep->user.close.mark)) {
-        ep->user.close.mark     = mark;
-        ep->user.close.deadline = now + UCP_CLOSE_PATIENCE_NS;
+        ep->user.close.mark = mark;
+        ep->user.close.deadline =
+            now + (((ep->tag.num_fetches > 0) && ep->link.iface->has_rdma) ? ucp_close_patience(ep)
+                                                                           : UCP_CLOSE_PATIENCE_NS);
     }
     return now >= ep->user.close.deadline;
 }

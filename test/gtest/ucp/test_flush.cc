@@ -3,6 +3,8 @@
  */
 #include "ucp_scene.h"
 
+#include <common/fabric.h>
+
 namespace
 {
 enum flush_kind {
@@ -115,8 +117,7 @@ TEST_P(flushing, does_not_wait_for_a_receive)
 TEST_P(flushing, a_close_delivers_a_rendezvous_that_has_no_receive_yet)
 {
     configure("RNDV_THRESH", "64k");
-    /* A close waits a second for a silent peer, and an emulated card reads little in that time. */
-    const size_t size = uses_verbs() ? 100 * KiB : 3 * MiB;
+    const size_t size = 3 * MiB;
     node server;
     {
         hasty_sender client(server.address());
@@ -142,6 +143,29 @@ TEST_P(flushing, a_close_stops_waiting_for_a_silent_peer_which_can_still_take_th
         EXPECT_FALSE(large.done());
     }
     EXPECT_BYTES(large.data, op().recv(*receiver, MiB, 1).received());
+    EXPECT_OK(large.wait());
+}
+
+/* The bytes are worth over a minute of patience, which is more than a test waits. */
+TEST_P(flushing, a_close_waits_longer_for_a_peer_that_may_be_reading_but_not_for_ever)
+{
+    if (!on_fabric() || !contains(GetParam(), "rc_v") || getenv("UCX_NUM_EPS") != nullptr) {
+        GTEST_SKIP() << "it needs RDMA from the start, and a card that pins nothing";
+    }
+    configure("HELPER", "n");
+    connect();
+    transfer(ep, *receiver, 8);
+    op large;
+    {
+        absence busy(*receiver);
+        large.send(ep, bytes(64 * MiB, 'x'), 1);
+
+        double start = now();
+        EXPECT_OK(op().close(sender->release(ep)).wait());
+        EXPECT_GT(now() - start, 9.9);
+        EXPECT_FALSE(large.done());
+    }
+    EXPECT_BYTES(large.data, op().recv(*receiver, large.data.size(), 1).received());
     EXPECT_OK(large.wait());
 }
 
