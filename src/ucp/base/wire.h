@@ -16,7 +16,7 @@
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
-    UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address, what fits of a ucp_process_name_t */
+    UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address, a ucp_process_name_t if it fits */
     UCP_MSG_BYE,        /* a zero: the sender waits for nothing and will start nothing */
     UCP_MSG_P2P,        /* ucp_p2p_hdr_t; it travels on no lane, and follows no hello */
     UCP_MSG_TAG,        /* tag, the whole payload */

@@ -49,9 +49,10 @@ static ucs_status_t ucp_hello_step(ucp_request_t *req)
     }
 
     /* The name is only for people, so it gives way on a lane with very short messages. */
-    memcpy(address + length, &ep->worker->process, sizeof(ucp_process_name_t));
-    length =
-        ucs_min(length + sizeof(ucp_process_name_t), ep->link.iface->max_message - sizeof(hdr));
+    if (sizeof(hdr) + length + sizeof(ucp_process_name_t) <= ep->link.iface->max_message) {
+        memcpy(address + length, &ep->worker->process, sizeof(ucp_process_name_t));
+        length += sizeof(ucp_process_name_t);
+    }
     return ucp_send_message(ep, UCP_MSG_HELLO, &hdr, sizeof(hdr), address, length);
 }
 

@@ -77,8 +77,8 @@ void ucp_ep_on_hello(ucp_iface_t *iface, const void *data, size_t length)
         size_t at               = sizeof(hello) + address.length;
         ucp_process_name_t name = {0};
 
-        if (length - at >= sizeof(name.pid)) {
-            memcpy(&name, (const char *)data + at, ucs_min(length - at, sizeof(name)));
+        if (length - at >= sizeof(name)) {
+            memcpy(&name, (const char *)data + at, sizeof(name));
         }
         ucp_link_on_hello(ep, iface, &hello, &name);
         ucp_wireup_on_hello(ep, &address);
