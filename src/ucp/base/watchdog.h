@@ -59,7 +59,7 @@ static inline void ucp_watchdog_need(ucp_worker_t *worker)
     }
 }
 
-/* A peer's access to mapped memory has come as a message, so more are likely to. */
+/* A peer has asked for what only this side's processor can do, so it is likely to again. */
 static inline void ucp_watchdog_note_request(ucp_worker_t *worker)
 {
     if (ucs_unlikely(worker->watchdog.card_serves)) {

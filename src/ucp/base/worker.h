@@ -64,7 +64,7 @@ typedef struct {
     atomic_bool is_called; /* the helper is to take the worker when the timer next expires */
     bool was_needed;       /* since it was last fed */
     bool is_in_burst;      /* a send has been put off since the last progress call */
-    bool card_serves;      /* there is RDMA, and no access has come as a message yet */
+    bool card_serves;      /* there is RDMA, and no peer has needed the helper yet */
     bool is_slow;          /* the timer has the long timeout */
     unsigned num_prompt;   /* bursts in a row that progress followed in time */
     ucs_time_t last_burst;

@@ -17,7 +17,9 @@ static const ucp_mem_t *ucp_target_pin(const ucp_ep_t *ep, uint64_t region, uint
     ucp_worker_t *worker      = ep->worker;
     ucp_region_table_t *table = &worker->context->regions;
 
-    ucp_watchdog_note_request(worker);
+    if ((ep->link.iface == NULL) || ep->link.iface->is_net) {
+        ucp_watchdog_note_request(worker);
+    }
     if (ucs_unlikely(region == 0) && worker->context->allows_keyless) {
         region = ucp_region_search(table, address, length);
     }

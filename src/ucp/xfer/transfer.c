@@ -3,6 +3,8 @@
  */
 #include <ucp/xfer/xfer.h>
 
+#include <ucp/base/watchdog.h>
+
 /*
  * Each running offer puts a request into the sender's lane. One that computes takes none out, and
  * the room is needed for telling it that its sends are done.
@@ -268,6 +270,9 @@ void ucp_transfer_accept(ucp_request_t *req, ucp_ep_t *ep, const ucp_offer_hdr_t
 
     req->ep = ep;
     ucp_request_expect(req, offer->length);
+    if (ucs_unlikely(ucp_worker_is_on_helper(req->worker))) {
+        ucp_watchdog_note_request(req->worker);
+    }
     if (status == UCS_OK) {
         ucp_silence_end(ep);
         status = ucp_transfer_take_offer(req, offer, size, is_prompt);

@@ -579,7 +579,8 @@ TEST_P(helper_thread, sleeps_through_short_pauses_until_an_access_needs_the_cpu)
     };
 
     transfer(ep, *receiver, 8);
-    EXPECT_TRUE(wait_until([&] { return !pause_wakes_it(); }));
+    EXPECT_TRUE(
+        wait_until([&] { return !pause_wakes_it() && !pause_wakes_it() && !pause_wakes_it(); }));
     EXPECT_OK(op().fetch(ep, UCP_ATOMIC_OP_ADD, 4, 1, origin.far.base, origin.far.rkey).wait());
     EXPECT_TRUE(
         wait_until([&] { return pause_wakes_it() && pause_wakes_it() && pause_wakes_it(); }));
