@@ -337,6 +337,10 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     });
     node server;
     launcher.send(server.address());
+    auto has_no_endpoints = [&] {
+        return contains(printed([&](FILE *out) { ucp_worker_print_info(server.worker, out); }),
+                        "endpoints: 0\n");
+    };
     size_t descriptors = 0, heap = 0, resident = 0;
     for (int i = 0; i < processes; ++i) {
         for (int j = 0; j < made_by(i); ++j) {
@@ -344,11 +348,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
         }
         launcher.recv();
         if (i == processes / 5) {
-            REQUIRE(!on_verbs() || progress_until([&] {
-                return contains(
-                    printed([&](FILE *out) { ucp_worker_print_info(server.worker, out); }),
-                    "endpoints: 0\n");
-            }));
+            REQUIRE(!on_verbs() || progress_until(has_no_endpoints));
             settle();
             descriptors = open_descriptor_count();
             heap        = heap_bytes();
@@ -357,6 +357,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
         launcher.send();
     }
     launcher.join();
+    EXPECT_TRUE(!on_verbs() || progress_until(has_no_endpoints, 2 * default_deadline));
     EXPECT_TRUE(progress_until([&] { return open_descriptor_count() <= descriptors; }));
     progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline);
     EXPECT_LE(heap_bytes(), heap + 32 * KiB);
