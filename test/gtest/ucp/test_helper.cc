@@ -7,6 +7,7 @@
 #include "ucp_scene.h"
 
 #include <climits>
+#include <common/fabric.h>
 #include <cstring>
 #include <dirent.h>
 #include <fstream>
@@ -61,15 +62,15 @@ struct visitor {
     window far;
 };
 
-/* The folders in /proc of this process's helpers. */
-std::vector<std::string> helpers()
+/* The folders in /proc of this process's helpers, or of its threads with another name. */
+std::vector<std::string> helpers(const std::string &wanted = "weft-helper")
 {
     std::vector<std::string> found;
     DIR *tasks = opendir("/proc/self/task");
     REQUIRE(tasks != nullptr);
     while (dirent *task = readdir(tasks)) {
         std::string folder = std::string("/proc/self/task/") + task->d_name, name;
-        if (std::ifstream(folder + "/comm") >> name && name == "weft-helper") {
+        if (std::ifstream(folder + "/comm") >> name && name == wanted) {
             found.push_back(folder);
         }
     }
@@ -548,6 +549,9 @@ TEST_P(helper_thread, is_not_woken_in_an_idle_process_and_ends_with_its_worker)
     expect_service();
     settle();
     EXPECT_EQ(2u, helpers().size());
+    if (on_fabric() && contains(GetParam(), "rc_v") && getenv("UCX_NUM_EPS") == nullptr) {
+        EXPECT_EQ(1u, helpers("weft-watch").size());
+    }
     bool is_quiet = false;
     for (double deadline = now() + default_deadline; !is_quiet && now() < deadline;) {
         usleep(20000);

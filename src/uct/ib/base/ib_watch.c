@@ -120,6 +120,9 @@ static bool uct_ib_watch_spawn(void)
     ucs_sigmask_for_new_thread(&saved);
     int err = pthread_create(&uct_ib_watch.thread, NULL, uct_ib_watch_thread, NULL);
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (err == 0) {
+        pthread_setname_np(uct_ib_watch.thread, "weft-watch");
+    }
     return err == 0;
 }
 
