@@ -75,7 +75,8 @@ TEST_P(ib, low_locked_memory_limit_gets_one_message)
         uct_mem_h memh;
 
         ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &limit));
-        ASSERT_TRUE(geteuid() != 0 || seteuid(65534) == 0) << "root has no limit";
+        /* Root has no limit, unless it is the one user of a namespace, who can become no other. */
+        ASSERT_TRUE(geteuid() != 0 || seteuid(65534) == 0 || errno == EINVAL);
         for (int i = 0; i < 3; ++i) {
             EXPECT_STATUS(UCS_ERR_NO_MEMORY, uct_md_mem_reg(own.md, memory.data(), memory.size(),
                                                             UCT_MD_MEM_ACCESS_ALL, &memh));
