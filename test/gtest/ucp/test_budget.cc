@@ -70,16 +70,16 @@ TEST_P(budget_setting, a_given_limit_holds_for_a_second_warns_once_and_doubles)
     configure("UNEXPECTED_LIMIT", "256k");
     connect();
     std::deque<op> sends;
+    double start = now(); /* Before the hold begins, so that no delay can make it look shorter. */
     fill_budget(ep, sends);
     const size_t first_limit = sends.size();
 
     for (size_t factor : {2, 4}) {
-        double start = now();
         REQUIRE_OK(sends.back().wait());
-        bool was_held = now() - start > 0.5;
+        EXPECT_GE(now() - start, 1);
         settle();
+        start = now();
         fill_budget(ep, sends);
-        EXPECT_TRUE(was_held);
         EXPECT_NEAR(factor, double(sends.size()) / first_limit, 0.4);
     }
     EXPECT_TRUE(logged_once("UCX_UNEXPECTED_LIMIT"));
