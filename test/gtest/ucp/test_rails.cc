@@ -611,6 +611,9 @@ TEST_P(rails, without_resuming_go_on_after_a_reset_only_if_nothing_was_lost)
 
 TEST_P(rails, tell_a_receiver_why_it_was_given_up_part_way)
 {
+    if (!hosts_can("nft 'table inet t { chain c { quota over 1 mbytes drop; }; }'")) {
+        GTEST_SKIP() << "nftables has no quotas here";
+    }
     configure("KEEPALIVE_INTERVAL", "3s");
     configure("TCP_PATIENCE", "1s");
     configure("RNDV_THRESH", "inf");
@@ -619,12 +622,17 @@ TEST_P(rails, tell_a_receiver_why_it_was_given_up_part_way)
         op large;
 
         me.until_links_are_used(2);
+
+        /* The kernel cuts the rail part-way, since this process might come too late to do so. */
+        if (!me.gives) {
+            filter("iifname eth1 quota over 1 mbytes drop; tcp flags syn drop");
+        }
+        swap(other_host);
         me.gives ? large.send(me.ep, bytes(40 * MiB, 'x'), 9) : large.recv(me.self, 40 * MiB, 9);
         swap(other_host);
 
         /* The lane gets ahead, and so waits for a piece on the rail. */
         if (!me.gives) {
-            filter("iifname eth1 drop; tcp flags syn drop");
             idle_for(0.3);
             filter("meta l4proto tcp drop");
         }
