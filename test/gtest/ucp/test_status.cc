@@ -61,6 +61,12 @@ struct job {
         second.recv_away();
     }
 
+    /* A rank that ran on would see the other one's end, and fail. */
+    ~job()
+    {
+        first.kill(SIGSTOP);
+    }
+
     static std::function<void(side_channel &)> rank(const rank_body &body)
     {
         return [body](side_channel &test) {

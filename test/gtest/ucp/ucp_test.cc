@@ -374,7 +374,8 @@ child::~child()
 
 void child::join()
 {
-    REQUIRE(progress_until([&] { return process.exited(); }));
+    /* Longer than a wait of the child's, so that it can say what it was waiting for. */
+    REQUIRE(progress_until([&] { return process.exited(); }, 3 * default_deadline));
 }
 
 void child::kill(int signal)
