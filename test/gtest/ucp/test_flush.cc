@@ -149,7 +149,7 @@ TEST_P(flushing, a_close_stops_waiting_for_a_silent_peer_which_can_still_take_th
 /* The bytes are worth over a minute of patience, which is more than a test waits. */
 TEST_P(flushing, a_close_waits_longer_for_a_peer_that_may_be_reading_but_not_for_ever)
 {
-    if (!on_fabric() || !contains(GetParam(), "rc_v") || getenv("UCX_NUM_EPS") != nullptr) {
+    if (!begins_on_simulated_rc()) {
         GTEST_SKIP() << "it needs RDMA from the start, and a card that pins nothing";
     }
     configure("HELPER", "n");

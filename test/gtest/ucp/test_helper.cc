@@ -549,7 +549,7 @@ TEST_P(helper_thread, is_not_woken_in_an_idle_process_and_ends_with_its_worker)
     expect_service();
     settle();
     EXPECT_EQ(2u, helpers().size());
-    if (on_fabric() && contains(GetParam(), "rc_v") && getenv("UCX_NUM_EPS") == nullptr) {
+    if (begins_on_simulated_rc()) {
         EXPECT_EQ(1u, helpers("weft-watch").size());
     }
     bool is_quiet = false;

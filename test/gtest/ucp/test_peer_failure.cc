@@ -1,7 +1,7 @@
 /*
  * test_peer_failure.cc - real processes that are killed, stopped, or busy computing.
  */
-#include "ucp_test.h"
+#include "ucp_scene.h"
 
 #include <common/fabric.h>
 
@@ -14,16 +14,14 @@ const ucp_err_handling_mode_t MODES[] = {UCP_ERR_HANDLING_MODE_NONE, UCP_ERR_HAN
 
 constexpr size_t LARGE = 16 * MiB;
 
-/* Verbs know of a death only from silence, and RDMA needs no help from a live peer. */
-bool on_verbs()
-{
-    return contains(getenv("WEFT_TEST_TLS") ?: "", "_v");
-}
-
-/* The promised time. The calls afterwards are for a process that was not running meanwhile. */
+/*
+ * The promised time, except on verbs, which know of a death only from silence. The calls afterwards
+ * are for a process that was not running meanwhile.
+ */
 bool within_two_seconds(const std::function<bool()> &condition)
 {
-    return progress_until(condition, on_verbs() ? default_deadline : 2) || (settle(), condition());
+    return progress_until(condition, uses_verbs() ? default_deadline : 2) ||
+           (settle(), condition());
 }
 
 /* Offers a heap region, answers one message, and then computes until it is told to go on. */
@@ -113,7 +111,7 @@ struct killed_peer : ucp_test {
         }
         start(kind, at, ops);
         /* Where CMA works, some of these need no help from a peer that is alive. */
-        bool was_waiting = killed_first || (!ops.back().done() && !on_verbs());
+        bool was_waiting = killed_first || (!ops.back().done() && !uses_verbs());
         peer.kill();
 
         ASSERT_TRUE(within_two_seconds([&] { return ops.back().done(); }));
@@ -186,7 +184,7 @@ TEST_P(killed_peer, ends_a_matched_receive_even_with_no_endpoint_to_it)
                 recv.recv_probed(self, 2 * LARGE, message);
             }
             ASSERT_TRUE(within_two_seconds([&] { return recv.done(); }));
-            EXPECT_TRUE((was_waiting == (recv.status != UCS_OK)) || (posted_first && on_verbs()));
+            EXPECT_TRUE((was_waiting == (recv.status != UCS_OK)) || (posted_first && uses_verbs()));
             EXPECT_LE(take_log().size(), 2u);
         }
     }
@@ -309,7 +307,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
      * Pools keep their greatest size. On verbs, clients may come so fast that all the killed ones
      * are waiting for their timeout at once, so the first leaves as many endpoints behind.
      */
-    auto left_by = [&](int i) { return (i % 3 != 0) ? 0 : (i == 0 && on_verbs()) ? 200 : 5; };
+    auto left_by = [&](int i) { return (i % 3 != 0) ? 0 : (i == 0 && uses_verbs()) ? 200 : 5; };
     auto made_by = [&](int i) { return std::max(each, left_by(i)); };
     child launcher([&](side_channel &server) {
         bytes address = server.recv_away();
@@ -341,29 +339,36 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
         return contains(printed([&](FILE *out) { ucp_worker_print_info(server.worker, out); }),
                         "endpoints: 0\n");
     };
-    size_t descriptors = 0, heap = 0, resident = 0;
+    size_t descriptors = 0, heap = 0, resident = 0, pinned = 0;
     for (int i = 0; i < processes; ++i) {
         for (int j = 0; j < made_by(i); ++j) {
             REQUIRE_OK(op().recv(server, 10000, 1).wait());
         }
         launcher.recv();
         if (i == processes / 5) {
-            REQUIRE(!on_verbs() || progress_until(has_no_endpoints));
+            REQUIRE(!uses_verbs() || progress_until(has_no_endpoints));
             settle();
             descriptors = open_descriptor_count();
             heap        = heap_bytes();
+            pinned      = pinned_bytes();
             resident    = resident_bytes();
         }
         launcher.send();
     }
     launcher.join();
-    EXPECT_TRUE(!on_verbs() || progress_until(has_no_endpoints, 2 * default_deadline));
+    EXPECT_TRUE(!uses_verbs() || progress_until(has_no_endpoints, 2 * default_deadline));
     EXPECT_TRUE(progress_until([&] { return open_descriptor_count() <= descriptors; }));
     progress_until([&] { return heap_bytes() <= heap + 32 * KiB; }, 2 * default_deadline);
     EXPECT_LE(heap_bytes(), heap + 32 * KiB);
+    /*
+     * On verbs, what is sent to a killed client keeps its buffer until the timeout, so that pool
+     * follows the pace of the clients, by up to 1 MiB a step. One buffer lost to each is over 3
+     * MiB.
+     */
+    size_t pooled = std::max(pinned_bytes(), pinned) - pinned;
+    EXPECT_LE(pooled, 5 * MiB / 2);
     if (!sanitized()) {
-        /* On verbs, the pool of send buffers grows by as much as 1 MiB at a time. */
-        EXPECT_LE(resident_bytes(), resident + (on_fabric() ? 2 : 1) * MiB);
+        EXPECT_LE(resident_bytes(), resident + pooled + MiB);
     }
 }
 

@@ -3,9 +3,11 @@
  */
 #include "ucp_scene.h"
 
+#include <common/fabric.h>
 #include <common/socket.h>
 
 #include <arpa/inet.h>
+#include <fstream>
 #include <future>
 #include <linux/filter.h>
 #include <poll.h>
@@ -18,6 +20,25 @@
 bool uses_verbs()
 {
     return contains(getenv("UCX_TLS") ?: "", "_v");
+}
+
+bool begins_on_simulated_rc()
+{
+    return on_fabric() && contains(getenv("UCX_TLS") ?: "", "rc_v") &&
+           getenv("UCX_NUM_EPS") == nullptr;
+}
+
+size_t pinned_bytes()
+{
+    if (on_fabric()) {
+        return SIMULATED(fabric_counts)().pinned;
+    }
+    std::ifstream status("/proc/self/status");
+    size_t kibibytes = 0;
+    for (std::string word; status >> word && word != "VmPin:";) {
+    }
+    status >> kibibytes;
+    return kibibytes * KiB;
 }
 
 void pin_little()

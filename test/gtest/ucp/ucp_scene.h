@@ -17,6 +17,12 @@ constexpr ucp_tag_t FILLER_TAG = 0x100;
 
 bool uses_verbs();
 
+/** Whether endpoints are on the simulated fabric, and have RC from their start. */
+bool begins_on_simulated_rc();
+
+/** What this process has registered with cards, real or simulated. */
+size_t pinned_bytes();
+
 /* For tests that go on to make hundreds of workers: on verbs, pinning is most of their time. */
 void pin_little();
 node::options with_wakeup();
