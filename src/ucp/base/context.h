@@ -64,6 +64,7 @@ typedef struct {
     uct_md_h md;
     uct_md_attr_t attr;
     unsigned traits; /* UCT_MD_TRAIT_* */
+    bool has_rdma;   /* one of its resources reads and writes registered memory */
 } ucp_md_t;
 
 /* One transport on one device. */

@@ -291,18 +291,6 @@ ucp_card_atomics_t ucp_mem_card_atomics(const ucp_mem_t *memh)
     return ((memh->prot & both) == both) ? memh->context->card_atomics : UCP_CARD_ATOMICS_NONE;
 }
 
-/* Datagrams are copied, so a card that has only those would pin a region for nothing. */
-static bool ucp_mem_md_has_rdma(const ucp_context_t *context, unsigned md_index)
-{
-    for (unsigned i = 0; i < context->num_resources; i++) {
-        if ((context->resources[i].md_index == md_index) &&
-            !strcmp(context->resources[i].desc.tl_name, "rc_verbs")) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* A domain that refuses is left out, and peers then reach the region by messages. */
 static void ucp_mem_register(ucp_mem_t *memh)
 {
@@ -317,7 +305,8 @@ static void ucp_mem_register(ucp_mem_t *memh)
     flags |= (memh->allocation.address != NULL) ? UCT_MD_MEM_FLAG_OWN : 0;
 
     for (unsigned i = 0; i < context->num_mds; i++) {
-        if (!ucp_md_needs_registration(&context->mds[i]) || !ucp_mem_md_has_rdma(context, i)) {
+        /* Datagrams are copied, so a card that has only those would pin a region for nothing. */
+        if (!ucp_md_needs_registration(&context->mds[i]) || !context->mds[i].has_rdma) {
             continue;
         }
         if (memh->registrations == NULL) {

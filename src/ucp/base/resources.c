@@ -227,6 +227,20 @@ static void ucp_resources_keep_one_port(ucp_context_t *context, ucp_resource_t k
     context->num_resources = count;
 }
 
+static bool ucp_resource_has_rdma(const ucp_resource_t *resource)
+{
+    return !strcmp(resource->desc.tl_name, "rc_verbs");
+}
+
+static void ucp_resources_note_rdma(ucp_context_t *context)
+{
+    for (unsigned i = 0; i < context->num_resources; i++) {
+        const ucp_resource_t *resource = &context->resources[i];
+
+        context->mds[resource->md_index].has_rdma |= ucp_resource_has_rdma(resource);
+    }
+}
+
 static void ucp_resources_choose_atomics(ucp_context_t *context)
 {
     const ucp_resource_t *first = NULL;
@@ -236,7 +250,7 @@ static void ucp_resources_choose_atomics(ucp_context_t *context)
         unsigned traits = context->mds[context->resources[i].md_index].traits;
 
         /* A key speaks for every card, since a peer's lane may end at any. */
-        if (!strcmp(context->resources[i].desc.tl_name, "rc_verbs")) {
+        if (ucp_resource_has_rdma(&context->resources[i])) {
             first = first ?: (traits & UCT_MD_TRAIT_ATOMICS) ? &context->resources[i] : NULL;
             all_agree &= (traits & UCT_MD_TRAIT_ATOMICS_AGREE) != 0;
         }
@@ -276,6 +290,7 @@ ucs_status_t ucp_resources_open(ucp_context_t *context)
         ucp_resources_close(context);
     } else {
         ucp_resources_choose_atomics(context);
+        ucp_resources_note_rdma(context);
     }
     return status;
 }

@@ -114,8 +114,7 @@ static ucs_status_t ucp_send_run(ucp_ep_t *ep)
 static bool ucp_send_follow_up(ucp_ep_t *ep, ucs_status_t status)
 {
     ucp_link_update(ep);
-    if (UCS_STATUS_IS_ERR(status) && (status != UCS_ERR_NO_RESOURCE) &&
-        (status != UCS_ERR_NO_PROGRESS)) {
+    if (ucp_send_has_failed(status)) {
         ucp_link_fail(ep, status);
     }
     if (!ep->link.is_backlogged || (ucp_ep_status(ep) != UCS_OK)) {

@@ -97,6 +97,13 @@ static inline bool ucp_send_is_single(const ucp_request_t *req, const ucp_proto_
            (header_length + req->cursor.length <= req->ep->link.iface->max_bcopy);
 }
 
+/* Whether a step's status ends the endpoint, and is no mere call to try again. */
+static inline bool ucp_send_has_failed(ucs_status_t status)
+{
+    return UCS_STATUS_IS_ERR(status) && (status != UCS_ERR_NO_RESOURCE) &&
+           (status != UCS_ERR_NO_PROGRESS);
+}
+
 /* For steps: sends such a payload. */
 ucs_status_t ucp_send_single(ucp_request_t *req, ucp_msg_id_t id, const void *header,
                              size_t header_length);

@@ -159,7 +159,7 @@ static bool ucp_tag_send_at_once(ucp_request_t *req, ucp_tag_t tag)
     }
 
     ucs_status_t status = ucp_send_single(req, UCP_MSG_TAG, &tag, sizeof(tag));
-    if ((status != UCS_OK) && (status != UCS_ERR_NO_RESOURCE) && (status != UCS_ERR_NO_PROGRESS)) {
+    if (ucp_send_has_failed(status)) {
         ucp_link_fail(ep, status);
     }
     return status == UCS_OK;

@@ -122,9 +122,7 @@ static unsigned ucp_progress_do_chores(ucp_worker_t *worker)
     worker->bytes_set_aside   = 0;
     worker->progress.is_busy  = true;
     count += ucp_request_run_postponed(worker);
-    if (ucs_mailbox_has_mail(&worker->user_mail)) {
-        count += ucs_mailbox_run(&worker->user_mail);
-    }
+    count += ucs_mailbox_run(&worker->user_mail);
     worker->progress.is_busy = false;
 
     if (ucs_mailbox_has_mail(&worker->user_mail)) {

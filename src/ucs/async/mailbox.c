@@ -97,6 +97,10 @@ unsigned ucs_mailbox_run(ucs_mailbox_t *mailbox)
 {
     unsigned events = 0;
 
+    if (!ucs_mailbox_has_mail(mailbox)) {
+        return 0;
+    }
+
     pthread_mutex_lock(&mailbox->lock);
     for (size_t left = ucs_min(mailbox->count, UCS_MAILBOX_BATCH);
          (left != 0) && (mailbox->count != 0); --left) {

@@ -46,7 +46,7 @@ typedef struct ucs_mailbox {
 
 /**
  * With a @a progress_q, dispatching that queue runs the mail, and an empty mailbox is not in the
- * queue at all. With NULL, the owner calls ucs_mailbox_run() when ucs_mailbox_has_mail().
+ * queue at all. With NULL, the owner calls ucs_mailbox_run().
  *
  * @a wake, which may be NULL, is called by each post that finds the mailbox empty, outside the
  * mailbox's lock. So a thread may sleep if it first clears what @a wake sets, and then finds no

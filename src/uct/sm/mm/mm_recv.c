@@ -426,10 +426,7 @@ static UCS_F_NOINLINE unsigned uct_mm_iface_do_chores(uct_mm_iface_t *iface)
     if (!uct_mm_ring_set_is_empty(doorbell)) {
         count += uct_mm_ring_set_take(doorbell, uct_mm_iface_answer_doorbell, iface);
     }
-    if (ucs_mailbox_has_mail(&iface->mailbox)) {
-        count += ucs_mailbox_run(&iface->mailbox);
-    }
-    return count;
+    return count + ucs_mailbox_run(&iface->mailbox);
 }
 
 unsigned uct_mm_iface_progress(uct_iface_h tl_iface)

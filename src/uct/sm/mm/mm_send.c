@@ -331,16 +331,21 @@ static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, si
     }
 }
 
+static bool uct_mm_ep_may_stream(const uct_mm_ep_t *ep, size_t length)
+{
+    return ep->streams && (length >= UCT_MM_STREAM_MIN);
+}
+
 static bool uct_mm_ep_streams(const uct_mm_ep_t *ep, size_t length)
 {
-    return ep->streams && (length >= UCT_MM_STREAM_MIN) && (length > ep->warmed);
+    return uct_mm_ep_may_stream(ep, length) && (length > ep->warmed);
 }
 
 static bool uct_mm_ep_prefers_ring(const uct_mm_ep_t *ep, size_t length)
 {
     size_t lines = uct_mm_lines(length);
 
-    return (length <= ep->max_inline) && !(ep->streams && (length >= UCT_MM_STREAM_MIN)) &&
+    return (length <= ep->max_inline) && !uct_mm_ep_may_stream(ep, length) &&
            ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines));
 }
 
