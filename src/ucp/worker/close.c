@@ -59,6 +59,9 @@ static ucs_time_t ucp_close_patience(const ucp_ep_t *ep)
     ucs_time_t patience = UCP_CLOSE_PATIENCE_NS;
     const ucp_request_t *req;
 
+    if ((ep->tag.num_fetches == 0) || !ucp_rdma_peer_may_read(ep)) {
+        return patience;
+    }
     ucs_list_for_each (req, &ep->link.waiting, wait_link) {
         if ((req->kind == UCP_REQUEST_TAG_SEND) && req->tag.is_fetched &&
             (req->offer.num_keys != 0)) {
@@ -78,10 +81,8 @@ static bool ucp_close_is_overdue(ucp_ep_t *ep)
     ucs_time_t now = ucs_get_time();
 
     if ((ep->user.close.deadline == 0) || (mark != ep->user.close.mark)) {
-        ep->user.close.mark = mark;
-        ep->user.close.deadline =
-            now + (((ep->tag.num_fetches > 0) && ep->link.iface->has_rdma) ? ucp_close_patience(ep)
-                                                                           : UCP_CLOSE_PATIENCE_NS);
+        ep->user.close.mark     = mark;
+        ep->user.close.deadline = now + ucp_close_patience(ep);
     }
     return now >= ep->user.close.deadline;
 }

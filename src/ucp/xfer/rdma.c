@@ -76,23 +76,35 @@ static void ucp_rdma_expose_on(ucp_request_t *req, const ucp_iface_t *iface)
     }
 }
 
+/* The peer reads through its own lane, which may end at another port than this side's. */
+static const ucp_iface_t *ucp_rdma_peers_way(const ucp_ep_t *ep)
+{
+    const ucp_worker_t *worker = ep->worker;
+
+    for (unsigned i = 0; i < worker->num_ifaces; i++) {
+        if ((worker->ifaces[i]->uct == ep->link.source_iface) &&
+            ucp_md_needs_registration(worker->ifaces[i]->md)) {
+            return worker->ifaces[i];
+        }
+    }
+    return ep->link.iface;
+}
+
+bool ucp_rdma_peer_may_read(const ucp_ep_t *ep)
+{
+    return ucp_ep_has_rdma(ep) || ucp_rdma_peers_way(ep)->has_rdma;
+}
+
 bool ucp_rdma_expose(ucp_request_t *req)
 {
     const ucp_ep_t *ep         = req->ep;
     const ucp_worker_t *worker = req->worker;
-    const ucp_iface_t *first   = ep->link.iface;
 
-    /* The peer reads through its own lane, which may end at another port than this side's. */
-    for (unsigned i = 0; i < worker->num_ifaces; i++) {
-        if ((worker->ifaces[i]->uct == ep->link.source_iface) &&
-            ucp_md_needs_registration(worker->ifaces[i]->md)) {
-            first = worker->ifaces[i];
-        }
-    }
-    if (!first->has_rdma && !ucp_ep_has_rdma(ep)) {
+    if (!ucp_rdma_peer_may_read(ep)) {
         return false;
     }
 
+    const ucp_iface_t *first = ucp_rdma_peers_way(ep);
     ucp_rdma_expose_on(req, first);
     for (unsigned i = 0, left = ucp_stripes_limit(ep, req->cursor.length) - 1;
          (left > 0) && (i < worker->num_ifaces); i++) {

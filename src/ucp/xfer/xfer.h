@@ -155,8 +155,10 @@ bool ucp_rdma_prepare(ucp_request_t *req, const uint8_t *keys, size_t size);
  */
 uct_mem_h ucp_rdma_register(const ucp_request_t *req, const ucp_md_t *md, unsigned access);
 
-/* Registers an offered payload with the cards that the peer may read through. Whether there is one.
- */
+/* Whether either side's lane does RDMA. */
+bool ucp_rdma_peer_may_read(const ucp_ep_t *ep);
+
+/* Registers an offered payload with the cards that the peer may read through. False if none. */
 bool ucp_rdma_expose(ucp_request_t *req);
 
 /* Appends the keys to an offer of this size. */
