@@ -138,6 +138,21 @@ static inline void ucs_async_block(ucs_async_context_t *async)
     ++async->depth;
 }
 
+/** Like ucs_async_block(), but false at once if any thread holds @a async, even this one. */
+static inline bool ucs_async_try_block(ucs_async_context_t *async)
+{
+    uint32_t expected = 0;
+
+    /* Pairs with the release in ucs_async_unblock() or ucs_async_context_release(). */
+    if (!__atomic_compare_exchange_n(&async->state, &expected, UCS_ASYNC_LOCKED, false,
+                                     __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+        return false;
+    }
+    __atomic_store_n(&async->owner, pthread_self(), __ATOMIC_RELAXED);
+    ++async->depth;
+    return true;
+}
+
 static inline void ucs_async_unblock(ucs_async_context_t *async)
 {
     if (--async->depth == 0) {

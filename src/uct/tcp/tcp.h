@@ -17,6 +17,7 @@
 #include <ucs/async/mailbox.h>
 #include <ucs/datastruct/hash.h>
 #include <uct/base/uct_ep.h>
+#include <uct/base/uct_exit.h>
 #include <uct/tcp/tcp_address.h>
 #include <uct/tcp/tcp_door.h>
 #include <uct/tcp/tcp_history.h>
@@ -250,7 +251,7 @@ struct uct_tcp_iface {
     bool patrol_is_brisk;
     ucs_time_t next_full_patrol;
 
-    ucs_list_link_t open_link; /* See tcp_linger.c. */
+    uct_exit_guard_t exit_guard;
     pid_t pid;
 
     uct_tcp_host_t host;

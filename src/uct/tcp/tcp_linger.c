@@ -6,14 +6,6 @@
 #include <uct/tcp/tcp.h>
 
 #include <errno.h>
-#include <pthread.h>
-#include <unistd.h>
-
-#define UCT_TCP_EXIT_POLL_USEC 1000
-
-/* Guards the list. It is taken before any interface's lock. */
-static pthread_mutex_t uct_tcp_open_lock   = PTHREAD_MUTEX_INITIALIZER;
-static ucs_list_link_t uct_tcp_open_ifaces = {&uct_tcp_open_ifaces, &uct_tcp_open_ifaces};
 
 static bool uct_tcp_linger_is_over(const uct_tcp_iface_t *iface, ucs_time_t start)
 {
@@ -51,32 +43,12 @@ static bool uct_tcp_conn_delays_close(uct_tcp_conn_t *conn)
     return uct_tcp_socket_unacknowledged(fd) > 1;
 }
 
-static void uct_tcp_open_ifaces_lock(void)
-{
-    pthread_mutex_lock(&uct_tcp_open_lock);
-}
-
-static void uct_tcp_open_ifaces_unlock(void)
-{
-    pthread_mutex_unlock(&uct_tcp_open_lock);
-}
-
-void uct_tcp_linger_enlist(uct_tcp_iface_t *iface)
-{
-    uct_tcp_open_ifaces_lock();
-    ucs_list_add_tail(&uct_tcp_open_ifaces, &iface->open_link);
-    uct_tcp_open_ifaces_unlock();
-}
-
 void uct_tcp_linger_close(uct_tcp_iface_t *iface)
 {
     ucs_time_t start = ucs_get_time();
     uct_tcp_conn_t *conn, *next;
 
-    uct_tcp_open_ifaces_lock();
-    ucs_list_del(&iface->open_link);
-    uct_tcp_open_ifaces_unlock();
-
+    uct_exit_guard_remove(&iface->exit_guard);
     uct_tcp_lock(iface);
     while (!ucs_list_is_empty(&iface->conns)) {
         ucs_list_for_each_safe (conn, next, &iface->conns, link) {
@@ -120,47 +92,22 @@ static bool uct_tcp_conn_delays_exit(uct_tcp_conn_t *conn)
                : (uct_tcp_socket_info(conn->watch.fd).tcpi_state != TCP_CLOSE);
 }
 
-static bool uct_tcp_iface_delays_exit(uct_tcp_iface_t *iface)
+static bool uct_tcp_iface_delays_exit(uct_exit_guard_t *guard)
 {
-    bool delays = false;
+    uct_tcp_iface_t *iface = ucs_container_of(guard, uct_tcp_iface_t, exit_guard);
+    bool delays            = false;
     uct_tcp_conn_t *conn;
 
-    /* This thread has the lock if it exits from a signal handler, with the output in any state. */
-    if ((iface->pid != getpid()) || (iface->num_conns == 0) ||
-        ucs_async_is_blocked(iface->super.async)) {
-        return false;
-    }
-
-    uct_tcp_lock(iface);
     ucs_list_for_each (conn, &iface->conns, link) {
         delays |= uct_tcp_conn_delays_exit(conn);
     }
-    uct_tcp_unlock(iface);
     return delays;
 }
 
-/* The async thread is still there to write and to dial, since its library is unloaded later. */
-__attribute__((destructor)) static void uct_tcp_linger_at_exit(void)
+void uct_tcp_linger_enlist(uct_tcp_iface_t *iface)
 {
-    ucs_time_t start = ucs_get_time();
-    struct timespec deadline;
-    uct_tcp_iface_t *iface;
-
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    ++deadline.tv_sec;
-    if (pthread_mutex_timedlock(&uct_tcp_open_lock, &deadline) != 0) {
-        return;
-    }
-    ucs_list_for_each (iface, &uct_tcp_open_ifaces, open_link) {
-        while (uct_tcp_iface_delays_exit(iface) && !uct_tcp_linger_is_over(iface, start)) {
-            usleep(UCT_TCP_EXIT_POLL_USEC);
-        }
-    }
-    uct_tcp_open_ifaces_unlock();
-}
-
-__attribute__((constructor)) static void uct_tcp_linger_init(void)
-{
-    pthread_atfork(uct_tcp_open_ifaces_lock, uct_tcp_open_ifaces_unlock,
-                   uct_tcp_open_ifaces_unlock);
+    iface->exit_guard = (uct_exit_guard_t){.delays   = uct_tcp_iface_delays_exit,
+                                           .async    = iface->super.async,
+                                           .patience = iface->linger};
+    uct_exit_guard_add(&iface->exit_guard);
 }

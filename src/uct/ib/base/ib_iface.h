@@ -16,6 +16,7 @@
 #include <ucs/datastruct/mpool.h>
 #include <ucs/time/time.h>
 #include <uct/base/uct_ep.h>
+#include <uct/base/uct_exit.h>
 
 #define UCT_IB_BATCH 32 /**< Completions per poll, and receives per post. */
 
@@ -151,6 +152,8 @@ struct uct_ib_iface {
     ucs_list_link_t eps; /**< Those that the user has not destroyed. */
     ucs_list_link_t paused_sources;
     uct_ib_listener_t listener;
+    uct_exit_guard_t exit_guard;
+    ucs_time_t down_since;
     bool was_full; /**< The last poll of a progress call took a whole batch. */
     bool is_far;
     bool has_no_events; /**< Its completion queues cannot use the channel. */
@@ -355,6 +358,7 @@ void uct_ib_ep_lose(uct_ib_ep_t *ep, ucs_status_t status);
 
 /** The port has gone down, or has come back. */
 void uct_ib_iface_on_port_change(uct_ib_iface_t *iface);
+void uct_ib_ep_describe_path(uct_ep_h ep, const uct_source_t *source, uct_path_info_t *info);
 ucs_status_t uct_ib_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t *num_sent_p);
 
 /** The members of uct_ext_ops_t that the transports share. */
@@ -362,6 +366,6 @@ ucs_status_t uct_ib_ep_salvage(uct_ep_h ep, uct_remnant_t **remnants_p, uint64_t
     .source_pause = uct_ib_source_pause, .ep_salvage = uct_ib_ep_salvage,         \
     .source_state = uct_ib_source_state, .source_cut = uct_ib_source_cut,         \
     .iface_is_down = uct_ib_iface_is_down, .iface_is_like = uct_ib_iface_is_like, \
-    .iface_backlog = uct_ib_iface_backlog
+    .iface_backlog = uct_ib_iface_backlog, .ep_describe_path = uct_ib_ep_describe_path
 
 #endif

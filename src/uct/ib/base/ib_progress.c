@@ -221,6 +221,14 @@ ucs_status_t uct_ib_iface_event_arm(uct_iface_h uct_iface, unsigned events)
     return status;
 }
 
+static bool uct_ib_iface_delays_exit(uct_exit_guard_t *guard)
+{
+    uct_ib_iface_t *iface = ucs_container_of(guard, uct_ib_iface_t, exit_guard);
+
+    uct_ib_iface_stand_in(iface);
+    return !iface->is_down && (uct_iface_flush((uct_iface_h)iface, 0, NULL) == UCS_INPROGRESS);
+}
+
 ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
 {
     ucs_async_context_t *async = iface->super.async;
@@ -253,6 +261,11 @@ ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
     uct_ib_lock(iface);
     uct_ib_iface_stand_in(iface);
     uct_ib_unlock(iface);
+
+    iface->exit_guard = (uct_exit_guard_t){.delays   = uct_ib_iface_delays_exit,
+                                           .async    = async,
+                                           .patience = ucs_time_to_sec(UCT_IB_LINGER)};
+    uct_exit_guard_add(&iface->exit_guard);
     return UCS_OK;
 
 err_destroy_timer:
@@ -264,6 +277,7 @@ err_close_event:
 
 void uct_ib_iface_stop(uct_ib_iface_t *iface)
 {
+    uct_exit_guard_remove(&iface->exit_guard);
     uct_ib_md_unlisten(iface->port.md, &iface->listener);
     ucs_async_remove_handler(iface->channel->fd, 1);
     ucs_async_timer_destroy(iface->timer);

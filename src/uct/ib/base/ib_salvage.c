@@ -93,12 +93,22 @@ void uct_ib_iface_on_port_change(uct_ib_iface_t *iface)
 {
     uct_ib_ep_t *ep;
 
-    iface->is_down = !iface->is_down;
+    iface->is_down    = !iface->is_down;
+    iface->down_since = iface->now;
     if (iface->is_down && uct_ib_iface_salvages(iface)) {
         ucs_list_for_each (ep, &iface->eps, list) {
             ucs_mailbox_post(&iface->mailbox, &ep->lost_mail);
         }
     }
+}
+
+void uct_ib_ep_describe_path(uct_ep_h ep, const uct_source_t *source, uct_path_info_t *info)
+{
+    uct_ib_iface_t *iface = uct_ib_iface(ep->iface);
+
+    uct_ib_lock(iface);
+    info->downtime = iface->is_down ? ucs_get_time() - iface->down_since : 0;
+    uct_ib_unlock(iface);
 }
 
 static void uct_ib_ep_keep_flushes(uct_ib_ep_t *ep, ucs_list_link_t *ops, bool is_final)
