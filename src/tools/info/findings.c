@@ -35,10 +35,12 @@ static void judge_links(judge_t *judge)
 {
     for (uint32_t i = 0; i < judge->worker->report->num_lanes; i++) {
         const ucp_status_lane_t *lane = &judge->worker->lanes[i];
+        bool has_address              = lane->path.remote[0] != '\0';
 
         if (lane->path.downtime >= STATUS_LONG_NS) {
-            find(judge, "link_down", "the link to %s (%s %s) has been down for %.0f s",
-                 name_of(judge, lane->peer).text, lane->transport, lane->path.remote,
+            find(judge, "link_down", "the link to %s (%s%c%s) has been down for %.0f s",
+                 name_of(judge, lane->peer).text, lane->transport, has_address ? ' ' : '/',
+                 has_address ? lane->path.remote : lane->devices,
                  ucs_time_to_sec(lane->path.downtime));
         }
     }

@@ -9,6 +9,7 @@
 
 #include <ucp/link/link.h>
 #include <ucp/link/rails.h>
+#include <ucp/link/stripes.h>
 #include <ucs/sys/checksum.h>
 
 #include <stdlib.h>
@@ -276,6 +277,13 @@ static void ucp_survey_rails(ucp_survey_t *survey, const ucp_ep_t *ep)
             uct_ep_describe_path(rail.uct, NULL, &path);
         }
         ucp_survey_lane(survey, rail.role, ep->link.iface, rail.device, &path);
+    }
+    for (unsigned index = 0; index < ucp_stripes_count(ep); index++) {
+        const ucp_stripe_t *stripe = &ep->link.stripes->open[index];
+        uct_path_info_t path       = {0};
+
+        uct_ep_describe_path(stripe->uct, NULL, &path);
+        ucp_survey_lane(survey, "stripe", stripe->iface, stripe->iface->devices, &path);
     }
 }
 
