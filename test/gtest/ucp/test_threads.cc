@@ -3,6 +3,10 @@
  */
 #include "ucp_scene.h"
 
+extern "C" {
+#include "favour_copy.h"
+}
+
 #include <atomic>
 #include <thread>
 #include <unistd.h>
@@ -150,6 +154,15 @@ TEST_P(threads, each_may_have_a_worker_of_a_shared_context)
         ucp_worker_release_address(worker, address);
         ucp_worker_destroy(worker);
     });
+}
+
+TEST(favour, gets_cheaper_with_each_change_of_thread_down_to_its_least_price)
+{
+    EXPECT_EQ(1000u, calls_to_earn_favour(1001, 0));
+    EXPECT_EQ(900u, calls_to_earn_favour(1001, 100));
+    EXPECT_EQ(33u, calls_to_earn_favour(1001, 967));
+    EXPECT_EQ(32u, calls_to_earn_favour(1001, 968));
+    EXPECT_EQ(32u, calls_to_earn_favour(1001, 5000));
 }
 
 /* Twelve threads live at once, so that more earn the favour than there are seats. */
