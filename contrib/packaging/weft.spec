@@ -22,7 +22,7 @@ Source0:        weft-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  gcc gcc-c++ make pkgconfig numactl-devel
-BuildRequires:  rdma-core-devel >= 35
+BuildRequires:  rdma-core-devel >= 28
 %if %{with jemalloc}
 BuildRequires:  jemalloc-devel >= 5.3
 %endif

@@ -23,7 +23,7 @@ class Weft(AutotoolsPackage):
     depends_on("c", type="build")
     for tool in ("autoconf", "automake", "libtool", "pkgconfig"):
         depends_on(tool, type="build")
-    depends_on("rdma-core@35:", when="+verbs")
+    depends_on("rdma-core@28:", when="+verbs")
     depends_on("numactl", when="+numa")
     depends_on("jemalloc@5.3: libs=static", when="+heap")
 
