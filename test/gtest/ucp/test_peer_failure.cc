@@ -362,8 +362,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     EXPECT_LE(heap_bytes(), heap + 32 * KiB);
     /*
      * On verbs, what is sent to a killed client keeps its buffer until the timeout, so that pool
-     * follows the pace of the clients, by up to 1 MiB a step. One buffer lost to each is over 3
-     * MiB.
+     * follows the pace of the clients, by up to 1 MiB a step. Losing one for each would take 3 MiB.
      */
     size_t pooled = std::max(pinned_bytes(), pinned) - pinned;
     EXPECT_LE(pooled, 5 * MiB / 2);

@@ -57,21 +57,13 @@ bool hosts_can(const std::string &script)
     return can;
 }
 
-/* For a child that lasts a whole test: any one of its waits may take the usual deadline. */
-static void run_to_end(const std::function<void(side_channel &parent)> &body)
-{
-    child whole(body);
-
-    REQUIRE(progress_until([&] { return whole.process.exited(); }, 3 * default_deadline));
-}
-
 static void run_host(side_channel &lab, int host, const std::string &before,
                      const std::string &after, const host_body &body)
 {
     std::string number = "N=" + std::to_string(host + 1) + "; ";
 
     REQUIRE(unshare_host());
-    run_to_end([&](side_channel &) {
+    child([&](side_channel &) {
         REQUIRE(mount_host());
         REQUIRE(shell(number + "ip link set lo up; " + before));
         lab.send();
@@ -80,13 +72,13 @@ static void run_host(side_channel &lab, int host, const std::string &before,
                       "; for d in $(ip -br link | grep -o '^eth[0-9]*'); do ip link set $d up;"
                       "until ip link show $d | grep -q 'state UP'; do sleep 0.01; done; done"));
         body(lab, host);
-    });
+    }).join();
 }
 
 void run_on_two_hosts(const std::string &before, const std::string &after, const host_body &body,
                       int num_links)
 {
-    run_to_end([&](side_channel &) {
+    child([&](side_channel &) {
         REQUIRE(enter_lab());
         child first([&](side_channel &lab) { run_host(lab, 0, before, after, body); });
         child second([&](side_channel &lab) { run_host(lab, 1, before, after, body); });
@@ -116,7 +108,7 @@ void run_on_two_hosts(const std::string &before, const std::string &after, const
         second.send();
         first.join();
         second.join();
-    });
+    }).join();
 }
 
 bytes swap(side_channel &peer, const bytes &message)
