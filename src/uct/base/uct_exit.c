@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define UCT_EXIT_POLL_USEC 1000
+#define UCT_EXIT_LOCK_USEC 50
+#define UCT_EXIT_LOCK_WAIT ucs_time_from_sec(1)
 
 static pthread_mutex_t uct_exit_mutex  = PTHREAD_MUTEX_INITIALIZER;
 static ucs_list_link_t uct_exit_guards = {&uct_exit_guards, &uct_exit_guards};
@@ -45,8 +47,11 @@ static bool uct_exit_is_delayed(uct_exit_guard_t *guard)
         return false;
     }
     /* Another thread may be stuck in a callback, and never let go. */
-    if (!ucs_async_try_block(guard->async)) {
-        return true;
+    for (ucs_time_t end = ucs_get_time() + UCT_EXIT_LOCK_WAIT; !ucs_async_try_block(guard->async);
+         usleep(UCT_EXIT_LOCK_USEC)) {
+        if (ucs_get_time() >= end) {
+            return false;
+        }
     }
 
     bool delays = guard->delays(guard);

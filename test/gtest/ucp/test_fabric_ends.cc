@@ -13,9 +13,10 @@ namespace
 {
 constexpr int LAST_SENDS = 8;
 
-/* Ends with sends that have finished, and that the wire has lost. */
-void send_into_the_void(side_channel &parent, node &self)
+/* Exits with sends that have finished, and that the wire has lost. */
+void send_into_the_void(side_channel &parent, bool wire_recovers)
 {
+    node self(in_job(4096));
     ucp_ep_h ep = self.connect(parent.recv());
 
     REQUIRE_OK(op().send_sync(ep, "hello", 2).wait());
@@ -24,33 +25,55 @@ void send_into_the_void(side_channel &parent, node &self)
     for (int i = 0; i < LAST_SENDS; ++i) {
         REQUIRE_OK(op().send(ep, noise(100, i), 1).wait());
     }
-    parent.send();
+    if (wire_recovers) {
+        SIMULATED(fabric_set_loss)(0);
+    }
+    exit(0);
 }
 
 TEST_P(fabric, an_exit_waits_for_finished_sends_that_were_lost_but_not_for_ever)
 {
-    configure("UD_TIMEOUT", "1000s");
     configure("TLS", "ud_v");
-    for (bool recovers : {true, false}) {
-        child peer([](side_channel &parent) {
-            node self(in_job(4096));
-
-            send_into_the_void(parent, self);
-            exit(0);
-        });
+    configure("UD_TIMEOUT", "1000s");
+    for (bool wire_recovers : {true, false}) {
+        child peer([&](side_channel &parent) { send_into_the_void(parent, wire_recovers); });
         node self(in_job(4096));
 
         peer.send(self.address());
         op().recv(self, 5, 2).received();
-        peer.recv();
-        progress_for(0.05);
-        SIMULATED(fabric_set_loss)(recovers ? 0 : 1);
-        for (int i = 0; recovers && i < LAST_SENDS; ++i) {
+        for (int i = 0; wire_recovers && i < LAST_SENDS; ++i) {
             EXPECT_BYTES(noise(100, i), op().recv(self, 100, 1).received());
         }
         peer.join();
-        SIMULATED(fabric_set_loss)(0);
     }
+}
+
+TEST_P(fabric, an_exit_acknowledges_what_has_come)
+{
+    configure("TLS", "ud_v");
+    configure("UD_TIMEOUT", "1000s");
+    child peer([](side_channel &parent) {
+        node self(in_job(4096));
+
+        parent.send(self.address());
+        op().recv(self, 5, 1).received();
+        op().recv(self, 4, 1).received();
+        exit(0);
+    });
+    node self(in_job(4096));
+    ucp_ep_h ep = self.connect(peer.recv());
+
+    EXPECT_OK(op().send_sync(ep, "hello", 1).wait());
+    EXPECT_OK(op().flush(ep).wait());
+    EXPECT_OK(op().send(ep, "last", 1).wait());
+
+    /* A probe would ask for the acknowledgement, so this side sends nothing until the peer is gone.
+     */
+    self.away = true;
+    peer.join();
+    self.away = false;
+    EXPECT_OK(op().flush(ep).wait());
+    self.close(ep, UCP_EP_CLOSE_FLAG_FORCE);
 }
 
 TEST_P(fabric, an_exit_does_not_hang_on_a_thread_that_is_stuck_in_a_callback)

@@ -121,6 +121,8 @@ typedef struct uct_ib_iface_ops {
     bool (*collect)(uct_ib_ep_t *ep);
     /** The endpoint has been salvaged. May be NULL. */
     void (*abandon)(uct_ib_ep_t *ep);
+    /** Send what peers would otherwise wait for in vain. May be NULL, and may run again. */
+    void (*before_exit)(uct_ib_iface_t *iface);
 } uct_ib_iface_ops_t;
 
 typedef struct uct_ib_rx_slot {

@@ -226,6 +226,9 @@ static bool uct_ib_iface_delays_exit(uct_exit_guard_t *guard)
     uct_ib_iface_t *iface = ucs_container_of(guard, uct_ib_iface_t, exit_guard);
 
     uct_ib_iface_stand_in(iface);
+    if (uct_ib_iface_ops(iface)->before_exit != NULL) {
+        uct_ib_iface_ops(iface)->before_exit(iface);
+    }
     return !iface->is_down && (uct_iface_flush((uct_iface_h)iface, 0, NULL) == UCS_INPROGRESS);
 }
 

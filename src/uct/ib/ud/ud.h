@@ -193,6 +193,9 @@ void uct_ud_peers_serve(uct_ud_iface_t *iface);
 
 void uct_ud_peers_check(uct_ib_iface_t *iface);
 
+/** Acknowledges all that has come, and waits until the card has sent that. */
+void uct_ud_peers_settle(uct_ib_iface_t *iface);
+
 /** Whether every packet is acknowledged. If not, the peers are asked to hurry. */
 bool uct_ud_peers_flush(uct_ud_iface_t *iface);
 void uct_ud_peers_destroy(uct_ud_iface_t *iface);

@@ -151,7 +151,8 @@ static const uct_ib_iface_ops_t uct_ud_iface_ops = {
     .check_peers = uct_ud_peers_check,
     .post_recv   = uct_ud_iface_post_recv,
     .is_unused   = uct_ud_iface_is_unused,
-    .collect     = uct_ud_ep_collect};
+    .collect     = uct_ud_ep_collect,
+    .before_exit = uct_ud_peers_settle};
 
 static UCS_CLASS_INIT_FUNC(uct_ud_iface_t, uct_md_h md, uct_worker_h worker,
                            const uct_iface_params_t *params, const uct_ud_iface_config_t *config)

@@ -82,6 +82,7 @@ static void uct_ud_link_stamp(uct_ud_link_t *link, uct_ud_header_t *header)
     header->ack       = link->rx.next;
     header->kind = (header->kind & ~UCT_UD_FLAG_PAUSE) | (link->rx.paused ? UCT_UD_FLAG_PAUSE : 0);
     link->rx.owes_ack = false;
+    link->rx.told     = link->rx.next;
 }
 
 static void uct_ud_link_control(uct_ud_link_t *link, uct_ud_header_t *header, size_t length)
@@ -345,6 +346,12 @@ void uct_ud_link_acknowledge(uct_ud_link_t *link)
     }
     link->rx.owes_report = false;
     uct_ud_link_control(link, &ack.header, sizeof(ack));
+}
+
+void uct_ud_link_settle(uct_ud_link_t *link)
+{
+    link->rx.owes_ack |= link->rx.told != link->rx.next;
+    uct_ud_link_acknowledge(link);
 }
 
 void uct_ud_link_pause(uct_ud_link_t *link, bool paused)

@@ -89,6 +89,7 @@ struct uct_ud_link {
     struct {
         uct_ud_packet_t **held; /**< Copies, by psn % UCT_UD_WINDOW; NULL while there is no gap. */
         uint32_t next;
+        uint32_t told; /**< The last value of next that a packet has carried. */
         uint32_t probe_serial;
         uint16_t num_held;
         bool owes_ack;    /**< Any packet going back settles this. */
@@ -126,6 +127,9 @@ void uct_ud_link_receive(uct_ud_link_t *link, const uct_ud_header_t *header, siz
 
 /** Send an ACK if one is owed. */
 void uct_ud_link_acknowledge(uct_ud_link_t *link);
+
+/** The same, and also for packets that did not ask for one. */
+void uct_ud_link_settle(uct_ud_link_t *link);
 
 /** Have everything that was sent acknowledged as soon as possible. */
 void uct_ud_link_hurry(uct_ud_link_t *link, uint64_t now);

@@ -468,6 +468,22 @@ void uct_ud_peers_check(uct_ib_iface_t *ib_iface)
     }
 }
 
+void uct_ud_peers_settle(uct_ib_iface_t *ib_iface)
+{
+    uct_ud_iface_t *iface = ucs_derived_of(ib_iface, uct_ud_iface_t);
+    ucs_hash_slot_t *slot;
+
+    iface->tx.signals_all = true;
+    for (size_t iter = 0; (slot = ucs_hash_next(&iface->peers, &iter)) != NULL;) {
+        uct_ud_peer_t *peer = slot->value;
+
+        if (uct_ud_link_is_open(&peer->link)) {
+            uct_ud_link_settle(&peer->link);
+        }
+    }
+    uct_ud_qp_drain(iface, iface->tx.signaled);
+}
+
 bool uct_ud_peers_flush(uct_ud_iface_t *iface)
 {
     bool flushed = true;
