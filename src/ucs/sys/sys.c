@@ -311,6 +311,19 @@ static bool ucs_touch(void *word, bool for_writing)
            (errno == EAGAIN);
 }
 
+bool ucs_is_writable(void *address, size_t length)
+{
+    size_t page   = ucs_get_page_size();
+    size_t before = (uintptr_t)address % page;
+
+    for (size_t offset = 0; (length > 0) && (offset < before + length); offset += page) {
+        if (!ucs_touch(UCS_PTR_BYTE_OFFSET(address, offset - before), true)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void ucs_prefault(void *address, size_t length, bool for_writing)
 {
     size_t page   = ucs_get_page_size();

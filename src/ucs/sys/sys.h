@@ -37,6 +37,9 @@ size_t ucs_get_huge_page_size(void);
 /** Fault the pages of a range in, changing no byte. It stops at a page that it may not touch. */
 void ucs_prefault(void *address, size_t length, bool for_writing);
 
+/** Asks the kernel about each page, and changes no byte. */
+bool ucs_is_writable(void *address, size_t length);
+
 /** Fit for a secret token. Keeps no state, so a forked child draws other numbers. */
 uint64_t ucs_random_u64(void);
 

@@ -2,9 +2,11 @@
  * tcp_put.c - the target's side of a put.
  *
  * A put has no key, so a peer that has the interface's address may write anywhere. The kernel does
- * all the writing, so that a wrong address is an error and no crash.
+ * or checks all the writing, so that a wrong address is an error and no crash.
  */
 #include <uct/tcp/tcp.h>
+
+#include <ucs/sys/sys.h>
 
 #include <errno.h>
 #include <string.h>
@@ -19,7 +21,7 @@ static const char *uct_tcp_put_write(const uct_tcp_iface_t *iface, void *place, 
 
     ssize_t written = process_vm_writev(iface->pid, &(struct iovec){(void *)data, length}, 1,
                                         &(struct iovec){place, length}, 1, 0);
-    if ((written < 0) && (errno != EFAULT)) {
+    if ((written < 0) && (errno != EFAULT) && ucs_is_writable(place, length)) {
         memcpy(place, data, length); /* Some containers refuse that call. */
         return NULL;
     }

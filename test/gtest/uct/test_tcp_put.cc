@@ -4,6 +4,7 @@
 #include "tcp_node.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 namespace
 {
@@ -92,6 +93,31 @@ TEST_F(tcp_put, one_to_memory_that_is_not_writable_fails_its_endpoint_alone)
     must(flush(ep));
     EXPECT_EQ(word, target);
     munmap(sealed, large);
+}
+
+TEST(tcp_process, a_stray_put_is_no_crash_where_cross_memory_attach_is_refused)
+{
+    child_process child([](channel &) {
+        struct : tcp_put {
+            void TestBody() override
+            {
+                void *sealed = mmap(nullptr, 8, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+                string word  = "8 bytes.", target(8, 0);
+                log_capture log;
+
+                must(put(ep, word, target.data()));
+                must(flush(ep));
+                EXPECT_EQ(word, target);
+                must(put(ep, word, sealed));
+                EXPECT_EQ(UCS_ERR_CONNECTION_RESET, flush(ep));
+                EXPECT_EQ(1u, log.count("not writable")) << log.text();
+            }
+        } scene;
+
+        refuse_syscall(SYS_process_vm_writev, EPERM);
+        scene.TestBody();
+    });
+    EXPECT_TRUE(child.wait());
 }
 
 TEST_F(tcp_put, one_that_runs_into_such_memory_ends_the_connection)
