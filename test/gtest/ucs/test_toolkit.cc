@@ -5,6 +5,7 @@
 
 #include <ucs/arch/atomic.h>
 #include <ucs/memory/rcache.h>
+#include <ucs/sys/compiler_def.h>
 #include <ucs/sys/preprocessor.h>
 #include <ucs/type/spinlock.h>
 
@@ -12,6 +13,42 @@
 
 #define PRODUCT(a, b)          ((a) * (b))
 #define ADD_PRODUCT(sum, pair) sum += PRODUCT pair;
+
+static int blocks_run;
+
+UCS_STATIC_INIT
+{
+    blocks_run += 1;
+}
+
+UCS_STATIC_INIT
+{
+    blocks_run += 2;
+}
+
+TEST(compiler_def, has_the_macros_that_clients_get_from_any_header)
+{
+    struct pair {
+        uint16_t small;
+        int64_t large;
+    };
+    int values[] = {1, 2, 3}, *value, digits = 0, unset;
+    const int *sealed = values;
+
+    UCS_STATIC_ASSERT(ucs_field_sizeof(pair, small) == 2);
+    EXPECT_TRUE(ucs_is_unsigned_type(ucs_field_type(pair, small)));
+    EXPECT_FALSE(ucs_is_unsigned_type(ucs_field_type(pair, large)));
+    EXPECT_EQ(3, blocks_run);
+    EXPECT_EQ(0, UCS_V_INITIALIZED(unset));
+    EXPECT_EQ(&values[2], UCS_PTR_TYPE_OFFSET(values, int64_t));
+
+    ucs_swap(ucs_const_cast(int *, sealed), &values[2]);
+    ucs_carray_for_each(value, values, 3)
+    {
+        digits = (10 * digits) + *value;
+    }
+    EXPECT_EQ(321, digits);
+}
 
 TEST(preprocessor, counts_zips_and_loops)
 {
