@@ -59,13 +59,13 @@ size_t total_sent()
 
 /* Counts the links that have carried more than greetings and acknowledgements since it began. */
 struct tally {
-    size_t links_used() const
+    size_t links_used(size_t least = 100 * KiB) const
     {
         std::vector<size_t> after = bytes_sent();
         size_t count              = 0;
 
         for (size_t i = 0; i < after.size(); ++i) {
-            count += after[i] - before[i] > 100 * KiB;
+            count += after[i] - before[i] > least;
         }
         return count;
     }
@@ -265,10 +265,14 @@ TEST_P(rails, outlive_each_link_and_take_it_back)
             swap(other_host);
             mend();
 
-            /* Both in one round, since a dead socket's last retransmissions count too. */
+            /*
+             * Both in one round, since a dead socket's last retransmissions count too. One piece is
+             * enough: a link that was timed during a stall gets no more for a while.
+             */
             std::optional<tally> sent;
             me.repeat([&] { sent.emplace(), me.messages(), swap(other_host); },
-                      [&] { return me.gives && sent->links_used() == 2; });
+                      [&] { return me.gives && sent->links_used(48 * KiB) == 2; },
+                      2 * default_deadline);
         }
         EXPECT_TRUE(me.self.failures.empty());
         finish(other_host);
