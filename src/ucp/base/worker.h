@@ -239,6 +239,12 @@ static inline void ucp_worker_set_aside(ucp_worker_t *worker, size_t bytes)
     }
 }
 
+/* The user has taken such a message without a progress call, so the helper has room for more. */
+static inline void ucp_worker_take_back(ucp_worker_t *worker, size_t bytes)
+{
+    worker->bytes_set_aside -= ucs_min(bytes, worker->bytes_set_aside);
+}
+
 /* An interface's place in its worker's list. */
 static inline unsigned ucp_iface_index(const ucp_iface_t *iface)
 {

@@ -110,9 +110,24 @@ void ucp_stream_fail(ucp_ep_t *ep, ucs_status_t status)
     }
 }
 
+static size_t ucp_stream_cost(const ucp_recv_desc_t *desc)
+{
+    return sizeof(*desc) + desc->capacity;
+}
+
+static ucp_recv_desc_t *ucp_stream_dequeue(ucp_ep_t *ep)
+{
+    ucp_recv_desc_t *desc = ucs_list_extract_head(&ep->stream.data, ucp_recv_desc_t, link);
+
+    ucp_worker_take_back(ep->worker, ucp_stream_cost(desc));
+    return desc;
+}
+
 void ucp_stream_drop_data(ucp_ep_t *ep)
 {
-    ucp_desc_put_all(&ep->worker->descs, &ep->stream.data);
+    while (!ucs_list_is_empty(&ep->stream.data)) {
+        ucp_desc_put(&ep->worker->descs, ucp_stream_dequeue(ep));
+    }
     ep->stream.bytes = 0;
     ucp_stream_update_readable(ep);
 }
@@ -141,7 +156,7 @@ void ucp_stream_on_bytes(ucp_ep_t *ep, const void *data, size_t length, unsigned
         ucp_link_out_of_memory(ep, length);
         return;
     }
-    ucp_worker_set_aside(ep->worker, sizeof(*desc) + desc->capacity);
+    ucp_worker_set_aside(ep->worker, ucp_stream_cost(desc));
     desc->data   = memcpy(desc->storage + UCP_DESC_BACKLINK, bytes, length);
     desc->length = length;
     ucs_list_add_tail(&ep->stream.data, &desc->link);
@@ -161,8 +176,7 @@ static void ucp_stream_read(ucp_ep_t *ep, ucp_request_t *req, size_t length)
         desc->length -= piece;
         length -= piece;
         if (desc->length == 0) {
-            ucs_list_del(&desc->link);
-            ucp_desc_put(&ep->worker->descs, desc);
+            ucp_desc_put(&ep->worker->descs, ucp_stream_dequeue(ep));
         }
     }
     ucp_stream_update_readable(ep);
@@ -230,9 +244,8 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
     }
 
     if (ep->stream.bytes > 0) {
-        ucp_recv_desc_t *desc = ucs_list_head(&ep->stream.data, ucp_recv_desc_t, link);
+        ucp_recv_desc_t *desc = ucp_stream_dequeue(ep);
 
-        ucs_list_del(&desc->link);
         ucs_list_add_tail(&worker->kept, &desc->link);
         ep->stream.bytes -= desc->length;
         ucp_stream_update_readable(ep);

@@ -1,17 +1,13 @@
 /*
  * test_helper.cc - the thread that serves a worker's peers while its program makes no call.
- *
- * Most tests prove that the helper has been at work by an atomic on the target's heap: nothing else
- * can serve one, and it is served only after all that was sent before it.
  */
-#include "ucp_scene.h"
+#include "helper_scene.h"
 
 #include <climits>
 #include <common/fabric.h>
 #include <cstring>
 #include <dirent.h>
 #include <fstream>
-#include <numeric>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <thread>
@@ -19,49 +15,6 @@
 
 namespace
 {
-/* Heap memory of a target: a counter, and room for data behind it. */
-struct served_memory : pages, exposure {
-    explicit served_memory(node &target) : pages(MiB + 8), exposure(target, *this)
-    {
-    }
-};
-
-/* An origin's view of that memory. */
-struct visitor {
-    visitor(ucp_ep_h ep, const bytes &description) : ep(ep), far(ep, description)
-    {
-    }
-
-    op &start_adding(op &fetch, uint64_t amount = 1)
-    {
-        return fetch.fetch(ep, UCP_ATOMIC_OP_ADD, 8, amount, far.base, far.rkey);
-    }
-
-    /* Returns the counter as it was. */
-    uint64_t add(uint64_t amount = 1)
-    {
-        op fetch;
-        REQUIRE_OK(start_adding(fetch, amount).wait());
-        return fetch.reply;
-    }
-
-    void access_in_every_way(node &origin)
-    {
-        for (size_t size : {size_t(8), size_t(5000), MiB}) {
-            uint64_t count = add();
-            op put;
-            put.put(ep, noise(size, count), far.base + 8, far.rkey);
-            REQUIRE_OK((size == 8) ? op().flush(origin).wait() : op().flush(ep).wait());
-            REQUIRE_OK(put.wait());
-            EXPECT_BYTES(put.data, op().get(ep, size, far.base + 8, far.rkey).received());
-            EXPECT_EQ(count + 1, add());
-        }
-    }
-
-    ucp_ep_h ep;
-    window far;
-};
-
 /* The folders in /proc of this process's helpers, or of its threads with another name. */
 std::vector<std::string> helpers(const std::string &wanted = "weft-helper")
 {
@@ -95,14 +48,7 @@ std::string traces_of_helpers()
 }
 } // namespace
 
-struct helper_thread : ucp_test {
-    /* Accesses the receiver, which makes no call. */
-    void expect_service()
-    {
-        absence computing(*receiver);
-        served_memory memory(*receiver);
-        visitor(ep, memory.description).access_in_every_way(*sender);
-    }
+struct helper_thread : helper_test {
 };
 UCP_INSTANTIATE(helper_thread, ON_PEERS);
 
@@ -155,33 +101,6 @@ TEST_P(helper_thread, serves_an_origin_that_sleeps)
     }
     REQUIRE_OK(wait_asleep(*sender, get.get(ep, MiB, origin.far.base + 8, origin.far.rkey)));
     EXPECT_BYTES(put.data, get.data);
-}
-
-TEST_P(helper_thread, serves_what_is_behind_messages_and_keeps_those_for_the_program)
-{
-    configure("RNDV_THRESH", "256k");
-    const size_t sizes[] = {8, 3000, 100000};
-    connect();
-    mailbox box(*receiver, receiver->connect(sender->address()));
-    std::deque<op> sends;
-    for (size_t size : sizes) {
-        for (carrier by : CARRIERS) {
-            mailbox::send(sends.emplace_back(), by, ep, noise(size, by));
-        }
-    }
-    sends.emplace_back().send(ep, noise(MiB), 1);
-    sends.emplace_back().send_sync(ep, "sync", 2);
-    expect_service();
-
-    EXPECT_TRUE(box.letters.empty());
-    for (size_t size : sizes) {
-        for (carrier by : CARRIERS) {
-            EXPECT_BYTES(noise(size, by), box.receive(by, size));
-        }
-    }
-    EXPECT_BYTES(noise(MiB), op().recv(*receiver, MiB, 1).received());
-    EXPECT_EQ("sync", op().recv(*receiver, 8, 2).received());
-    wait_all(sends);
 }
 
 TEST_P(helper_thread, sends_a_matched_message_of_any_size_for_a_sender_that_computes)
@@ -251,189 +170,6 @@ TEST_P(helper_thread, sends_a_short_burst_that_is_the_first_or_follows_many_that
         }
         wait_all(sends);
     }
-}
-
-TEST_P(helper_thread, runs_no_callback_of_the_program)
-{
-    configure("RNDV_THRESH", "64k");
-    std::atomic<bool> may_call{true};
-    std::atomic<unsigned> wrong_calls{0};
-    auto check = [&, caller = std::this_thread::get_id()] {
-        wrong_calls += !may_call || std::this_thread::get_id() != caller;
-    };
-
-    connect();
-    node &target  = *receiver;
-    ucp_ep_h back = target.connect(sender->address());
-    std::optional<node> leaver(std::in_place);
-    transfer(target.connect(leaver->address(), UCP_ERR_HANDLING_MODE_PEER), *leaver, 8);
-    mailbox box(target);
-    doorway door(target);
-    generic_bytes generic;
-    box.on_letter = door.on_request = generic.on_call = check;
-
-    /* The target starts one of each kind of operation, and leaves. */
-    std::deque<op> ops;
-    auto watched = [&](bool is_generic) -> op & {
-        op &added         = ops.emplace_back();
-        added.on_callback = check;
-        return is_generic ? added.datatype(generic.type) : added;
-    };
-    const size_t sizes[] = {8, 50000, MiB};
-    for (bool is_generic : {false, true}) {
-        for (size_t size : sizes) {
-            watched(is_generic).recv(target, size, 1);
-            watched(is_generic).send_sync(back, noise(size), 2);
-        }
-        watched(is_generic).flags(UCP_STREAM_RECV_FLAG_WAITALL).recv_stream(back, 8);
-    }
-    settle();
-    {
-        absence computing(target);
-        may_call = false;
-        for (int i = 0; i < 2; ++i) {
-            for (size_t size : sizes) {
-                ops.emplace_back().send(ep, noise(size), 1);
-                ops.emplace_back().recv(*sender, size, 2);
-            }
-            mailbox::send(ops.emplace_back(), BY_STREAM, ep, noise(8));
-            mailbox::send(ops.emplace_back(), BY_AM, ep, noise(8));
-        }
-        door.dial(*sender);
-        leaver.reset();
-        served_memory memory(target);
-        visitor origin(ep, memory.description);
-        origin.add();
-        progress_for(0.03);
-        origin.add();
-        EXPECT_TRUE(target.failures.empty());
-        may_call = true;
-    }
-
-    wait_all(ops);
-    door.accept();
-    EXPECT_TRUE(
-        progress_until([&] { return box.letters.size() == 2 && !target.failures.empty(); }));
-    EXPECT_EQ(generic.starts, generic.finishes);
-    EXPECT_EQ(0u, wrong_calls);
-}
-
-TEST_P(helper_thread, what_it_set_aside_arrives_in_order_and_before_newer_messages)
-{
-    const size_t count = 600;
-    connect();
-    mailbox box(*receiver, receiver->connect(sender->address()));
-    served_memory memory(*receiver);
-    std::vector<size_t> arrived, expected(count);
-    std::iota(expected.begin(), expected.end(), 0);
-    box.on_letter = [&] { arrived.push_back(std::stoul(box.letters.back().data)); };
-
-    std::deque<op> ops;
-    auto carrier_of = [](size_t i) { return CARRIERS[i % std::size(CARRIERS)]; };
-    for (size_t i = 0; i < count; ++i) {
-        if (carrier_of(i) != BY_AM) {
-            op &recv         = ops.emplace_back();
-            recv.on_callback = [&] { arrived.push_back(std::stoul(recv.data)); };
-            (carrier_of(i) == BY_TAG) ? recv.recv(*receiver, 4, mailbox::TAG)
-                                      : recv.recv_stream(box.back, 4);
-        }
-    }
-    for (size_t i = 0; i < count; ++i) {
-        if (i == count - 30) {
-            absence computing(*receiver);
-            visitor(ep, memory.description).add();
-        }
-        bytes number = std::to_string(i);
-        mailbox::send(ops.emplace_back(), carrier_of(i), ep, number.append(4 - number.size(), ' '));
-    }
-
-    EXPECT_TRUE(arrived.empty());
-    EXPECT_GT(ucp_worker_progress(receiver->worker), 0u);
-    EXPECT_FALSE(arrived.empty());
-    wait_all(ops);
-    EXPECT_TRUE(progress_until([&] { return arrived.size() >= count; }));
-    EXPECT_EQ(expected, arrived);
-}
-
-TEST_P(helper_thread, a_sleeper_is_woken_for_what_it_set_aside)
-{
-    connect(with_wakeup());
-    mailbox box(*receiver);
-    served_memory memory(*receiver);
-    visitor origin(ep, memory.description);
-    for (bool is_armed_first : {true, false}) {
-        SCOPED_TRACE(is_armed_first);
-        op send;
-        {
-            absence computing(*receiver);
-            origin.add();
-            REQUIRE(wait_until([&] {
-                return ucp_worker_progress(receiver->worker) == 0 &&
-                       (!is_armed_first ||
-                        (ucp_worker_arm(receiver->worker) == UCS_OK && !is_woken(*receiver, 0)));
-            }));
-            mailbox::send(send, BY_AM, ep, "wake");
-            origin.add();
-        }
-        EXPECT_TRUE((!is_armed_first && ucp_worker_arm(receiver->worker) == UCS_ERR_BUSY) ||
-                    is_woken(*receiver));
-        EXPECT_EQ("wake", box.receive(BY_AM, 4));
-        EXPECT_OK(send.wait());
-    }
-}
-
-TEST_P(helper_thread, what_it_did_counts_as_an_event_of_the_next_progress_call)
-{
-    connect(with_wakeup());
-    served_memory memory(*receiver);
-    visitor origin(ep, memory.description);
-    origin.add();
-    settle();
-    {
-        absence computing(*receiver);
-        origin.add();
-    }
-    EXPECT_EQ(UCS_ERR_BUSY, ucp_worker_arm(receiver->worker));
-    EXPECT_GT(ucp_worker_progress(receiver->worker), 0u);
-}
-
-TEST_P(helper_thread, a_flush_ends_after_the_sends_that_it_finished)
-{
-    connect();
-    transfer(ep, *receiver, 8);
-    for (bool is_workers : {false, true}) {
-        std::deque<op> sends;
-        {
-            absence computing(*sender);
-            {
-                absence busy(*receiver);
-                while (sends.empty() || sends.back().done()) {
-                    sends.emplace_back().send(ep, noise(3000), 1);
-                }
-            }
-            for (op &send : sends) {
-                ASSERT_TRUE(same_bytes(send.data, op().recv(*receiver, 3000, 1).received()));
-            }
-        }
-        op flush;
-        EXPECT_OK((is_workers ? flush.flush(*sender) : flush.flush(ep)).wait());
-        EXPECT_TRUE(sends.back().done());
-    }
-}
-
-TEST_P(helper_thread, initialises_no_request_of_the_program)
-{
-    static std::atomic<unsigned> calls;
-    node::options options;
-    options.context.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
-    options.context.request_init = [](void *) { ++calls; };
-    calls                        = 0;
-
-    node origin, target(options);
-    absence computing(target);
-    served_memory memory(target);
-    visitor(origin.connect(target.address()), memory.description).access_in_every_way(origin);
-    EXPECT_EQ(0u, calls);
 }
 
 TEST_P(helper_thread, serves_a_flush_of_more_tagged_bytes_than_the_budget)
@@ -510,36 +246,6 @@ TEST_P(helper_thread, is_called_within_a_few_calls_by_an_origin_that_polls_rarel
         fewest = std::min(fewest, calls);
     }
     EXPECT_LT(fewest, 20);
-}
-
-TEST_P(helper_thread, sets_aside_no_more_than_the_unexpected_limit)
-{
-    const size_t size = 8000, most_in_a_lane = 16 * MiB;
-    configure("UNEXPECTED_LIMIT", "1m");
-    for (carrier by : CARRIERS) {
-        SCOPED_TRACE(by);
-        connect();
-        mailbox box(*receiver, receiver->connect(sender->address()));
-        expect_service();
-
-        size_t count = 0, heap = heap_bytes();
-        std::optional<op> send;
-        {
-            absence computing(*receiver);
-            do {
-                ASSERT_LT(count * size, MiB + most_in_a_lane);
-                mailbox::send(send.emplace(), by, ep, noise(size, count++));
-            } while (progress_until([&] { return send->done(); }, 0.05));
-            /* A pause for tagged messages comes too late for those that are on their way. */
-            EXPECT_LE(heap_bytes(), heap + ((by == BY_TAG) ? most_in_a_lane : 4 * MiB));
-        }
-        for (size_t i = 0; i < count; ++i) {
-            ASSERT_TRUE(same_bytes(noise(size, i), box.receive(by, size)));
-        }
-        EXPECT_OK(send->wait());
-        send.reset();
-        expect_service();
-    }
 }
 
 TEST_P(helper_thread, is_not_woken_in_an_idle_process_and_ends_with_its_worker)
