@@ -4,7 +4,8 @@ ACLOCAL_AMFLAGS = -I build-aux/m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/src -Isrc -I$(srcdir)/test/gtest \
               -DSYSCONFDIR='"$(sysconfdir)"' $(NUMA_CPPFLAGS) $(VERBS_CPPFLAGS) $(RDMACM_CPPFLAGS)
-AM_CFLAGS   = -std=gnu11 -pthread -fno-semantic-interposition -fno-plt $(LTO) $(WARNINGS) $(SANITIZER)
+AM_CFLAGS   = -std=gnu11 -pthread -fno-semantic-interposition -fno-plt $(LTO) $(TUNING) \
+              $(WARNINGS) $(SANITIZER)
 AM_CXXFLAGS = -std=gnu++17 -pthread $(GTEST_CFLAGS) $(WARNINGS) -Wno-missing-field-initializers \
               $(SANITIZER)
 

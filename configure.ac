@@ -88,6 +88,12 @@ AS_IF([test "$enable_lto" != no && test "$enable_debug$enable_sanitizer" = nono]
 ])
 AC_SUBST([LTO])
 
+dnl gcc clears a structure of a few lines with "rep stos", which takes longer to start than memset().
+weft_cflags=$CFLAGS CFLAGS="$CFLAGS -mstringop-strategy=libcall -Werror"
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([int x;])], [TUNING=-mstringop-strategy=libcall])
+CFLAGS=$weft_cflags
+AC_SUBST([TUNING])
+
 dnl WEFT_LIBRARY(wanted, NAME, header, library, function, what to install): sets HAVE_NAME, have_NAME,
 dnl NAME_LIBS, NAME_CPPFLAGS and NAME_LDFLAGS. "wanted" is no, yes, a prefix, or empty for "if found".
 AC_DEFUN([WEFT_LIBRARY], [
