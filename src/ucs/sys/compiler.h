@@ -24,4 +24,14 @@ static inline void ucs_cpu_relax(void)
 #endif
 }
 
+/** Takes a line from other cores. For plain x86-64, the compiler's builtin would only share it. */
+static inline void ucs_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 #endif

@@ -17,6 +17,8 @@ typedef struct uct_mm_ep {
     uint64_t limit;      /**< Lines from this position on are not known to be free. */
     uint64_t cleared;    /**< No line from the head up to here can pass for a record. */
     uint64_t margin;     /**< It clears ahead when fewer lines than this are left cleared. */
+    uint64_t run_polls;  /**< The interface's polls at the latest record. */
+    uint64_t run;        /**< Records since that last changed. */
     uint32_t max_inline;
     uint32_t revocable_ids;
     uct_mm_inbox_t inbox;

@@ -8,8 +8,12 @@
 /* The most records that one progress call takes from a ring. */
 #define UCT_MM_BATCH 32
 
-/* Of a lone message. In a stream, prefetching made things worse. */
+/* Of a lone message. In a stream of long ones, prefetching made things worse. */
 #define UCT_MM_PREFETCH_BYTES 4096
+
+/* Past so many records in one call, the sender is taken to be at least so many lines ahead. */
+#define UCT_MM_STREAM_RECORDS 3
+#define UCT_MM_STREAM_LINES   4
 
 /* Polling also fetches the rest of a record like the last, which then comes with its header and not
  * after it. Beyond this length, that takes lines away from a sender that is still writing them. */
@@ -119,6 +123,26 @@ static UCS_F_ALWAYS_INLINE void uct_mm_prefetch(const void *data, size_t length)
     }
 }
 
+/*
+ * In a stream of short records, each line would be fetched only after the last one's handler. This
+ * asks for those from position @a fetched on, and returns where it stopped.
+ */
+static UCS_F_ALWAYS_INLINE uint64_t uct_mm_source_fetch_ahead(uct_mm_iface_t *iface,
+                                                              const uct_mm_source_t *source,
+                                                              uint64_t record, uint64_t fetched)
+{
+    size_t length = uct_mm_record_length(record);
+
+    if (length <= UCT_MM_LINE_DATA + UCT_MM_EXPECT_MAX) {
+        uint64_t end = source->position + uct_mm_lines(length) + UCT_MM_STREAM_LINES;
+
+        for (fetched = ucs_max(fetched, source->position + 1); fetched < end; ++fetched) {
+            __builtin_prefetch(uct_mm_ring_line(&iface->inbox, source->ring, fetched));
+        }
+    }
+    return fetched;
+}
+
 /* A handler may keep a message only while that leaves most of the pool to the senders. */
 static void uct_mm_source_deliver_block(uct_mm_iface_t *iface, uct_mm_source_t *source, uint8_t id,
                                         const uct_mm_message_t *message)
@@ -148,8 +172,9 @@ void uct_mm_iface_release_desc(uct_recv_desc_t *self, void *desc)
 static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_mm_source_t *source,
                                                      unsigned limit)
 {
-    unsigned count = 0;
-    bool locked    = false;
+    unsigned count   = 0;
+    uint64_t fetched = 0;
+    bool locked      = false;
     uct_mm_message_t message;
     uint64_t record;
 
@@ -176,6 +201,9 @@ static UCS_F_NOINLINE unsigned uct_mm_source_receive(uct_mm_iface_t *iface, uct_
 
         if ((limit == 1) && (message.length > UCT_MM_LINE_DATA)) {
             uct_mm_prefetch(message.data, message.length + UCT_MM_LINE - 1);
+        }
+        if (count >= UCT_MM_STREAM_RECORDS) {
+            fetched = uct_mm_source_fetch_ahead(iface, source, record, fetched);
         }
         if (ucs_unlikely(record & UCT_MM_RECORD_WITHDRAWN)) {
             /* Only its room is left to return. */
@@ -204,8 +232,9 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
 {
     /* A message that follows a silent poll is probably alone, and somebody is waiting for it. To
      * look for another would be to wait for a line that the sender has just cleared. */
-    unsigned limit = (source->last_poll + 1 == iface->polls) ? UCT_MM_BATCH : 1;
-    unsigned count = 0;
+    unsigned limit   = (source->last_poll + 1 == iface->polls) ? UCT_MM_BATCH : 1;
+    unsigned count   = 0;
+    uint64_t fetched = 0;
 
     source->last_poll = iface->polls;
     source->expected  = 0;
@@ -222,6 +251,9 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
                 uct_mm_prefetch(source->line + 1, rest);
                 source->expected = (rest <= UCT_MM_EXPECT_MAX) ? rest : 0;
             }
+        }
+        if (count >= UCT_MM_STREAM_RECORDS) {
+            fetched = uct_mm_source_fetch_ahead(iface, source, record, fetched);
         }
         uct_iface_invoke_am(&iface->base, &source->super, uct_mm_record_id(record),
                             source->line->data, length, 0);

@@ -21,6 +21,9 @@
 #define UCT_MM_BURST_MAX    64
 #define UCT_MM_BURST_MARGIN 1
 
+/* Past so many records with no poll between them, more are likely to follow. */
+#define UCT_MM_RUN_RECORDS 2
+
 /* An endpoint that writes under one in so many of its interface's lines keeps to one page. */
 #define UCT_MM_RING_SHARE 16
 #define UCT_MM_PAGE_LINES ((UCT_MM_RING_PAGE - sizeof(uct_mm_ring_t)) / UCT_MM_LINE)
@@ -229,6 +232,23 @@ static UCS_F_ALWAYS_INLINE uct_mm_line_t *uct_mm_ep_begin_record(uct_mm_ep_t *ep
     return uct_mm_ep_line(ep, ep->head);
 }
 
+/*
+ * A receiver that keeps up has taken the next lines. A caller that stores much between two records
+ * fills the processor's store queue, and would then wait for each of those lines in turn.
+ */
+static UCS_F_ALWAYS_INLINE void uct_mm_ep_fetch_ahead(uct_mm_ep_t *ep)
+{
+    uint64_t polls = uct_mm_ep_iface(ep)->polls;
+
+    if (polls != ep->run_polls) {
+        ep->run_polls = polls;
+        ep->run       = 1;
+    } else if (++ep->run > UCT_MM_RUN_RECORDS) {
+        ucs_prefetch_to_write(uct_mm_ep_line(ep, ep->head));
+        ucs_prefetch_to_write(uct_mm_ep_line(ep, ep->head + 1));
+    }
+}
+
 static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_publish(uct_mm_ep_t *ep, uct_mm_line_t *line,
                                                           uint8_t id, size_t inline_length,
                                                           size_t lines, uint64_t flags)
@@ -239,6 +259,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_publish(uct_mm_ep_t *ep, uct_m
     /* The message first, then its header. Pairs with the acquire in uct_mm_source_peek(). */
     atomic_store_explicit(&line->header, record, memory_order_release);
     ep->head += lines;
+    uct_mm_ep_fetch_ahead(ep);
 
     if (ucs_unlikely(uct_mm_ep_must_notify(ep) || uct_mm_ep_must_clear_ahead(ep, lines))) {
         return uct_mm_ep_follow_up(ep, lines);

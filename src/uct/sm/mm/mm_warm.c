@@ -64,8 +64,8 @@ void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
     uct_mm_ep_turn_page(ep, length);
 }
 
-/* Fetching the lines is most of the cost of a copy into a block, and a prefetch does not take them
- * from another core. So write to each now, while the receiver is busy with the last message. */
+/* Fetching the lines is most of the cost of a copy into a block. So write to each now, while the
+ * receiver is busy with the last message. */
 void uct_mm_iface_warm_block(uct_mm_iface_t *iface)
 {
     uct_mm_ep_t *ep = ucs_list_head(&iface->cold_eps, uct_mm_ep_t, cold_link);
