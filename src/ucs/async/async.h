@@ -122,22 +122,6 @@ static inline bool ucs_async_is_blocked(const ucs_async_context_t *async)
     return __atomic_load_n(&async->owner, __ATOMIC_RELAXED) == pthread_self();
 }
 
-/** Keep handlers and other threads out. Recursive. */
-static inline void ucs_async_block(ucs_async_context_t *async)
-{
-    if (!ucs_async_is_blocked(async)) {
-        uint32_t expected = 0;
-
-        /* Pairs with the release in ucs_async_unblock() or ucs_async_context_release(). */
-        if (ucs_unlikely(!__atomic_compare_exchange_n(&async->state, &expected, UCS_ASYNC_LOCKED,
-                                                      false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))) {
-            ucs_async_block_contended(async);
-        }
-        __atomic_store_n(&async->owner, pthread_self(), __ATOMIC_RELAXED);
-    }
-    ++async->depth;
-}
-
 /** Like ucs_async_block(), but false at once if any thread holds @a async, even this one. */
 static inline bool ucs_async_try_block(ucs_async_context_t *async)
 {
@@ -151,6 +135,18 @@ static inline bool ucs_async_try_block(ucs_async_context_t *async)
     __atomic_store_n(&async->owner, pthread_self(), __ATOMIC_RELAXED);
     ++async->depth;
     return true;
+}
+
+/** Keep handlers and other threads out. Recursive. */
+static inline void ucs_async_block(ucs_async_context_t *async)
+{
+    if (ucs_async_is_blocked(async)) {
+        ++async->depth;
+    } else if (ucs_unlikely(!ucs_async_try_block(async))) {
+        ucs_async_block_contended(async);
+        __atomic_store_n(&async->owner, pthread_self(), __ATOMIC_RELAXED);
+        ++async->depth;
+    }
 }
 
 static inline void ucs_async_unblock(ucs_async_context_t *async)
