@@ -75,8 +75,8 @@ __attribute__((destructor)) static void uct_exit_wait(void)
     ucs_list_for_each (guard, &uct_exit_guards, link) {
         while (uct_exit_is_delayed(guard)) {
             if (ucs_time_to_sec(ucs_get_time() - start) >= guard->patience) {
-                ucs_diag("exiting although a peer has not taken everything in %g s",
-                         guard->patience);
+                ucs_diag("exiting although a peer has not taken everything in %g s (%s)",
+                         guard->patience, guard->limit_name);
                 break;
             }
             usleep(UCT_EXIT_POLL_USEC);

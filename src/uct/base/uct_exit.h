@@ -14,7 +14,8 @@ typedef struct uct_exit_guard {
     /** Whether to wait on. It is asked every millisecond, with @a async blocked. */
     bool (*delays)(struct uct_exit_guard *guard);
     ucs_async_context_t *async;
-    double patience; /**< In seconds from the start of the exit. */
+    double patience;        /**< In seconds from the start of the exit. */
+    const char *limit_name; /**< What the user knows that time by. */
 
     /* uct_exit_guard_add() sets these. */
     ucs_list_link_t link;

@@ -106,8 +106,9 @@ static bool uct_tcp_iface_delays_exit(uct_exit_guard_t *guard)
 
 void uct_tcp_linger_enlist(uct_tcp_iface_t *iface)
 {
-    iface->exit_guard = (uct_exit_guard_t){.delays   = uct_tcp_iface_delays_exit,
-                                           .async    = iface->super.async,
-                                           .patience = iface->linger};
+    iface->exit_guard = (uct_exit_guard_t){.delays     = uct_tcp_iface_delays_exit,
+                                           .async      = iface->super.async,
+                                           .patience   = iface->linger,
+                                           .limit_name = "UCX_TCP_LINGER"};
     uct_exit_guard_add(&iface->exit_guard);
 }

@@ -265,9 +265,10 @@ ucs_status_t uct_ib_iface_start(uct_ib_iface_t *iface)
     uct_ib_iface_stand_in(iface);
     uct_ib_unlock(iface);
 
-    iface->exit_guard = (uct_exit_guard_t){.delays   = uct_ib_iface_delays_exit,
-                                           .async    = async,
-                                           .patience = ucs_time_to_sec(UCT_IB_LINGER)};
+    iface->exit_guard = (uct_exit_guard_t){.delays     = uct_ib_iface_delays_exit,
+                                           .async      = async,
+                                           .patience   = ucs_time_to_sec(UCT_IB_LINGER),
+                                           .limit_name = "the limit on verbs"};
     uct_exit_guard_add(&iface->exit_guard);
     return UCS_OK;
 
