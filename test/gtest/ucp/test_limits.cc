@@ -5,7 +5,6 @@
 
 #include <common/fabric.h>
 
-#include <fstream>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -41,13 +40,7 @@ void visit_often(mailbox &server, node &client, int visits, ucp_ep_h kept = null
 /* Without shared memory, whose rings become resident as they take turns. */
 size_t private_resident_bytes()
 {
-    std::ifstream status("/proc/self/status");
-    std::string word;
-    size_t kibibytes = 0;
-    while (status >> word && word != "RssAnon:") {
-    }
-    REQUIRE(bool(status >> kibibytes));
-    return kibibytes * KiB;
+    return memory_status("RssAnon:");
 }
 } // namespace
 

@@ -28,17 +28,22 @@ bool begins_on_simulated_rc()
            getenv("UCX_NUM_EPS") == nullptr;
 }
 
+size_t memory_status(const std::string &field)
+{
+    std::ifstream status("/proc/self/status");
+    size_t kibibytes = 0;
+    for (std::string word; status >> word && word != field;) {
+    }
+    REQUIRE(bool(status >> kibibytes));
+    return kibibytes * KiB;
+}
+
 size_t pinned_bytes()
 {
     if (on_fabric()) {
         return SIMULATED(fabric_counts)().pinned;
     }
-    std::ifstream status("/proc/self/status");
-    size_t kibibytes = 0;
-    for (std::string word; status >> word && word != "VmPin:";) {
-    }
-    status >> kibibytes;
-    return kibibytes * KiB;
+    return memory_status("VmPin:");
 }
 
 void pin_little()

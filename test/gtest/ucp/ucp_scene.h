@@ -20,6 +20,8 @@ bool uses_verbs();
 /** Whether endpoints are on the simulated fabric, and have RC from their start. */
 bool begins_on_simulated_rc();
 
+/** A size from /proc/self/status, in bytes. */
+size_t memory_status(const std::string &field);
 /** What this process has registered with cards, real or simulated. */
 size_t pinned_bytes();
 

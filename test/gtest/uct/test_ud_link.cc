@@ -317,6 +317,23 @@ TEST_F(ud_link, dialogue_needs_no_packets_of_its_own)
     EXPECT_EQ(0u, a.controls + b.controls);
 }
 
+TEST_F(ud_link, side_that_leaves_acknowledges_what_a_reply_would_have)
+{
+    for (int i = 0; i < 11; ++i) {
+        send(sides[i % 2]);
+        step();
+    }
+    ASSERT_EQ(1u, a.held_packets);
+    ASSERT_TRUE(in_transit.empty());
+
+    uct_ud_link_settle(&b.link);
+    uct_ud_link_settle(&b.link);
+    EXPECT_EQ(1u, b.controls);
+    step();
+    EXPECT_EQ(0u, a.held_packets);
+    EXPECT_EQ(6u, a.transmissions);
+}
+
 TEST_F(ud_link, window_shrinks_under_loss_and_grows_back)
 {
     loss = 20;
