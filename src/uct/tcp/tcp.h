@@ -93,6 +93,7 @@ typedef struct uct_tcp_output {
     unsigned burst; /* Writes in quick succession since the progress call numbered burst_turn. */
     unsigned burst_turn;
     ucs_time_t burst_end;
+    unsigned gathered; /* Sends in the progress call that followed the last refusal of a burst. */
 } uct_tcp_output_t;
 
 /** The wait for the peer's host to have the output up to a goal. */

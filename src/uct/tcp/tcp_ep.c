@@ -17,6 +17,9 @@
 #define UCT_TCP_BURST_WRITES 2
 #define UCT_TCP_BURST_GAP    3000
 
+/* After a burst of which so many sends were gathered, one write is enough to begin the next. */
+#define UCT_TCP_LONG_BURST 8
+
 /* How far into its write a large payload begins. */
 #define UCT_TCP_PAYLOAD_OFFSET 256
 
@@ -332,15 +335,20 @@ static unsigned uct_tcp_conn_burst(const uct_tcp_conn_t *conn)
 
 static bool uct_tcp_conn_takes_copy(uct_tcp_conn_t *conn)
 {
+    uct_tcp_output_t *out = &conn->out;
+    unsigned writes       = (out->gathered >= UCT_TCP_LONG_BURST) ? 1 : UCT_TCP_BURST_WRITES;
+
     if (!uct_tcp_conn_has_room(conn)) {
         return false;
     }
 
     /* Output that is held was promised a next send, which must not be refused. */
-    if ((conn->out.written == conn->out.queued) &&
-        (uct_tcp_conn_burst(conn) >= UCT_TCP_BURST_WRITES) && uct_tcp_may_gather(conn->iface)) {
+    if ((out->written == out->queued) && (uct_tcp_conn_burst(conn) >= writes) &&
+        uct_tcp_may_gather(conn->iface)) {
         /* Only progress ends it now, however long the user takes to queue the send. */
-        conn->out.burst_end       = UCS_TIME_INFINITY;
+        out->burst                = UCT_TCP_BURST_WRITES;
+        out->burst_end            = UCS_TIME_INFINITY;
+        out->gathered             = 0;
         conn->iface->refused_turn = conn->iface->turn;
         uct_tcp_put_off(conn->iface);
         return false;
@@ -436,6 +444,8 @@ static void uct_tcp_ep_finish(uct_tcp_ep_t *ep, uint8_t id, char *data, size_t l
     uct_tcp_output_t *out  = &conn->out;
 
     uct_tcp_ep_add_frame(ep, (uct_tcp_frame_t){.length = length, .type = id}, data, length);
+    out->gathered += iface->in_progress && (out->burst_end == UCS_TIME_INFINITY) &&
+                     (iface->turn == out->burst_turn + 1);
     if ((more || iface->in_progress) && (out->tail < UCT_TCP_BATCH_SIZE)) {
         uct_tcp_list_join(&iface->held, &out->held_link);
     } else if (iface->in_progress) {

@@ -172,6 +172,36 @@ TEST_F(tcp, burst_is_refused_and_has_left_when_the_next_progress_call_returns)
     EXPECT_EQ("queued", b.received[direct]);
 }
 
+TEST_F(tcp, second_send_is_refused_only_after_a_long_burst)
+{
+    const string message = "direct";
+    uct_ep_h ep          = connected();
+    size_t sent          = 0;
+    auto is_taken        = [&] { return try_send(ep, message) == UCS_OK && ++sent; };
+    auto gather          = [&](size_t count) {
+        for (int tries = 0; is_taken(); ++tries) {
+            if (tries == 1000) {
+                return false;
+            }
+        }
+        for (size_t i = 0; i < count; ++i, ++sent) {
+            must(uct_ep_pending_add(ep, &a.requests.emplace_back(ep, "queued"), 0));
+        }
+        return until([&] { return b.received.size() == sent; });
+    };
+
+    for (int round = 0; round < 5; ++round) {
+        if (!gather(7)) {
+            GTEST_SKIP() << "this build is too slow to send a burst";
+        }
+        EXPECT_TRUE(is_taken() && is_taken());
+    }
+    EXPECT_TRUE(wait_until([&] { return gather(8) && is_taken() && !is_taken(); }));
+    if (gather(1)) {
+        EXPECT_TRUE(is_taken() && is_taken());
+    }
+}
+
 TEST_F(tcp, send_that_promises_more_leaves_with_the_next_send_or_progress_call)
 {
     uct_ep_h ep = connected();
