@@ -205,7 +205,7 @@ struct ucp_worker {
     ucs_mailbox_t mail;        /* from the async thread */
     ucs_mailbox_t user_mail;   /* the same, for handlers that run the user's code */
     ucs_list_link_t postponed; /* requests that the helper has left for the user's progress */
-    size_t bytes_set_aside;    /* by the helper, since the user's last progress call */
+    size_t bytes_set_aside;    /* by the helper since the user's last progress call, less reads */
     ucp_watchdog_t watchdog;
     struct ucp_helper *helper;    /* NULL if there is none */
     struct ucp_status_desk *desk; /* answers ucx_info --status; NULL if it cannot */
