@@ -64,6 +64,7 @@ static void isolate_network()
     if (unshare(CLONE_NEWNET) == 0 ||
         (become_root_of_user_namespace() && unshare(CLONE_NEWNET) == 0)) {
         raise_loopback();
+        bound_receive_buffers();
     } else {
         printf("No network namespace (%s): setting UCX_NET_DEVICES=lo\n", strerror(errno));
         setenv("UCX_NET_DEVICES", "lo", 1);

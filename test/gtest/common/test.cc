@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstring>
 #include <dirent.h>
+#include <fstream>
 #include <future>
 #include <linux/filter.h>
 #include <mutex>
@@ -447,4 +448,9 @@ size_t open_descriptor_count()
     }
     closedir(listing);
     return entries - 3; /* ".", ".." and the listing itself */
+}
+
+void bound_receive_buffers()
+{
+    std::ofstream("/proc/sys/net/ipv4/tcp_rmem") << "4096 131072 6291456";
 }

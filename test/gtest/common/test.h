@@ -148,4 +148,10 @@ private:
 
 size_t open_descriptor_count();
 
+/*
+ * For a network namespace of the tests' own. They count on 16 MiB being more than a connection
+ * holds, and newer kernels let a receive buffer grow to 32 MiB.
+ */
+void bound_receive_buffers();
+
 #endif

@@ -65,6 +65,7 @@ static void run_host(side_channel &lab, int host, const std::string &before,
     REQUIRE(unshare_host());
     child([&](side_channel &) {
         REQUIRE(mount_host());
+        bound_receive_buffers();
         REQUIRE(shell(number + "ip link set lo up; " + before));
         lab.send();
         lab.recv();
