@@ -122,6 +122,7 @@ TEST_P(limits, reply_endpoints_that_have_ended_take_no_memory)
                     progress_until([] { return SIMULATED(fabric_counts)().rc_qps <= 2; }));
         }
     };
+    small_pages steady;
     /* A real card makes resident all that is registered. */
     auto taken = [] {
         return private_resident_bytes() + (on_fabric() ? SIMULATED(fabric_counts)().pinned : 0);

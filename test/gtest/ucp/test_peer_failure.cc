@@ -5,6 +5,7 @@
 
 #include <common/fabric.h>
 
+#include <malloc.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -339,6 +340,9 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
         return contains(printed([&](FILE *out) { ucp_worker_print_info(server.worker, out); }),
                         "endpoints: 0\n");
     };
+    /* Earlier tests leave free pages in the heap, which any allocation may make resident again. */
+    auto resident_in_use = [] { return malloc_trim(0), resident_bytes(); };
+    small_pages steady;
     size_t descriptors = 0, heap = 0, resident = 0, pinned = 0;
     for (int i = 0; i < processes; ++i) {
         for (int j = 0; j < made_by(i); ++j) {
@@ -351,7 +355,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
             descriptors = open_descriptor_count();
             heap        = heap_bytes();
             pinned      = pinned_bytes();
-            resident    = resident_bytes();
+            resident    = resident_in_use();
         }
         launcher.send();
     }
@@ -367,7 +371,7 @@ TEST_P(killed_peer, clients_that_come_and_go_leave_nothing_in_a_server)
     size_t pooled = std::max(pinned_bytes(), pinned) - pinned;
     EXPECT_LE(pooled, 5 * MiB / 2);
     if (!sanitized()) {
-        EXPECT_LE(resident_bytes(), resident + pooled + MiB);
+        EXPECT_LE(resident_in_use(), resident + pooled + MiB);
     }
 }
 

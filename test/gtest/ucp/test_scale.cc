@@ -98,6 +98,7 @@ TEST_P(scale, a_worker_and_an_idle_endpoint_are_small)
         parent.recv();
     });
     bytes address = server.recv();
+    small_pages steady;
     size_t before = resident_bytes();
     node self;
     EXPECT_TRUE(sanitized() || resident_bytes() <= before + 2 * MiB);

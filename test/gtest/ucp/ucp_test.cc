@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 namespace
@@ -108,6 +109,16 @@ double now()
     timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+small_pages::small_pages()
+{
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+}
+
+small_pages::~small_pages()
+{
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
 }
 
 size_t resident_bytes()

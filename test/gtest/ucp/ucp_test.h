@@ -37,6 +37,13 @@ bool contains(const std::string &text, const std::string &part);
 /** What @a print wrote. */
 std::string printed(const std::function<void(FILE *)> &print);
 double now();
+/** For a test that bounds resident memory, which the kernel may else round up to huge pages. */
+struct small_pages {
+    small_pages();
+    small_pages(const small_pages &) = delete;
+    ~small_pages();
+};
+
 size_t resident_bytes();
 size_t heap_bytes();
 /** Whether a sanitizer makes resident_bytes() and address space limits meaningless. */
