@@ -67,9 +67,15 @@ static bool fabric_can_keep_from_forks(void *address, size_t length)
     size_t offset = (uintptr_t)address % getpagesize();
     char *start   = (char *)address - offset;
 
-    return (fabric_counts().fork_inits == 0) ||
-           ((madvise(start, length + offset, MADV_DONTFORK) == 0) &&
-            (madvise(start, length + offset, MADV_DOFORK) == 0));
+    if (fabric_counts().fork_inits == 0) {
+        return true;
+    }
+
+    bool is_kept = madvise(start, length + offset, MADV_DONTFORK) == 0;
+    if (is_kept) {
+        madvise(start, length + offset, MADV_DOFORK); /* Linux 7 refuses this for hugetlb pages. */
+    }
+    return is_kept;
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
