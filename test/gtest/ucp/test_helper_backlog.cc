@@ -223,6 +223,8 @@ TEST_P(helper_backlog, initialises_no_request_of_the_program)
 TEST_P(helper_backlog, sets_aside_no_more_than_the_unexpected_limit)
 {
     const size_t size = 8000, most_in_a_lane = 16 * MiB;
+    /* What waits in a verbs lane is on the heap too. */
+    const size_t most_on_the_heap = (4 * MiB) + (contains(GetParam(), "_v") ? 512 * size : 0);
     configure("UNEXPECTED_LIMIT", "1m");
     for (carrier by : CARRIERS) {
         SCOPED_TRACE(by);
@@ -239,7 +241,7 @@ TEST_P(helper_backlog, sets_aside_no_more_than_the_unexpected_limit)
                 mailbox::send(send.emplace(), by, ep, noise(size, count++));
             } while (progress_until([&] { return send->done(); }, 0.05));
             /* A pause for tagged messages comes too late for those that are on their way. */
-            EXPECT_LE(heap_bytes(), heap + ((by == BY_TAG) ? most_in_a_lane : 4 * MiB));
+            EXPECT_LE(heap_bytes(), heap + ((by == BY_TAG) ? most_in_a_lane : most_on_the_heap));
         }
         for (size_t i = 0; i < count; ++i) {
             ASSERT_TRUE(same_bytes(noise(size, i), box.receive(by, size)));
