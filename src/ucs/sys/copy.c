@@ -1,7 +1,8 @@
 /*
- * copy.c - long copies. Debian 12's glibc makes them with "rep movsb" on AMD's processors too.
- * There it is slower than a vector loop, and twenty times so if the destination's offset in its
- * page is just past the source's, as it is from a page to a large block from malloc.
+ * copy.c - long copies. Debian 12's glibc makes them with "rep movsb" on all of AMD's processors.
+ * Up to Zen 4 that is slower than a vector loop, and twenty times so if the destination's offset in
+ * its page is just past the source's, as it is from a page to a large block from malloc. From Zen 5
+ * on it is the faster, most of all into lines that another core holds.
  */
 #include "copy.h"
 
@@ -13,11 +14,24 @@
 #include <x86intrin.h>
 
 /* The library may take longer copies past the caches. */
-#define UCS_COPY_MAX_VECTOR (16 * UCS_MBYTE)
+#define UCS_COPY_MAX_OWN (16 * UCS_MBYTE)
+
+/* A lone "rep movsb" needs so many bytes to make up for its slow start. */
+#define UCS_COPY_MIN_STRING (8 * UCS_KBYTE)
 
 #define UCS_COPY_STEP (4 * sizeof(__m256i))
 
-static bool ucs_copy_uses_vectors, ucs_copy_can_evict;
+#define UCS_COPY_ZEN5_FAMILY 0x1a
+
+static bool ucs_copy_uses_vectors, ucs_copy_uses_strings, ucs_copy_can_evict;
+
+static unsigned ucs_copy_cpu_family(void)
+{
+    unsigned a, b, c, d;
+
+    __cpuid(1, a, b, c, d);
+    return ((a >> 8) & 0xf) + ((a >> 20) & 0xff);
+}
 
 __attribute__((constructor)) static void ucs_copy_init(void)
 {
@@ -27,6 +41,17 @@ __attribute__((constructor)) static void ucs_copy_init(void)
     ucs_copy_can_evict = __builtin_cpu_supports("avx2") &&
                          __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_CLFLUSHOPT);
     ucs_copy_uses_vectors = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
+    ucs_copy_uses_strings =
+        ucs_copy_uses_vectors && (ucs_copy_cpu_family() >= UCS_COPY_ZEN5_FAMILY);
+}
+
+static UCS_F_ALWAYS_INLINE void ucs_copy_string(void *to, const void *from, size_t length)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    memcpy(to, from, length); /* A sanitizer would not see the instruction's accesses. */
+#else
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+#endif
 }
 
 __attribute__((target("avx2"))) static UCS_F_ALWAYS_INLINE void ucs_copy_step(char *to,
@@ -113,10 +138,25 @@ void ucs_copy_evicting(void *to, const void *from, size_t length)
     memcpy(to, from, length);
 }
 
+void ucs_copy_in_burst(void *to, const void *from, size_t length)
+{
+#ifdef __x86_64__
+    if (ucs_copy_uses_strings && (length >= UCS_COPY_LONG)) {
+        ucs_copy_string(to, from, length);
+        return;
+    }
+#endif
+    ucs_copy(to, from, length);
+}
+
 void ucs_copy_long(void *to, const void *from, size_t length)
 {
 #ifdef __x86_64__
-    if (ucs_copy_uses_vectors && (length <= UCS_COPY_MAX_VECTOR)) {
+    if (ucs_copy_uses_strings && (length >= UCS_COPY_MIN_STRING) && (length <= UCS_COPY_MAX_OWN)) {
+        ucs_copy_string(to, from, length);
+        return;
+    }
+    if (ucs_copy_uses_vectors && (length <= UCS_COPY_MAX_OWN)) {
         ucs_copy_vectors(to, from, length);
         return;
     }

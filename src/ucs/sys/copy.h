@@ -27,6 +27,9 @@ void ucs_copy_evicting(void *to, const void *from, size_t length);
  */
 void ucs_copy_to_memory(void *to, const void *from, size_t length);
 
+/** One of many copies to lines that another core holds, where a slow start does not matter. */
+void ucs_copy_in_burst(void *to, const void *from, size_t length);
+
 static UCS_F_ALWAYS_INLINE void ucs_copy(void *to, const void *from, size_t length)
 {
     if (length < UCS_COPY_LONG) {

@@ -294,16 +294,18 @@ TEST(stats, memory_is_reported_by_pool)
 
 TEST(copy, moves_every_byte_and_no_other_at_any_alignment)
 {
-    const std::vector<uint8_t> source = pattern(3 * UCS_COPY_LONG, 1);
+    for (size_t change : {size_t{UCS_COPY_LONG}, size_t{8192}}) {
+        const std::vector<uint8_t> source = pattern(change + 1000, 1);
 
-    for (size_t length = UCS_COPY_LONG - 1; length < UCS_COPY_LONG + 300; length += 7) {
-        for (size_t offset = 0; offset < 130; ++offset) {
-            for (auto copy : {ucs_copy, ucs_copy_to_memory}) {
-                std::vector<uint8_t> copied(source.size()), expected(source.size());
+        for (size_t length = change - 7; length < change + 300; length += 7) {
+            for (size_t offset = 0; offset < 130; ++offset) {
+                for (auto copy : {ucs_copy, ucs_copy_in_burst, ucs_copy_to_memory}) {
+                    std::vector<uint8_t> copied(source.size()), expected(source.size());
 
-                copy(&copied[offset], &source[offset % 5], length);
-                memcpy(&expected[offset], &source[offset % 5], length);
-                ASSERT_EQ(expected, copied) << length << " bytes at " << offset;
+                    copy(&copied[offset], &source[offset % 5], length);
+                    memcpy(&expected[offset], &source[offset % 5], length);
+                    ASSERT_EQ(expected, copied) << length << " bytes at " << offset;
+                }
             }
         }
     }

@@ -59,10 +59,13 @@ static UCS_F_ALWAYS_INLINE void uct_mm_copy_small(char *to, const char *from, si
     }
 }
 
-static UCS_F_ALWAYS_INLINE void uct_mm_copy(char *to, const char *from, size_t length)
+static UCS_F_ALWAYS_INLINE void uct_mm_copy(char *to, const char *from, size_t length,
+                                            bool is_burst)
 {
     if (length <= UCT_MM_LINE) {
         uct_mm_copy_small(to, from, length);
+    } else if (is_burst) {
+        ucs_copy_in_burst(to, from, length);
     } else {
         ucs_copy(to, from, length);
     }
@@ -344,10 +347,11 @@ static void uct_mm_ep_publish_block(uct_mm_ep_t *ep, uint8_t id, size_t offset, 
     uct_mm_ep_expect_another(ep, length);
 }
 
-static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, size_t iovcnt)
+static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, size_t iovcnt,
+                                              bool is_burst)
 {
     for (size_t i = 0; i < iovcnt; ++i) {
-        uct_mm_copy(to, iov[i].buffer, uct_iov_length(&iov[i]));
+        uct_mm_copy(to, iov[i].buffer, uct_iov_length(&iov[i]), is_burst);
         to += uct_iov_length(&iov[i]);
     }
 }
@@ -377,7 +381,8 @@ static UCS_F_ALWAYS_INLINE void uct_mm_ep_fill_block(uct_mm_ep_t *ep, uint8_t id
     if (uct_mm_ep_streams(ep, length)) {
         uct_mm_stream_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
     } else {
-        uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt);
+        uct_mm_gather(uct_mm_ep_block_data(ep, offset), iov, iovcnt,
+                      ep->last_fill == uct_mm_ep_iface(ep)->polls);
     }
     uct_mm_ep_publish_block(ep, id, offset, length);
 }
@@ -400,7 +405,7 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send(uct_mm_ep_t *ep, uint8_t id, c
         if (ucs_likely(status == UCS_OK)) {
             uct_mm_line_t *line = uct_mm_ep_begin_record(ep, lines);
 
-            uct_mm_gather((char *)line + offsetof(uct_mm_line_t, data), iov, iovcnt);
+            uct_mm_gather((char *)line + offsetof(uct_mm_line_t, data), iov, iovcnt, false);
             uct_mm_ep_account(ep, id, line->data, length);
             uct_mm_ep_publish(ep, line, id, length, lines, 0);
         }
