@@ -21,9 +21,7 @@ static unsigned ucp_service_work_of_helper(const ucp_ep_t *ep)
 /* Whether something waits that only the peer can do, RMA aside. */
 static bool ucp_service_needs_peer(const ucp_ep_t *ep)
 {
-    bool can_read = ucp_read_is_busy(ep) || ucp_xfer_has(ep, UCP_TRANSFER_PUSHED);
-
-    return ((ep->xfer.num_running > 0) && !can_read) || ep->xfer.is_write_stuck ||
+    return ((ep->xfer.num_running > 0) && !ucp_read_can_go_on(ep)) || ep->xfer.is_write_stuck ||
            ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) || (ep->tag.num_recalls > 0) ||
            (ep->tag.num_fetches > 0) || (ep->xfer.num_hurried > 0) ||
            !ucp_offer_is_paid(ep, ep->xfer.num_claimed);

@@ -11,6 +11,10 @@
  */
 #define UCP_TRANSFER_MAX_RUNNING 16
 
+/* An offer keeps the way that it began with, so more than this would draw a losing trial out. */
+#define UCP_TRANSFER_MIN_RUNNING   2
+#define UCP_TRANSFER_RUNNING_BYTES (4 * UCS_MBYTE)
+
 static ucp_mover_start_t *const ucp_movers[UCP_MOVER_LAST] = {[UCP_MOVER_PUSH]  = ucp_push_start,
                                                               [UCP_MOVER_WRITE] = ucp_write_start,
                                                               [UCP_MOVER_RDMA]  = ucp_rdma_start};
@@ -227,6 +231,20 @@ static void ucp_transfer_run_offer(ucp_request_t *req)
     ucp_transfer_run(req, way);
 }
 
+/* Below the full count, an offer waits only while this side can end another with no help. */
+static bool ucp_transfer_must_wait(const ucp_request_t *req)
+{
+    const ucp_ep_t *ep = req->ep;
+    unsigned running   = ep->xfer.num_running;
+
+    if ((ep->xfer.copy_lane == NULL) && (req->transfer.share == 0)) {
+        return false;
+    }
+    return (running >= UCP_TRANSFER_MAX_RUNNING) ||
+           ((running >= UCP_TRANSFER_MIN_RUNNING) && (req->transfer.address != 0) &&
+            (req->cursor.length >= UCP_TRANSFER_RUNNING_BYTES / running) && ucp_read_can_go_on(ep));
+}
+
 static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_hdr_t *offer,
                                             size_t size, bool is_prompt)
 {
@@ -251,8 +269,7 @@ static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_
     if ((note == NULL) && (size > sizeof(*offer)) &&
         ucp_rdma_prepare(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
         ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_RDMA));
-    } else if (((ep->xfer.copy_lane != NULL) || (req->transfer.share != 0)) &&
-               (ep->xfer.num_running >= UCP_TRANSFER_MAX_RUNNING)) {
+    } else if (ucp_transfer_must_wait(req)) {
         ucp_transfer_set_state(req, UCP_TRANSFER_BACKLOG);
         return UCS_OK;
     }

@@ -148,6 +148,12 @@ static inline bool ucp_read_is_busy(const ucp_ep_t *ep)
     return ucp_xfer_has(ep, UCP_TRANSFER_READING) || ucp_xfer_has(ep, UCP_TRANSFER_HELPING);
 }
 
+/* Whether it reads, or could take over from a sender that has stopped pushing. */
+static inline bool ucp_read_can_go_on(const ucp_ep_t *ep)
+{
+    return ucp_read_is_busy(ep) || ucp_xfer_has(ep, UCP_TRANSFER_PUSHED);
+}
+
 /* rdma.c. Readies UCP_MOVER_RDMA for an offer with these keys. False if it cannot be used. */
 bool ucp_rdma_prepare(ucp_request_t *req, const uint8_t *keys, size_t size);
 

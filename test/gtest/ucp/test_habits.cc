@@ -1,7 +1,7 @@
 /*
  * test_habits.cc - what real clients take for granted, although the API does not promise it.
  */
-#include "ucp_test.h"
+#include "ucp_scene.h"
 
 #include <sys/syscall.h>
 #include <thread>
@@ -281,6 +281,28 @@ TEST_P(absent_peer, a_deep_window_of_its_large_sends_is_received)
     }
     sender->away = false;
     wait_all(sends);
+}
+
+TEST_P(absent_peer, its_huge_sends_are_received_behind_others_that_only_it_can_pack)
+{
+    const size_t num_packed = 2;
+    generic_bytes generic;
+    connect();
+    transfer(ep, *receiver, 64 * KiB);
+    for (size_t size : {MiB, (2 * MiB) - 1, 2 * MiB, 5 * MiB}) {
+        std::deque<op> sends(8), receives(8);
+        for (size_t i = 0; i < sends.size(); ++i) {
+            receives[i].recv(*receiver, size, i);
+            sends[i].datatype((i < num_packed) ? generic.type : ucp_dt_make_contig(1));
+            sends[i].send(ep, noise(size, i), i);
+        }
+
+        for (size_t i = sends.size(); i-- > 0;) {
+            sender->away = i >= num_packed;
+            ASSERT_TRUE(same_bytes(sends[i].data, receives[i].received())) << size << ", " << i;
+        }
+        wait_all(sends);
+    }
 }
 
 TEST_P(absent_peer, a_posted_atomic_on_its_shared_memory_follows_a_put_to_its_heap)
