@@ -231,18 +231,27 @@ static void ucp_transfer_run_offer(ucp_request_t *req)
     ucp_transfer_run(req, way);
 }
 
-/* Below the full count, an offer waits only while this side can end another with no help. */
+/* Below the full count, an offer waits only while this side has other bytes that it can fetch. */
 static bool ucp_transfer_must_wait(const ucp_request_t *req)
 {
-    const ucp_ep_t *ep = req->ep;
-    unsigned running   = ep->xfer.num_running;
+    unsigned running = req->ep->xfer.num_running;
 
-    if ((ep->xfer.copy_lane == NULL) && (req->transfer.share == 0)) {
-        return false;
-    }
     return (running >= UCP_TRANSFER_MAX_RUNNING) ||
            ((running >= UCP_TRANSFER_MIN_RUNNING) && (req->transfer.address != 0) &&
-            (req->cursor.length >= UCP_TRANSFER_RUNNING_BYTES / running) && ucp_read_can_go_on(ep));
+            (req->cursor.length >= UCP_TRANSFER_RUNNING_BYTES / running) &&
+            ucp_read_can_go_on(req->ep));
+}
+
+void ucp_transfer_run_backlog(ucp_ep_t *ep)
+{
+    while (ucp_xfer_has(ep, UCP_TRANSFER_BACKLOG) && (ucp_ep_status(ep) == UCS_OK)) {
+        ucp_request_t *req = ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_BACKLOG]);
+
+        if (ucp_transfer_must_wait(req)) {
+            return;
+        }
+        ucp_transfer_run_offer(req);
+    }
 }
 
 static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_hdr_t *offer,
@@ -269,7 +278,8 @@ static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_
     if ((note == NULL) && (size > sizeof(*offer)) &&
         ucp_rdma_prepare(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
         ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_RDMA));
-    } else if (ucp_transfer_must_wait(req)) {
+    } else if (((ep->xfer.copy_lane != NULL) || (req->transfer.share != 0)) &&
+               (ucp_xfer_has(ep, UCP_TRANSFER_BACKLOG) || ucp_transfer_must_wait(req))) {
         ucp_transfer_set_state(req, UCP_TRANSFER_BACKLOG);
         return UCS_OK;
     }
@@ -320,10 +330,7 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
     }
 
     ep->xfer.num_running -= transfer->is_running;
-    if (transfer->is_running && ucp_xfer_has(ep, UCP_TRANSFER_BACKLOG) &&
-        (ucp_ep_status(ep) == UCS_OK)) {
-        ucp_transfer_run_offer(ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_BACKLOG]));
-    }
+    ucp_transfer_run_backlog(ep);
 
     if (ucp_plan_has(&transfer->plan, UCP_MOVER_WRITE)) {
         /* The buffer is not the user's again until the peer is known to be done with it. */

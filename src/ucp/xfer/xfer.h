@@ -109,6 +109,9 @@ void ucp_transfer_run(ucp_request_t *req, ucp_way_t way);
 void ucp_transfer_advance(ucp_request_t *req);
 void ucp_transfer_end(ucp_request_t *req, ucs_status_t status);
 
+/* Starts the offers that were held back, oldest first, as far as they need wait no longer. */
+void ucp_transfer_run_backlog(ucp_ep_t *ep);
+
 /* The way in which the endpoint receives offers of contiguous bytes, unless a tuner splits them. */
 ucp_way_t ucp_transfer_usual_way(const ucp_ep_t *ep);
 

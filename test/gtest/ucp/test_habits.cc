@@ -305,6 +305,34 @@ TEST_P(absent_peer, its_huge_sends_are_received_behind_others_that_only_it_can_p
     }
 }
 
+TEST_P(absent_peer, its_huge_send_is_received_after_the_get_that_it_waited_for)
+{
+    generic_bytes generic;
+    connect();
+    region memory(*sender, 8 * MiB, region::HEAP);
+    ucp_ep_h back = receiver->connect(sender->address());
+    window far(back, memory.describe());
+    transfer(ep, *receiver, 64 * KiB);
+
+    std::deque<op> sends(3), receives(3);
+    sends[0].datatype(generic.type).send(ep, noise(MiB), 0);
+    sends[1].datatype(generic.type).send(ep, noise(MiB), 1);
+    sends[2].send(ep, noise(4 * MiB), 2);
+    receiver->await_message(2);
+
+    sender->away = true;
+    receives[0].recv(*receiver, MiB, 0);
+    receives[1].recv(*receiver, MiB, 1);
+    REQUIRE_OK(op().get(back, 64 * KiB, far.base, far.rkey).wait());
+    op get;
+    get.get(back, memory.size, far.base, far.rkey);
+    EXPECT_BYTES(sends[2].data, receives[2].recv(*receiver, 4 * MiB, 2).received());
+    EXPECT_OK(get.wait());
+    sender->away = false;
+    wait_all(sends);
+    wait_all(receives);
+}
+
 TEST_P(absent_peer, a_posted_atomic_on_its_shared_memory_follows_a_put_to_its_heap)
 {
     connect();
