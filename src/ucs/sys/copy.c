@@ -1,5 +1,5 @@
 /*
- * copy.c - long copies. Debian 12's glibc makes them with "rep movsb" on all of AMD's processors.
+ * copy.c - long copies. Debian 12's glibc makes them with "rep movsb" on AMD's processors too.
  * Up to Zen 4 that is slower than a vector loop, and twenty times so if the destination's offset in
  * its page is just past the source's, as it is from a page to a large block from malloc. From Zen 5
  * on it is the faster, most of all into lines that another core holds.
@@ -153,7 +153,11 @@ void ucs_copy_long(void *to, const void *from, size_t length)
 {
 #ifdef __x86_64__
     if (ucs_copy_uses_strings && (length >= UCS_COPY_MIN_STRING) && (length <= UCS_COPY_MAX_OWN)) {
-        ucs_copy_string(to, from, length);
+        /* Its stores appear in any order, and programs poll the last bytes of a put. */
+        size_t last = length - UCS_CACHE_LINE;
+
+        ucs_copy_string(to, from, last);
+        memcpy((char *)to + last, (const char *)from + last, UCS_CACHE_LINE);
         return;
     }
     if (ucs_copy_uses_vectors && (length <= UCS_COPY_MAX_OWN)) {
