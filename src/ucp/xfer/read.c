@@ -98,6 +98,23 @@ static void ucp_read_piece(ucp_request_t *req, size_t max)
     ucp_transfer_advance(req);
 }
 
+static ucp_request_t *ucp_read_next(const ucp_ep_t *ep)
+{
+    ucp_transfer_state_t state =
+        ucp_xfer_has(ep, UCP_TRANSFER_READING) ? UCP_TRANSFER_READING : UCP_TRANSFER_HELPING;
+
+    ucs_assert(ucp_read_is_busy(ep));
+    return ucp_request_first(&ep->xfer.transfers[state]);
+}
+
+bool ucp_read_is_at_offer(const ucp_ep_t *ep)
+{
+    if (!ucp_read_is_busy(ep) || ep->xfer.is_write_stuck) {
+        return ucp_xfer_has(ep, UCP_TRANSFER_PUSHED);
+    }
+    return ucp_read_next(ep)->transfer.origin == UCP_ORIGIN_OFFER;
+}
+
 unsigned ucp_read_service(ucp_ep_t *ep)
 {
     ep->xfer.is_write_stuck = false;
@@ -105,9 +122,7 @@ unsigned ucp_read_service(ucp_ep_t *ep)
         return 0;
     }
 
-    ucp_transfer_state_t state =
-        ucp_xfer_has(ep, UCP_TRANSFER_READING) ? UCP_TRANSFER_READING : UCP_TRANSFER_HELPING;
-    ucp_request_t *req = ucp_request_first(&ep->xfer.transfers[state]);
+    ucp_request_t *req = ucp_read_next(ep);
 
     ucp_schedule(ep, UCP_WORK_READ);
     if (ucp_read_is_possible(req) &&

@@ -231,7 +231,7 @@ static void ucp_transfer_run_offer(ucp_request_t *req)
     ucp_transfer_run(req, way);
 }
 
-/* Below the full count, an offer waits only while this side has other bytes that it can fetch. */
+/* Below the full count, an offer waits only while this side works on another with no help. */
 static bool ucp_transfer_must_wait(const ucp_request_t *req)
 {
     unsigned running = req->ep->xfer.num_running;
@@ -239,7 +239,7 @@ static bool ucp_transfer_must_wait(const ucp_request_t *req)
     return (running >= UCP_TRANSFER_MAX_RUNNING) ||
            ((running >= UCP_TRANSFER_MIN_RUNNING) && (req->transfer.address != 0) &&
             (req->cursor.length >= UCP_TRANSFER_RUNNING_BYTES / running) &&
-            ucp_read_can_go_on(req->ep));
+            ucp_read_is_at_offer(req->ep));
 }
 
 void ucp_transfer_run_backlog(ucp_ep_t *ep)

@@ -151,6 +151,9 @@ static inline bool ucp_read_is_busy(const ucp_ep_t *ep)
     return ucp_xfer_has(ep, UCP_TRANSFER_READING) || ucp_xfer_has(ep, UCP_TRANSFER_HELPING);
 }
 
+/* Whether the next bytes that it can fetch by itself are an offer's, and not a get's. */
+bool ucp_read_is_at_offer(const ucp_ep_t *ep);
+
 /* Whether it reads, or could take over from a sender that has stopped pushing. */
 static inline bool ucp_read_can_go_on(const ucp_ep_t *ep)
 {

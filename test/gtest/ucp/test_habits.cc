@@ -333,6 +333,76 @@ TEST_P(absent_peer, its_huge_send_is_received_after_the_get_that_it_waited_for)
     wait_all(receives);
 }
 
+TEST_P(absent_peer, its_huge_send_is_received_during_an_endless_stream_of_gets)
+{
+    generic_bytes generic;
+    connect();
+    region memory(*sender, MiB, region::HEAP);
+    ucp_ep_h back = receiver->connect(sender->address());
+    window far(back, memory.describe());
+    transfer(ep, *receiver, 64 * KiB);
+
+    std::deque<op> sends(3), receives(3), gets;
+    sends[0].datatype(generic.type).send(ep, noise(MiB), 0);
+    sends[1].datatype(generic.type).send(ep, noise(MiB), 1);
+    sends[2].send(ep, noise(4 * MiB), 2);
+    receiver->await_message(2);
+
+    sender->away = true;
+    receives[0].recv(*receiver, MiB, 0);
+    receives[1].recv(*receiver, MiB, 1);
+    REQUIRE_OK(op().get(back, 64 * KiB, far.base, far.rkey).wait());
+    auto keep_gets_going = [&] {
+        while (!gets.empty() && gets.front().done()) {
+            gets.pop_front();
+        }
+        while (gets.size() < 4) {
+            gets.emplace_back();
+            gets.back().get(back, memory.size, far.base, far.rkey);
+        }
+    };
+    keep_gets_going();
+    receives[2].recv(*receiver, 4 * MiB, 2);
+    EXPECT_TRUE(progress_until([&] {
+        keep_gets_going();
+        return receives[2].done();
+    }));
+
+    sender->away = false;
+    wait_all(gets);
+    wait_all(sends);
+    wait_all(receives);
+    EXPECT_BYTES(sends[2].data, receives[2].received());
+}
+
+TEST_P(absent_peer, its_huge_send_is_received_behind_writes_that_cannot_be_taken_back)
+{
+    generic_bytes generic;
+    configure("RNDV_SCHEME", "put_zcopy");
+    configure("HELPER", "n");
+    connect();
+    region counter(*sender, 8, region::HEAP);
+    ucp_ep_h back = receiver->connect(sender->address());
+    window far(back, counter.describe());
+    transfer(ep, *receiver, 64 * KiB);
+
+    std::deque<op> sends(3), receives(3);
+    for (size_t i = 0; i < sends.size(); ++i) {
+        sends[i].send(ep, noise(4 * MiB, i), i);
+    }
+    receiver->await_message(2);
+
+    sender->away = true;
+    REQUIRE_OK(ucp_atomic_add64(back, 1, far.base, far.rkey)); /* the writes queue behind it */
+    receives[0].recv(*receiver, 4 * MiB, 0);
+    receives[1].recv(*receiver, 4 * MiB, 1);
+    receives[2].datatype(generic.type).recv(*receiver, 4 * MiB, 2);
+    EXPECT_BYTES(sends[2].data, receives[2].received());
+    sender->away = false;
+    wait_all(sends);
+    wait_all(receives);
+}
+
 TEST_P(absent_peer, a_posted_atomic_on_its_shared_memory_follows_a_put_to_its_heap)
 {
     connect();
