@@ -10,6 +10,7 @@
 #include <ucs/sys/math.h>
 
 #include <cpuid.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <x86intrin.h>
 
@@ -64,6 +65,7 @@ __attribute__((target("avx2"))) static UCS_F_ALWAYS_INLINE void ucs_copy_step(ch
     out[0] = a;
     out[1] = b;
     out[2] = c;
+    atomic_signal_fence(memory_order_release); /* for a program that polls a put's last bytes */
     out[3] = d;
 }
 
