@@ -1,8 +1,8 @@
 /*
  * read.c - the mover by which the receiver reads a range itself, by a mapping or the copy lane.
  *
- * It reads its own part of every transfer first. With none left it takes what a sender has yet to
- * write, and after a silence what a sender has yet to push.
+ * It reads its own part of every transfer first. With none left, or long after the last write, it
+ * takes what a sender has yet to write, and after a silence what a sender has yet to push.
  */
 #include <ucp/xfer/xfer.h>
 
@@ -18,6 +18,9 @@
 
 /* By then a sender's helper would have woken up and written a piece. */
 #define UCP_READ_WRITE_TAKEOVER_NS 2000000
+
+/* Gets may never stop coming, so a split whose sender writes nothing has a turn after so many. */
+#define UCP_READ_MAX_AHEAD 64
 
 static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
 {
@@ -100,11 +103,13 @@ static void ucp_read_piece(ucp_request_t *req, size_t max)
 
 static ucp_request_t *ucp_read_next(const ucp_ep_t *ep)
 {
-    ucp_transfer_state_t state =
-        ucp_xfer_has(ep, UCP_TRANSFER_READING) ? UCP_TRANSFER_READING : UCP_TRANSFER_HELPING;
+    bool helps =
+        ucp_xfer_has(ep, UCP_TRANSFER_HELPING) &&
+        (!ucp_xfer_has(ep, UCP_TRANSFER_READING) || (ep->xfer.num_ahead == UCP_READ_MAX_AHEAD));
 
     ucs_assert(ucp_read_is_busy(ep));
-    return ucp_request_first(&ep->xfer.transfers[state]);
+    return ucp_request_first(
+        &ep->xfer.transfers[helps ? UCP_TRANSFER_HELPING : UCP_TRANSFER_READING]);
 }
 
 bool ucp_read_is_at_offer(const ucp_ep_t *ep)
@@ -123,7 +128,10 @@ unsigned ucp_read_service(ucp_ep_t *ep)
     }
 
     ucp_request_t *req = ucp_read_next(ep);
+    bool goes_ahead =
+        (req->transfer.state == UCP_TRANSFER_READING) && ucp_xfer_has(ep, UCP_TRANSFER_HELPING);
 
+    ep->xfer.num_ahead = goes_ahead ? ep->xfer.num_ahead + 1 : 0;
     ucp_schedule(ep, UCP_WORK_READ);
     if (ucp_read_is_possible(req) &&
         (ucp_range_length(ucp_plan_next_read(&req->transfer.plan, 1)) == 0)) {

@@ -107,6 +107,7 @@ void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigne
         req->ep->xfer.peer_cannot_write |= hdr.status != UCS_ERR_INVALID_ADDR;
         ucp_write_give_back(req);
     }
+    req->ep->xfer.num_ahead = 0;
     ucp_silence_end(req->ep);
     ucp_transfer_advance(req);
 }

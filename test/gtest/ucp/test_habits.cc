@@ -375,6 +375,39 @@ TEST_P(absent_peer, its_huge_send_is_received_during_an_endless_stream_of_gets)
     EXPECT_BYTES(sends[2].data, receives[2].received());
 }
 
+TEST_P(absent_peer, its_half_of_a_split_is_read_during_an_endless_stream_of_gets)
+{
+    configure("RNDV_SCHEME", "put_zcopy");
+    configure("HELPER", "n");
+    connect();
+    region memory(*sender, 8, region::HEAP);
+    ucp_ep_h back = receiver->connect(sender->address());
+    window far(back, memory.describe());
+    transfer(ep, *receiver, 64 * KiB);
+
+    op send, receive;
+    std::deque<op> gets(1);
+    send.send(ep, noise(4 * MiB), 0);
+    receiver->await_message(0);
+
+    sender->away = true;
+    receive.recv(*receiver, 4 * MiB, 0);
+    gets.front().get(back, memory.size, far.base, far.rkey);
+    EXPECT_TRUE(progress_until([&] {
+        if (gets.front().done()) {
+            gets.pop_front();
+            gets.emplace_back();
+            gets.back().get(back, memory.size, far.base, far.rkey);
+        }
+        return receive.done();
+    }));
+
+    sender->away = false;
+    wait_all(gets);
+    EXPECT_OK(send.wait());
+    EXPECT_BYTES(send.data, receive.received());
+}
+
 TEST_P(absent_peer, its_huge_send_is_received_behind_writes_that_cannot_be_taken_back)
 {
     generic_bytes generic;
