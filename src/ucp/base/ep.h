@@ -153,7 +153,7 @@ typedef struct {
     bool is_outside;      /* the peer's circle, when its latest offer was made */
     bool is_write_stuck;  /* a request to write is behind a message that cannot be taken back */
     bool peer_is_prompt;  /* it asked for the last offered payload at once */
-    uint8_t num_ahead;    /* pieces read ahead of a split's second half, since the peer wrote */
+    uint8_t num_ahead;    /* pieces read while the oldest split's second half stood still */
     uint8_t num_told;     /* see choice.c for these five */
     uint8_t num_heard;
     uint8_t crossings;

@@ -19,7 +19,7 @@
 /* By then a sender's helper would have woken up and written a piece. */
 #define UCP_READ_WRITE_TAKEOVER_NS 2000000
 
-/* Gets may never stop coming, so a split whose sender writes nothing has a turn after so many. */
+/* Reads may never stop coming, so a half that nobody writes has a turn after so many. */
 #define UCP_READ_MAX_AHEAD 64
 
 static ucs_status_t ucp_read_range(ucp_request_t *req, ucp_range_t range)
@@ -110,6 +110,19 @@ static ucp_request_t *ucp_read_next(const ucp_ep_t *ep)
     ucs_assert(ucp_read_is_busy(ep));
     return ucp_request_first(
         &ep->xfer.transfers[helps ? UCP_TRANSFER_HELPING : UCP_TRANSFER_READING]);
+}
+
+void ucp_read_note_write(ucp_ep_t *ep)
+{
+    if (!ucp_xfer_has(ep, UCP_TRANSFER_HELPING)) {
+        return;
+    }
+
+    /* Writes come in order, so one that the oldest split has asked for is on its way. */
+    const ucp_request_t *oldest = ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_HELPING]);
+    if (ucp_plan_has(&oldest->transfer.plan, UCP_MOVER_WRITE)) {
+        ep->xfer.num_ahead = 0;
+    }
 }
 
 bool ucp_read_is_at_offer(const ucp_ep_t *ep)

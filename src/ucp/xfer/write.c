@@ -100,6 +100,8 @@ void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigne
         return;
     }
 
+    ucp_read_note_write(ep);
+
     ucp_range_t range = req->transfer.plan.missing[UCP_MOVER_WRITE];
     if (hdr.status == UCS_OK) {
         ucp_plan_land(&req->transfer.plan, UCP_MOVER_WRITE, &range);
@@ -107,7 +109,6 @@ void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigne
         req->ep->xfer.peer_cannot_write |= hdr.status != UCS_ERR_INVALID_ADDR;
         ucp_write_give_back(req);
     }
-    req->ep->xfer.num_ahead = 0;
     ucp_silence_end(req->ep);
     ucp_transfer_advance(req);
 }

@@ -137,6 +137,9 @@ void ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
 /* read.c. Reads a piece of one transfer, or takes back a write to read next. */
 unsigned ucp_read_service(ucp_ep_t *ep);
 
+/* The peer has answered a request to write. Call it before the plan learns of that. */
+void ucp_read_note_write(ucp_ep_t *ep);
+
 /* Reads what a peer that has been silent for so long was to push. Returns whether it did. */
 bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence);
 

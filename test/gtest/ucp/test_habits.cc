@@ -408,6 +408,47 @@ TEST_P(absent_peer, its_half_of_a_split_is_read_during_an_endless_stream_of_gets
     EXPECT_BYTES(send.data, receive.received());
 }
 
+TEST_P(absent_peer, a_half_that_was_taken_from_it_is_read_while_it_writes_for_others)
+{
+    configure("RNDV_SCHEME", "put_zcopy");
+    configure("HELPER", "n");
+    connect();
+    region memory(*sender, 8, region::HEAP);
+    ucp_ep_h back = receiver->connect(sender->address());
+    window far(back, memory.describe());
+    transfer(ep, *receiver, 64 * KiB);
+
+    op send, receive;
+    send.send(ep, noise(16 * MiB), 0);
+    receiver->await_message(0);
+
+    sender->away = true;
+    receive.recv(*receiver, 16 * MiB, 0);
+    REQUIRE_OK(op().get(back, memory.size, far.base, far.rkey).wait()); /* takes the write back */
+    sender->away = false;
+
+    std::deque<op> sends, receives;
+    const bytes payload = noise(128 * KiB);
+    EXPECT_TRUE(progress_until([&] {
+        while (!sends.empty() && sends.front().done() && receives.front().done()) {
+            sends.pop_front();
+            receives.pop_front();
+        }
+        while (sends.size() < 12) {
+            receives.emplace_back();
+            receives.back().recv(*receiver, payload.size(), 1);
+            sends.emplace_back();
+            sends.back().send(ep, payload, 1);
+        }
+        return receive.done();
+    }));
+
+    wait_all(sends);
+    wait_all(receives);
+    EXPECT_OK(send.wait());
+    EXPECT_BYTES(send.data, receive.received());
+}
+
 TEST_P(absent_peer, its_huge_send_is_received_behind_writes_that_cannot_be_taken_back)
 {
     generic_bytes generic;
