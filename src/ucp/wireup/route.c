@@ -168,6 +168,16 @@ bool ucp_route_on_path_lost(ucp_ep_t *ep, uct_ep_h lane)
                                             : ucp_route_leave(ep, UCS_ERR_ENDPOINT_TIMEOUT);
 }
 
+/* A peer that has left is no news, but one that has fallen silent is. */
+static void ucp_route_give_up(ucp_ep_t *ep, ucs_status_t status)
+{
+    const ucp_route_t *route = ep->wireup.route;
+    bool is_silent           = (status == UCS_ERR_ENDPOINT_TIMEOUT) ||
+                     ((route != NULL) && (route->cause == UCS_ERR_ENDPOINT_TIMEOUT));
+
+    ucp_link_fail_because(ep, status, is_silent ? "lost its peer on every path" : NULL);
+}
+
 void ucp_route_on_first_failure(ucp_ep_t *ep, ucs_status_t status, bool is_refused)
 {
     ucp_route_t *route = ep->wireup.route;
@@ -179,14 +189,14 @@ void ucp_route_on_first_failure(ucp_ep_t *ep, ucs_status_t status, bool is_refus
         ucp_schedule(ep, UCP_WORK_ROUTE);
     } else if ((route == NULL) || (status != UCS_ERR_ENDPOINT_TIMEOUT) ||
                !ucp_route_leave(ep, status)) {
-        ucp_link_fail(ep, status);
+        ucp_route_give_up(ep, status);
     }
 }
 
 bool ucp_route_absorb_error(ucp_ep_t *ep, uct_ep_h failed, ucs_status_t status)
 {
     if (failed == ucp_move_next_lane(ep)) {
-        ucp_link_fail(ep, status);
+        ucp_route_give_up(ep, status);
         return true;
     }
     if ((failed == ep->link.lane) && (ep->wireup.route != NULL) && ep->wireup.route->is_in_doubt &&
@@ -218,7 +228,7 @@ static void ucp_route_find_lane(ucp_ep_t *ep)
         }
         uct_ep_destroy(lane);
     }
-    ucp_link_fail(ep, route->cause ?: UCS_ERR_UNREACHABLE);
+    ucp_route_give_up(ep, route->cause ?: UCS_ERR_UNREACHABLE);
 }
 
 /* The job goes on, perhaps much slower, and nothing else would say why. */

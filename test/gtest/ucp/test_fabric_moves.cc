@@ -763,6 +763,27 @@ TEST_P(fabric, a_put_that_is_in_doubt_fails_its_endpoint_and_is_not_repeated)
     take_log();
 }
 
+/* MPICH ignores the status of a receive, so its users would have only wrong data to go by. */
+TEST_P(fabric, an_endpoint_with_no_handler_says_why_it_has_failed)
+{
+    configure("UD_TIMEOUT", "0.5s");
+    for (unsigned cards : {1, 2}) {
+        for (size_t ranks : {2, 100000}) {
+            disconnect();
+            build([&](auto &profile) { profile.cards = cards; });
+            connect(in_job(ranks));
+            transfer(ep, *receiver, 8);
+            for (unsigned card = 0; card < cards; ++card) {
+                SIMULATED(fabric_set_port)(card, 1, false, false);
+            }
+            op().send(ep, "astray", 1).wait();
+            EXPECT_NE(UCS_OK, op().flush(ep).wait());
+            EXPECT_TRUE(logged_once("has failed: lost its peer on"))
+                << cards << " cards, " << ranks << " ranks";
+        }
+    }
+}
+
 TEST_P(fabric, a_dead_peer_is_given_up_after_the_other_ways)
 {
     build_two_cards();

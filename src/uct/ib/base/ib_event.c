@@ -8,6 +8,7 @@
 
 #include <ucs/sys/math.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,22 @@ typedef struct {
     uint32_t length;
     uint8_t id;
 } uct_ib_message_t;
+
+typedef struct {
+    char text[160];
+} uct_ib_failure_t;
+
+/* Shows a fault, unless NULL, to the user's callbacks. The caller then clears "failure". */
+static void uct_ib_iface_explain(uct_ib_iface_t *iface, const char *fault,
+                                 uct_ib_failure_t *failure)
+{
+    if (fault != NULL) {
+        snprintf(failure->text, sizeof(failure->text), "lost its peer on %s: %s", iface->super.name,
+                 fault);
+        iface->super.super.failure        = failure->text;
+        iface->super.super.failure_status = UCS_ERR_CONNECTION_RESET;
+    }
+}
 
 static void uct_ib_source_invoke(uct_ib_source_t *source, uint8_t id, void *data, size_t length)
 {
@@ -99,7 +116,11 @@ static void uct_ib_source_finish(uct_ib_source_t *source)
     ucs_assert(source->backlog == 0);
     ucs_list_del(&source->list);
     if (!source->iface->dropping_mail && !source->is_cut) {
+        uct_ib_failure_t failure;
+
+        uct_ib_iface_explain(source->iface, source->fault, &failure);
         uct_iface_source_closed(&source->iface->super, &source->super);
+        source->iface->super.super.failure = NULL;
     }
     ucs_mailbox_cancel(&source->iface->mailbox, &source->resume_mail);
     free(source);
@@ -135,6 +156,7 @@ static unsigned uct_ib_source_resume(ucs_mail_t *mail)
 void uct_ib_source_init(uct_ib_iface_t *iface, uct_ib_source_t *source)
 {
     source->iface = iface;
+    source->fault = NULL;
     ucs_list_head_init(&source->held);
     ucs_list_head_init(&source->paused);
     ucs_mail_init(&source->resume_mail, uct_ib_source_resume);
@@ -302,9 +324,13 @@ void uct_ib_ep_cancel(uct_ib_ep_t *ep)
 
 static unsigned uct_ib_ep_report_failure(ucs_mail_t *mail)
 {
-    uct_ib_ep_t *ep = ucs_container_of(mail, uct_ib_ep_t, failed_mail);
+    uct_ib_ep_t *ep       = ucs_container_of(mail, uct_ib_ep_t, failed_mail);
+    uct_ib_iface_t *iface = uct_ib_ep_iface(ep);
+    uct_ib_failure_t failure;
 
+    uct_ib_iface_explain(iface, ep->fault, &failure);
     uct_base_ep_fail(&ep->super, ep->error);
+    iface->super.super.failure = NULL;
     return 1;
 }
 
@@ -336,6 +362,7 @@ UCS_CLASS_INIT_FUNC(uct_ib_ep_t, uct_ib_iface_t *iface)
     ucs_mail_init(&self->failed_mail, uct_ib_ep_report_failure);
     self->num_ops = 0;
     self->error   = UCS_OK;
+    self->fault   = NULL;
     uct_ib_ep_init_salvage(self);
     if (iface->super.idle) {
         uct_base_iface_set_idle(&iface->super, false);

@@ -38,6 +38,7 @@ typedef struct uct_ib_source {
     unsigned backlog; /**< Its messages in the mailbox, or held. */
     bool is_paused;
     bool is_cut;
+    const char *fault; /**< Static text: why it ends, unless its sender ended it. */
     uct_source_state_t state;
     ucs_list_link_t held;   /**< Mail that came up during a pause, oldest first. */
     ucs_list_link_t paused; /**< In its interface's paused_sources, or alone. */
@@ -66,6 +67,7 @@ typedef struct uct_ib_ep {
     ucs_list_link_t finished_ops; /**< In the mailbox, oldest first. */
     unsigned num_ops;             /**< In both lists. */
     ucs_status_t error;           /**< Set when failed_mail is posted. */
+    const char *fault;            /**< Static text: why it fails, unless its peer ended it. */
     ucs_mail_t failed_mail;
     ucs_list_link_t closed_sources; /**< In the mailbox, and still pointing to this endpoint. */
     ucs_list_link_t list;           /**< In its interface's eps. */

@@ -167,6 +167,7 @@ void uct_rc_ep_abandon(uct_ib_ep_t *ep)
 void uct_rc_ep_close_source(uct_rc_ep_t *ep, uct_source_fate_t fate)
 {
     if (ep->source != NULL) {
+        ep->source->fault = (fate == UCT_SOURCE_CLOSED) ? NULL : ep->super.fault;
         uct_ib_source_close(ep->source, fate);
         ep->source = NULL;
     }

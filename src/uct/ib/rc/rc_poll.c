@@ -58,6 +58,7 @@ static ucs_status_t uct_rc_ep_explain(uct_rc_ep_t *ep, const struct ibv_wc *wc)
     bool is_down = uct_ib_port_is_down(&uct_rc_ep_iface(ep)->super.port);
 
     if (ep->state == UCT_RC_EP_CONNECTED) {
+        ep->super.fault = ibv_wc_status_str(wc->status);
         ucs_diag("%s: queue pair 0x%x failed: %s (vendor error 0x%x)",
                  uct_rc_ep_iface(ep)->super.super.name, wc->qp_num, ibv_wc_status_str(wc->status),
                  wc->vendor_err);

@@ -37,6 +37,7 @@ void uct_rc_ep_post(uct_rc_ep_t *ep, struct ibv_send_wr *wr, uct_ib_buffer_t *bu
 
     int err = ibv_post_send(ep->qp, wr, &bad);
     if (ucs_unlikely(err != 0)) {
+        ep->super.fault = ep->super.fault ?: "the card refused a send";
         uct_rc_ep_break(
             ep, uct_ib_md_failure(iface->super.port.md, UCS_LOG_LEVEL_DIAG, "post a send", err));
     }

@@ -326,8 +326,10 @@ static void uct_ud_peer_closed(uct_ud_link_t *link, ucs_status_t status)
 {
     uct_ud_peer_t *peer   = uct_ud_link_peer(link);
     uct_ud_iface_t *iface = uct_ud_peer_iface(peer);
+    const char *fault =
+        (status == UCS_ERR_ENDPOINT_TIMEOUT) ? "no answer within UCX_UD_TIMEOUT" : NULL;
 
-    ucs_log((status == UCS_ERR_ENDPOINT_TIMEOUT) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_DEBUG,
+    ucs_log((fault != NULL) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_DEBUG,
             "%s: the link to queue pair 0x%x has ended: %s", iface->super.super.name, peer->qpn,
             ucs_status_string(status));
 
@@ -335,13 +337,15 @@ static void uct_ud_peer_closed(uct_ud_link_t *link, ucs_status_t status)
     for (uct_ud_number_t *entry = peer->numbers; entry != peer->numbers + peer->num_numbers;
          ++entry) {
         if (entry->source != NULL) {
+            entry->source->super.fault = fault;
             uct_ud_peer_close_source(iface, entry,
                                      peer->is_lost                          ? UCT_SOURCE_LOST
                                      : (status == UCS_ERR_CONNECTION_RESET) ? UCT_SOURCE_CLOSED
                                                                             : UCT_SOURCE_BROKEN);
         }
         if (entry->ep != NULL) {
-            entry->ep->peer = NULL;
+            entry->ep->peer        = NULL;
+            entry->ep->super.fault = fault;
             uct_ib_ep_lose(&entry->ep->super, status);
         }
         *entry = (uct_ud_number_t){0};
