@@ -245,22 +245,30 @@ TEST_P(habits, a_get_never_returns_what_a_region_holds_after_its_unmap)
 {
     const size_t size = 24 * MiB;
     connect();
-    region memory(*receiver, size, region::HEAP);
-    window far(ep, memory.describe());
-    memory.write(0, bytes(size, 'a'));
-    transfer(ep, *receiver, 8);
+    {
+        region memory(*receiver, size, region::HEAP);
+        window far(ep, memory.describe());
+        memory.write(0, bytes(size, 'a'));
+        transfer(ep, *receiver, 8);
 
-    op get;
-    get.get(ep, size, far.base, far.rkey);
-    sender->away = true;
-    settle();
-    memory.unmap();
-    memory.write(0, bytes(size, 'b'));
-    sender->away = false;
-    if (get.wait() == UCS_OK) {
-        EXPECT_BYTES(bytes(size, 'a'), get.data);
+        op get;
+        get.get(ep, size, far.base, far.rkey);
+        sender->away = true;
+        settle();
+        memory.unmap();
+        memory.write(0, bytes(size, 'b'));
+        sender->away = false;
+        if (get.wait() == UCS_OK) {
+            EXPECT_BYTES(bytes(size, 'a'), get.data);
+        }
+        EXPECT_EQ(bytes::npos, get.data.find(bytes(64, 'b')));
     }
-    EXPECT_EQ(bytes::npos, get.data.find(bytes(64, 'b')));
+
+    /* A card that finds the key gone breaks the queue pair. */
+    disconnect();
+    for (const std::string &message : take_log()) {
+        EXPECT_TRUE(contains(message, "has failed: lost its peer on rc_verbs")) << message;
+    }
 }
 
 UCP_SUITE(absent_peer, ON_CMA);
