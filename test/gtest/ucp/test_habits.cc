@@ -271,7 +271,16 @@ TEST_P(habits, a_get_never_returns_what_a_region_holds_after_its_unmap)
     }
 }
 
-UCP_SUITE(absent_peer, ON_CMA);
+struct absent_peer : ucp_test {
+    /* Every rendezvous is split, and no helper writes the sender's half. */
+    void connect_for_splits()
+    {
+        configure("RNDV_SCHEME", "put_zcopy");
+        configure("HELPER", "n");
+        connect();
+    }
+};
+UCP_INSTANTIATE(absent_peer, ON_CMA);
 
 TEST_P(absent_peer, a_deep_window_of_its_large_sends_is_received)
 {
@@ -385,9 +394,7 @@ TEST_P(absent_peer, its_huge_send_is_received_during_an_endless_stream_of_gets)
 
 TEST_P(absent_peer, its_half_of_a_split_is_read_during_an_endless_stream_of_gets)
 {
-    configure("RNDV_SCHEME", "put_zcopy");
-    configure("HELPER", "n");
-    connect();
+    connect_for_splits();
     region memory(*sender, 8, region::HEAP);
     ucp_ep_h back = receiver->connect(sender->address());
     window far(back, memory.describe());
@@ -418,9 +425,7 @@ TEST_P(absent_peer, its_half_of_a_split_is_read_during_an_endless_stream_of_gets
 
 TEST_P(absent_peer, a_half_that_was_taken_from_it_is_read_while_it_writes_for_others)
 {
-    configure("RNDV_SCHEME", "put_zcopy");
-    configure("HELPER", "n");
-    connect();
+    connect_for_splits();
     region memory(*sender, 8, region::HEAP);
     ucp_ep_h back = receiver->connect(sender->address());
     window far(back, memory.describe());
@@ -460,9 +465,7 @@ TEST_P(absent_peer, a_half_that_was_taken_from_it_is_read_while_it_writes_for_ot
 TEST_P(absent_peer, its_huge_send_is_received_behind_writes_that_cannot_be_taken_back)
 {
     generic_bytes generic;
-    configure("RNDV_SCHEME", "put_zcopy");
-    configure("HELPER", "n");
-    connect();
+    connect_for_splits();
     region counter(*sender, 8, region::HEAP);
     ucp_ep_h back = receiver->connect(sender->address());
     window far(back, counter.describe());
