@@ -245,6 +245,32 @@ TEST_P(mm, a_burst_of_medium_messages_moves_from_the_ring_to_blocks)
     EXPECT_EQ(seeds(count), node.received);
 }
 
+TEST_P(mm, medium_messages_leave_the_ring_after_eight_in_a_row_even_if_the_receiver_keeps_up)
+{
+    scoped_env plain_stores("UCX_MM_NONTEMPORAL", "n");
+    mm_node receiver(GetParam()), sender(GetParam());
+    uct_ep_h ep = sender.connect(receiver.address());
+    std::string places;
+
+    /* Only a message in a block may be kept. */
+    receiver.handler = [&](void *, size_t, unsigned flags) {
+        places += (flags & UCT_CB_PARAM_FLAG_DESC) ? 'b' : 'r';
+        return UCS_OK;
+    };
+    auto send_run = [&](size_t length) {
+        places.clear();
+        sender.progress();
+        for (size_t count = 1; count <= 10; ++count) {
+            EXPECT_EQ(UCS_OK, mm_node::send(ep, 0, length - sizeof(uint64_t)));
+            EXPECT_TRUE(receiver.progress_until([&] { return places.size() == count; }));
+        }
+        return places;
+    };
+    EXPECT_EQ("rrrrrrrrrr", send_run(504));
+    EXPECT_EQ("rrrrrrrrbb", send_run(505));
+    EXPECT_EQ("rrrrrrrrbb", send_run(505));
+}
+
 TEST_P(mm, kept_messages_stay_intact_and_cannot_use_up_the_pool)
 {
     scoped_env pool("UCX_MM_POOL_SIZE", "1m");

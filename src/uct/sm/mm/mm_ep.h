@@ -83,6 +83,11 @@ static inline bool uct_mm_ep_is_unheard(const uct_mm_ep_t *ep)
            ((ep->ring != NULL) && atomic_load(&ep->ring->refused));
 }
 
+static inline bool uct_mm_ep_may_stream(const uct_mm_ep_t *ep, size_t length)
+{
+    return ep->streams && (length >= UCT_MM_STREAM_MIN);
+}
+
 /** Learns how far the receiver has got, and returns that position. */
 static inline uint64_t uct_mm_ep_take_credit(uct_mm_ep_t *ep)
 {

@@ -24,6 +24,10 @@
 /* Past so many records with no poll between them, more are likely to follow. */
 #define UCT_MM_RUN_RECORDS 2
 
+/* Past so many, a long record goes into a block: a receiver that keeps up takes the ring's lines
+ * away as they are written. A shorter run fits the ring, and many peers' would crowd the pool. */
+#define UCT_MM_LONG_RUN_RECORDS 8
+
 /* An endpoint that writes under one in so many of its interface's lines keeps to one page. */
 #define UCT_MM_RING_SHARE 16
 #define UCT_MM_PAGE_LINES ((UCT_MM_RING_PAGE - sizeof(uct_mm_ring_t)) / UCT_MM_LINE)
@@ -356,14 +360,14 @@ static UCS_F_ALWAYS_INLINE void uct_mm_gather(char *to, const uct_iov_t *iov, si
     }
 }
 
-static bool uct_mm_ep_may_stream(const uct_mm_ep_t *ep, size_t length)
-{
-    return ep->streams && (length >= UCT_MM_STREAM_MIN);
-}
-
 static bool uct_mm_ep_streams(const uct_mm_ep_t *ep, size_t length)
 {
     return uct_mm_ep_may_stream(ep, length) && (length > ep->warmed);
+}
+
+static bool uct_mm_ep_is_in_long_run(const uct_mm_ep_t *ep)
+{
+    return (ep->run_polls == uct_mm_ep_iface(ep)->polls) && (ep->run >= UCT_MM_LONG_RUN_RECORDS);
 }
 
 static bool uct_mm_ep_prefers_ring(const uct_mm_ep_t *ep, size_t length)
@@ -371,7 +375,8 @@ static bool uct_mm_ep_prefers_ring(const uct_mm_ep_t *ep, size_t length)
     size_t lines = uct_mm_lines(length);
 
     return (length <= ep->max_inline) && !uct_mm_ep_may_stream(ep, length) &&
-           ((lines <= UCT_MM_SHORT_LINES) || uct_mm_ep_has_room_to_spare(ep, lines));
+           ((lines <= UCT_MM_SHORT_LINES) ||
+            (!uct_mm_ep_is_in_long_run(ep) && uct_mm_ep_has_room_to_spare(ep, lines)));
 }
 
 static UCS_F_ALWAYS_INLINE void uct_mm_ep_fill_block(uct_mm_ep_t *ep, uint8_t id, size_t offset,

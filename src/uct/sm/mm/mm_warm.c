@@ -4,6 +4,8 @@
  */
 #include "mm_ep.h"
 
+#include <ucs/sys/copy.h>
+
 /* How many blocks a sender fills between two trials of the ways to copy. The first comes sooner. */
 #define UCT_MM_TRIAL_PERIOD 64
 
@@ -49,6 +51,21 @@ static void uct_mm_ep_turn_page(uct_mm_ep_t *ep, size_t length)
     }
 }
 
+/* Renewing the lease waits for the last message's stores, so the next one's lines are asked for
+ * first. A longer copy does better without that. */
+static void uct_mm_ep_fetch_next(uct_mm_ep_t *ep, size_t length)
+{
+    char *block = uct_mm_block(&ep->inbox, ep->block_index);
+    size_t end  = ucs_min(ep->block_used + length + UCT_MM_LINE, ep->inbox.geometry.block_size);
+
+    if ((length >= UCS_COPY_LONG) || uct_mm_ep_may_stream(ep, length)) {
+        return;
+    }
+    for (size_t offset = ep->block_used; offset < end; offset += UCT_MM_LINE) {
+        ucs_prefetch_to_write(block + offset);
+    }
+}
+
 void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
 {
     uint64_t polls = uct_mm_ep_iface(ep)->polls;
@@ -57,6 +74,7 @@ void uct_mm_ep_expect_another(uct_mm_ep_t *ep, size_t length)
     ep->expected += length + UCT_MM_LINE;
     ep->warmed -= ucs_min(ep->warmed, length);
     if (polls == ep->last_fill) {
+        uct_mm_ep_fetch_next(ep, length);
         return;
     }
     ep->has_leisure = polls - ep->last_fill >= UCT_MM_WARM_POLLS;
