@@ -49,6 +49,14 @@ void ucp_schedule_at(ucp_ep_t *ep, unsigned work, ucs_time_t when)
     ucp_signal_disarm(ep->worker);
 }
 
+void ucp_schedule_cancel_at(ucp_ep_t *ep, unsigned work)
+{
+    if ((ep->link.timed_work & ~work) == 0) {
+        ucp_schedule_drop_deadline(ep);
+    }
+    ep->link.timed_work &= ~work;
+}
+
 ucs_time_t ucp_schedule_next_deadline(const ucp_worker_t *worker)
 {
     return ucs_list_is_empty(&worker->link.deadlines)

@@ -57,6 +57,10 @@ static inline void ucp_schedule_later(ucp_ep_t *ep, unsigned work)
  */
 void ucp_schedule_at(ucp_ep_t *ep, unsigned work, ucs_time_t when);
 
+/* Takes that request back. While any endpoint has a deadline, every progress call reads the clock.
+ */
+void ucp_schedule_cancel_at(ucp_ep_t *ep, unsigned work);
+
 /* The soonest deadline, or UCS_TIME_INFINITY. */
 ucs_time_t ucp_schedule_next_deadline(const ucp_worker_t *worker);
 

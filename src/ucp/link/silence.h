@@ -21,6 +21,7 @@ static inline void ucp_silence_watch(ucp_ep_t *ep)
     if ((ep->link.iface != NULL) && ep->link.iface->is_shm) {
         if (ucs_unlikely(ep->link.silence.patience != 0)) {
             ucp_silence_restart(ep); /* what is new does not wait for the next, later, look */
+            ucp_schedule_cancel_at(ep, UCP_WORK_SILENCE);
         }
         ucp_schedule_later(ep, UCP_WORK_SILENCE);
     }

@@ -357,3 +357,26 @@ TEST_P(sleepers, a_loop_of_wait_mem_sees_a_peers_put)
     }));
     peer.join();
 }
+
+UCP_SUITE(wakeup_on_one_host, ON_CMA | ON_POSIX);
+
+TEST_P(wakeup_on_one_host, a_peer_that_is_heard_again_leaves_no_timer_behind)
+{
+    configure("HELPER", "n");
+    connect(sleepy());
+    transfer(ep, *receiver, 8);
+    region mapped(*receiver, 64, region::HEAP);
+    window far(ep, mapped.describe());
+    op add;
+    {
+        absence elsewhere(*receiver);
+
+        add.fetch(ep, UCP_ATOMIC_OP_ADD, 8, 1, (far.base + 7) & ~7UL, far.rkey);
+        progress_for(0.1);
+    }
+    EXPECT_OK(add.wait());
+
+    /* The next look at the silent peer would have come within 250 ms. */
+    arm(*sender);
+    EXPECT_FALSE(readable(*sender, 0.3));
+}
