@@ -18,6 +18,9 @@
 
 #define UCP_REGION_FIRST_CHUNK 64U
 
+/* So many fences cost about as much as one barrier. */
+#define UCP_REGION_FENCED_PINS 32
+
 /* If a filter installed later refuses the barrier, a timer tick on every CPU has to do instead. */
 #define UCP_REGION_SETTLE_USEC 20000
 
@@ -116,10 +119,19 @@ void ucp_region_guard_detach(ucp_region_table_t *table, ucp_region_guard_t *guar
     pthread_mutex_unlock(&table->lock);
 }
 
+/*
+ * An unmap clears the id and then asks this; a pin asks this and then reads the id. All four are
+ * sequentially consistent, so if the unmap hears no, a pin that hears yes finds the id cleared.
+ */
+static bool ucp_region_is_unfenced(const ucp_region_table_t *table, const ucp_mem_t *memh)
+{
+    return table->has_barrier && (atomic_load(&memh->fenced_pins) >= UCP_REGION_FENCED_PINS);
+}
+
 const ucp_mem_t *ucp_region_pin(ucp_region_table_t *table, ucp_region_guard_t *guard,
                                 uint64_t region)
 {
-    const ucp_mem_t *memh = ucp_region_lookup(table, region);
+    ucp_mem_t *memh = ucp_region_lookup(table, region);
 
     if (ucs_unlikely(memh == NULL)) {
         return NULL;
@@ -127,12 +139,15 @@ const ucp_mem_t *ucp_region_pin(ucp_region_table_t *table, ucp_region_guard_t *g
 
     /* The pin first, then the id again. Pairs with the barrier in ucp_region_await_unpinned(). */
     atomic_store_explicit(&guard->pinned, memh, memory_order_release);
-    if (ucs_likely(table->has_barrier)) {
+    if (ucs_likely(ucp_region_is_unfenced(table, memh))) {
         atomic_signal_fence(memory_order_seq_cst);
     } else {
+        if (table->has_barrier) {
+            atomic_fetch_add(&memh->fenced_pins, 1);
+        }
         atomic_thread_fence(memory_order_seq_cst);
     }
-    if (ucs_unlikely(atomic_load_explicit(&memh->region, memory_order_relaxed) != region)) {
+    if (ucs_unlikely(atomic_load(&memh->region) != region)) {
         ucp_region_unpin(guard);
         return NULL;
     }
@@ -145,7 +160,7 @@ static void ucp_region_await_unpinned(ucp_region_table_t *table, const ucp_mem_t
     const ucp_region_guard_t *guard;
 
     /* The id first, then the pins. Pairs with the fence in ucp_region_pin(). */
-    if (table->has_barrier && !ucs_barrier_threads()) {
+    if (ucp_region_is_unfenced(table, memh) && !ucs_barrier_threads()) {
         usleep(UCP_REGION_SETTLE_USEC);
     }
     atomic_thread_fence(memory_order_seq_cst);
@@ -194,16 +209,25 @@ static void ucp_region_table_grow(ucp_region_table_t *table)
     atomic_store_explicit(&table->chunks[table->num_chunks++], records, memory_order_release);
 }
 
-static ucp_mem_t *ucp_region_get(ucp_region_table_t *table)
+/* A free record, and in *region_p an id for it that no peer can guess. */
+static ucp_mem_t *ucp_region_get(ucp_region_table_t *table, uint64_t *region_p)
 {
     pthread_mutex_lock(&table->lock);
+    if (table->num_secrets == 0) {
+        ucs_random_fill(table->secrets, UCP_REGION_SECRETS);
+        table->num_secrets = UCP_REGION_SECRETS;
+    }
     if ((table->free == NULL) && (table->num_chunks < UCP_REGION_CHUNKS)) {
         ucp_region_table_grow(table);
     }
 
     ucp_mem_t *memh = table->free;
     if (memh != NULL) {
+        uint64_t secret = table->secrets[--table->num_secrets] | UCS_BIT(63);
+
         table->free = memh->next_free;
+        *region_p   = (secret & ~UCP_REGION_INDEX_MASK) | memh->index;
+        atomic_store_explicit(&memh->fenced_pins, 0, memory_order_relaxed);
     }
     pthread_mutex_unlock(&table->lock);
     return memh;
@@ -394,7 +418,8 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         return status;
     }
 
-    ucp_mem_t *memh = ucp_region_get(&context->regions);
+    uint64_t region;
+    ucp_mem_t *memh = ucp_region_get(&context->regions, &region);
     if (memh == NULL) {
         ucs_error("cannot map memory: no room for another region");
         return UCS_ERR_NO_MEMORY;
@@ -420,8 +445,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     }
 
     /* The record first, then its id. Pairs with the acquire in ucp_region_lookup(). */
-    uint64_t random = (ucs_random_u64() | UCS_BIT(63)) & ~UCP_REGION_INDEX_MASK;
-    atomic_store_explicit(&memh->region, random | memh->index, memory_order_release);
+    atomic_store_explicit(&memh->region, region, memory_order_release);
     ucp_region_note_use(&context->regions);
     *memh_p = memh;
     return UCS_OK;

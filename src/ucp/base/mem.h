@@ -3,7 +3,8 @@
  *
  * Any thread may map memory while workers serve their peers, so the table of regions is read
  * without a lock: a record never moves, and is not freed before its context. A worker pins the
- * region that it is touching with a plain store, and an unmap pays for the barrier and waits.
+ * region that it is touching, and an unmap waits for that. A region's first pins each take a fence.
+ * Later ones are a plain store, and its unmap then pays for a barrier that interrupts every thread.
  */
 #ifndef UCP_MEM_H
 #define UCP_MEM_H
@@ -15,6 +16,7 @@
 
 #define UCP_REGION_CHUNKS     18 /* each twice the size of the one before */
 #define UCP_REGION_INDEX_MASK UCS_MASK(24)
+#define UCP_REGION_SECRETS    32 /* drawn in one system call */
 
 struct ucp_mem {
     _Atomic uint64_t region; /* its index below random bits; 0 while the record is free */
@@ -22,6 +24,7 @@ struct ucp_mem {
     size_t length;
     unsigned prot;
     uint32_t index;
+    atomic_uint fenced_pins;
     ucp_context_t *context;
     uct_allocated_memory_t allocation; /* address is NULL if the memory is the user's */
     uct_mem_h *registrations;          /* by memory domain, or NULL for none at all */
@@ -47,6 +50,8 @@ typedef struct {
     ucp_mem_t *_Atomic chunks[UCP_REGION_CHUNKS];
     unsigned num_chunks;
     ucp_mem_t *free;
+    unsigned num_secrets;
+    uint64_t secrets[UCP_REGION_SECRETS]; /* random bits for the next ids */
 } ucp_region_table_t;
 
 /* Whether a card may carry out the 64-bit atomics on a region. */

@@ -10,6 +10,7 @@
 
 #include <ucs/sys/compiler.h>
 
+#include <assert.h>
 #include <stdint.h>
 
 #define UCP_WIRE_VERSION 6
@@ -294,20 +295,20 @@ typedef struct UCS_S_PACKED {
 #define UCP_MAX_HEADER sizeof(ucp_atomic_hdr_t)
 
 /* A change to any of these is a new UCP_WIRE_VERSION. */
-_Static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
-_Static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
-_Static_assert(sizeof(ucp_hello_hdr_t) == 20 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
-_Static_assert(sizeof(ucp_join_hdr_t) == 17, "rails");
-_Static_assert(sizeof(ucp_p2p_hdr_t) == 5, "queue pairs");
-_Static_assert(sizeof(ucp_move_hdr_t) == 33 && sizeof(ucp_replay_hdr_t) == 3, "moves");
-_Static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
-_Static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
-_Static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&
-                   sizeof(ucp_write_hdr_t) == 48 && sizeof(ucp_offer_note_t) == 10 &&
-                   sizeof(ucp_share_hdr_t) == 27,
-               "transfers");
-_Static_assert(sizeof(ucp_rma_hdr_t) == 24 && sizeof(ucp_get_hdr_t) == 40 &&
-                   sizeof(ucp_atomic_hdr_t) == 42,
-               "RMA");
+static_assert(UCP_MSG_LAST <= 32, "a transport has 32 message ids");
+static_assert(sizeof(ucp_seal_t) == 9 && sizeof(ucp_rkey_hdr_t) == 43, "addresses and keys");
+static_assert(sizeof(ucp_hello_hdr_t) == 20 && sizeof(ucp_connect_hdr_t) == 26, "wireup");
+static_assert(sizeof(ucp_join_hdr_t) == 17, "rails");
+static_assert(sizeof(ucp_p2p_hdr_t) == 5, "queue pairs");
+static_assert(sizeof(ucp_move_hdr_t) == 33 && sizeof(ucp_replay_hdr_t) == 3, "moves");
+static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 17, "tags");
+static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
+static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&
+                  sizeof(ucp_write_hdr_t) == 48 && sizeof(ucp_offer_note_t) == 10 &&
+                  sizeof(ucp_share_hdr_t) == 27,
+              "transfers");
+static_assert(sizeof(ucp_rma_hdr_t) == 24 && sizeof(ucp_get_hdr_t) == 40 &&
+                  sizeof(ucp_atomic_hdr_t) == 42,
+              "RMA");
 
 #endif

@@ -148,6 +148,15 @@ uint64_t ucs_random_u64(void)
     return ucs_sys_hash(ucs_get_system_id(), seed, sizeof(seed));
 }
 
+void ucs_random_fill(uint64_t *values, size_t count)
+{
+    ssize_t filled = getrandom(values, count * sizeof(*values), 0);
+
+    for (size_t i = (filled > 0) ? filled / sizeof(*values) : 0; i < count; ++i) {
+        values[i] = ucs_random_u64();
+    }
+}
+
 ucs_status_t ucs_sys_get_proc_start_time(pid_t pid, uint64_t *start_time_p)
 {
     char stat[1024], state;

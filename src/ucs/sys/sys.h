@@ -43,6 +43,9 @@ bool ucs_is_writable(void *address, size_t length);
 /** Fit for a secret token. Keeps no state, so a forked child draws other numbers. */
 uint64_t ucs_random_u64(void);
 
+/** The same for many numbers, in one system call. */
+void ucs_random_fill(uint64_t *values, size_t count);
+
 /**
  * When @a pid started, in ticks since boot. With the pid, it identifies a process for good.
  *

@@ -559,7 +559,10 @@ struct unmapping : ucp_test {
             /* The kernel may copy a large one to or from a socket, and raises no signal. */
             for (size_t size : {size_t(8), on(ON_NET) ? 2000 : MiB}) {
                 SCOPED_TRACE(testing::Message() << "kind " << kind << ", size " << size);
-                in_child([&] { check(kind, size, by_helper); });
+                /* A region that has been used much is pinned with no fence. */
+                for (unsigned earlier : {0, 40}) {
+                    in_child([&] { check(kind, size, by_helper, earlier); });
+                }
                 if (HasFailure()) {
                     return;
                 }
@@ -567,13 +570,16 @@ struct unmapping : ucp_test {
         }
     }
 
-    void check(access_kind kind, size_t size, bool by_helper)
+    void check(access_kind kind, size_t size, bool by_helper, unsigned earlier_accesses)
     {
         connect(with_thread_mode(UCS_THREAD_MODE_SERIALIZED));
         transfer(ep, *receiver, 8);
         pages memory(MiB);
         exposure exposed(*receiver, memory);
         window far(ep, exposed.description);
+        for (unsigned i = 0; i < earlier_accesses; ++i) {
+            EXPECT_OK(op().get(ep, 8, far.base, far.rkey).wait());
+        }
         tripwire::on_touch = [] {
             if (!is_touched.exchange(true)) {
                 for (int naps = 0; naps < 20 && !is_unmapped; ++naps) {

@@ -1,10 +1,15 @@
 /*
  * test_memory.cc - mapping memory, and its keys.
  */
-#include "ucp_test.h"
+#include "ucp_scene.h"
+
+#include <ucp/base/wire.h>
+#include <ucs/sys/barrier.h>
 
 #include <cstring>
+#include <set>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 struct memory : ucp_test {
     void SetUp() override
@@ -231,4 +236,53 @@ TEST_P(memory, a_damaged_or_cut_key_is_refused)
             EXPECT_TRUE(logged_once("key"));
         }
     }
+}
+
+/* A storage client maps a buffer for each transfer, and a system call costs more than the rest. */
+UCP_SUITE(brief_regions, ON_POSIX);
+
+TEST_P(brief_regions, ids_stay_random_with_one_draw_for_32_regions)
+{
+    SKIP_WITHOUT_INTERCEPTION();
+    in_child([&] {
+        static std::atomic<unsigned> draws;
+        node owner;
+        std::set<uint64_t> ids;
+
+        region(owner, 64, region::HEAP).unmap();
+        intercept_syscall(SYS_getrandom, [] { ++draws; });
+        for (unsigned earlier = 1; earlier <= 64; ++earlier) {
+            ucp_rkey_hdr_t hdr;
+
+            region(owner, 64, region::HEAP).key().copy(reinterpret_cast<char *>(&hdr), sizeof(hdr));
+            EXPECT_TRUE(ids.insert(uint64_t{hdr.region}).second);
+            EXPECT_EQ(earlier / 32, draws);
+        }
+    });
+}
+
+TEST_P(brief_regions, an_unmap_interrupts_other_threads_only_after_32_accesses)
+{
+    SKIP_WITHOUT_INTERCEPTION();
+    if (!ucs_barrier_init()) {
+        GTEST_SKIP() << "membarrier is refused here";
+    }
+    configure("HELPER", "n");
+    in_child([&] {
+        static std::atomic<unsigned> barriers;
+
+        connect();
+        intercept_syscall(SYS_membarrier, [] { ++barriers; });
+        /* The first get also connects, and is served in two steps. */
+        for (unsigned accesses : {1, 0, 31, 32, 100, 1}) {
+            region mapped(*receiver, 64, region::HEAP);
+            window far(ep, mapped.describe());
+
+            for (unsigned i = 0; i < accesses; ++i) {
+                EXPECT_OK(op().get(ep, 8, far.base, far.rkey).wait());
+            }
+            mapped.unmap();
+            EXPECT_EQ(accesses >= 32, barriers.exchange(0)) << accesses;
+        }
+    });
 }

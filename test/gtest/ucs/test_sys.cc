@@ -140,6 +140,11 @@ TEST(sys, random_numbers_survive_a_sandbox)
     child_process child([](channel &) {
         refuse_syscall(SYS_getrandom, ENOSYS);
         EXPECT_NE(ucs_random_u64(), ucs_random_u64());
+
+        uint64_t values[3] = {};
+        ucs_random_fill(values, 2);
+        EXPECT_TRUE(values[0] != 0 && values[1] != 0 && values[0] != values[1]);
+        EXPECT_EQ(0u, values[2]);
     });
     EXPECT_TRUE(child.wait());
 }
