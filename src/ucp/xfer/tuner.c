@@ -32,6 +32,9 @@
  */
 #define UCP_TUNER_CACHED_NS 0.2F
 
+/* For shorter messages that warm-up is not dear: the other ways pay for a round trip. */
+#define UCP_TUNER_DEAR_LENGTH (32 * UCS_KBYTE)
+
 static unsigned ucp_tuner_cold_messages(unsigned class_index)
 {
     return (UCP_TUNER_COLD_BYTES / UCP_TIMED_MIN_LENGTH) >> class_index;
@@ -144,6 +147,7 @@ void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, unsigned way, bool is_p
     class->time    = 0;
 
     bool skips_last = (tuner->flags & UCP_TUNER_WARMS_UP_LAST) && !class->has_decided &&
+                      (length >= UCP_TUNER_DEAR_LENGTH) &&
                       (ucs_min(class->costs[0], class->costs[way]) < UCP_TUNER_CACHED_NS);
     if (way + 1 + skips_last < tuner->num_ways) {
         ucp_tuner_set_way(tuner, ucp_tuner_class(length), way + 1);

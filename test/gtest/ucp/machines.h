@@ -6,8 +6,6 @@
 
 #include "ucp_test.h"
 
-#define _Static_assert static_assert /* NOLINT: the C keyword */
-
 extern "C" {
 #include <ucp/base/pace.h>
 #include <ucp/base/sweep.h>

@@ -218,27 +218,28 @@ TEST(tuner, finds_the_best_of_three_ways)
 TEST(tuner, warms_the_last_way_up_and_puts_that_off_while_the_first_is_very_fast)
 {
     /* The last way wins, but only after two cold mebibytes. Returns when it is first tried. */
-    auto first_try = [](ucs_time_t cost) {
+    auto first_try = [](size_t length, ucs_time_t cost) {
         ucp_tuner_t tuner = {};
         int first = 0, uses = 0;
 
         ucp_tuner_init(&tuner, 2, UCP_TUNER_COUNTS_GAPS | UCP_TUNER_WARMS_UP_LAST);
         for (int i = 1; i <= 3000; ++i) {
-            bool is_timed = ucp_tuner_begin(&tuner, 64 * KiB) != 0;
-            unsigned way  = ucp_tuner_way(&tuner, 64 * KiB);
+            bool is_timed = ucp_tuner_begin(&tuner, length) != 0;
+            unsigned way  = ucp_tuner_way(&tuner, length);
 
             first = (first == 0 && way == 1) ? i : first;
             uses += way;
             if (is_timed) {
                 ucs_time_t time = (way == 0) ? cost : (uses <= 32) ? 4 * cost : cost / 2;
-                ucp_tuner_record(&tuner, 64 * KiB, way, true, tuner.last_end,
-                                 tuner.last_end + time);
+                ucp_tuner_record(&tuner, length, way, true, tuner.last_end, tuner.last_end + time);
             }
         }
-        EXPECT_GT(uses, 2000);
+        EXPECT_GT(uses, 1500);
         return first;
     };
 
-    EXPECT_LT(first_try(14000), 20);
-    EXPECT_GT(first_try(12000), 100);
+    EXPECT_LT(first_try(64 * KiB, 14000), 20);
+    EXPECT_GT(first_try(64 * KiB, 12000), 100);
+    EXPECT_GT(first_try(32 * KiB, 6000), 100);
+    EXPECT_LT(first_try(32 * KiB - 1, 6000), 20);
 }
