@@ -10,8 +10,13 @@
 
 #include <ucp/link/schedule.h>
 
+/* The silence so far no longer counts, and so the next look need not wait for its deadline. */
 static inline void ucp_silence_restart(ucp_ep_t *ep)
 {
+    if (ucs_unlikely(ep->link.silence.patience != 0)) {
+        ucp_schedule_cancel_at(ep, UCP_WORK_SILENCE);
+        ucp_schedule_later(ep, UCP_WORK_SILENCE);
+    }
     ep->link.silence.since    = 0;
     ep->link.silence.patience = 0;
 }
@@ -20,8 +25,7 @@ static inline void ucp_silence_watch(ucp_ep_t *ep)
 {
     if ((ep->link.iface != NULL) && ep->link.iface->is_shm) {
         if (ucs_unlikely(ep->link.silence.patience != 0)) {
-            ucp_silence_restart(ep); /* what is new does not wait for the next, later, look */
-            ucp_schedule_cancel_at(ep, UCP_WORK_SILENCE);
+            ucp_silence_restart(ep);
         }
         ucp_schedule_later(ep, UCP_WORK_SILENCE);
     }

@@ -27,13 +27,17 @@ static bool ucp_service_needs_peer(const ucp_ep_t *ep)
            !ucp_offer_is_paid(ep, ep->xfer.num_claimed);
 }
 
+static bool ucp_service_waits(const ucp_ep_t *ep)
+{
+    return (ep->xfer.num_running > 0) || (ucp_rma_oldest(ep) != NULL) || ucp_service_needs_peer(ep);
+}
+
 /* Does a silent peer's work where this side can, and otherwise calls on its helper. */
 static unsigned ucp_service_silence(ucp_ep_t *ep)
 {
     bool is_late;
 
-    if ((ep->xfer.num_running == 0) && (ucp_rma_oldest(ep) == NULL) &&
-        !ucp_service_needs_peer(ep)) {
+    if (!ucp_service_waits(ep)) {
         ucp_silence_restart(ep);
         return 0;
     }
@@ -95,6 +99,9 @@ unsigned ucp_service_ep(ucp_ep_t *ep)
     }
     if (work & UCP_WORK_RMA) {
         count += ucp_rma_service(ep); /* a flush may outlast its endpoint, behind an orphan */
+    }
+    if (ucp_service_wants(ep, ep->link.timed_work, UCP_WORK_SILENCE) && !ucp_service_waits(ep)) {
+        ucp_silence_restart(ep); /* this side has done the silent peer's work */
     }
     return (work & UCP_WORK_LIFE) ? count + ucp_close_service(ep) : count;
 }

@@ -358,13 +358,26 @@ TEST_P(sleepers, a_loop_of_wait_mem_sees_a_peers_put)
     peer.join();
 }
 
-UCP_SUITE(wakeup_on_one_host, ON_CMA | ON_POSIX);
+struct ended_silence : ucp_test {
+    void SetUp() override
+    {
+        ucp_test::SetUp();
+        configure("HELPER", "n");
+        connect(sleepy());
+        transfer(ep, *receiver, 8);
+    }
 
-TEST_P(wakeup_on_one_host, a_peer_that_is_heard_again_leaves_no_timer_behind)
+    /* The next look at the silent peer would have come within 250 ms. */
+    void expect_no_timer()
+    {
+        arm(*sender);
+        EXPECT_FALSE(readable(*sender, 0.3));
+    }
+};
+UCP_INSTANTIATE(ended_silence, ON_CMA | ON_POSIX);
+
+TEST_P(ended_silence, leaves_no_timer_when_the_peer_is_heard_again)
 {
-    configure("HELPER", "n");
-    connect(sleepy());
-    transfer(ep, *receiver, 8);
     region mapped(*receiver, 64, region::HEAP);
     window far(ep, mapped.describe());
     op add;
@@ -375,8 +388,25 @@ TEST_P(wakeup_on_one_host, a_peer_that_is_heard_again_leaves_no_timer_behind)
         progress_for(0.1);
     }
     EXPECT_OK(add.wait());
+    expect_no_timer();
+}
 
-    /* The next look at the silent peer would have come within 250 ms. */
-    arm(*sender);
-    EXPECT_FALSE(readable(*sender, 0.3));
+TEST_P(ended_silence, leaves_no_timer_when_this_side_has_done_the_work)
+{
+    if (!on(ON_CMA)) {
+        GTEST_SKIP() << "without CMA only the peer can do it";
+    }
+    region mapped(*receiver, 64, region::HEAP);
+    window far(ep, mapped.describe());
+    absence elsewhere(*receiver);
+    op get;
+
+    /* Enough calls to begin timing the silence, which then grows long. */
+    get.get(ep, 8, far.base, far.rkey);
+    for (int i = 0; i < 30; ++i) {
+        ucp_worker_progress(sender->worker);
+    }
+    usleep(100000);
+    EXPECT_OK(get.wait());
+    expect_no_timer();
 }
