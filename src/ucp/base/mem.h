@@ -44,7 +44,7 @@ typedef struct ucp_region_guard {
 
 typedef struct {
     pthread_mutex_t lock; /* for changes */
-    bool has_barrier;     /* ucs_barrier_threads() works, so that pinning needs no fence */
+    bool has_barrier;     /* ucs_barrier_threads() works, so that later pins need no fence */
     atomic_bool is_used;  /* a region has been mapped, ever */
     ucs_list_link_t guards;
     ucp_mem_t *_Atomic chunks[UCP_REGION_CHUNKS];

@@ -32,7 +32,7 @@
  */
 #define UCP_TUNER_CACHED_NS 0.2F
 
-/* For shorter messages that warm-up is not dear: the other ways pay for a round trip. */
+/* Below this length the last way is cheap to warm up, since the others pay for a round trip. */
 #define UCP_TUNER_DEAR_LENGTH (32 * UCS_KBYTE)
 
 static unsigned ucp_tuner_cold_messages(unsigned class_index)

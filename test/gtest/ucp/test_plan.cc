@@ -234,7 +234,7 @@ TEST(tuner, warms_the_last_way_up_and_puts_that_off_while_the_first_is_very_fast
                 ucp_tuner_record(&tuner, length, way, true, tuner.last_end, tuner.last_end + time);
             }
         }
-        EXPECT_GT(uses, 1500);
+        EXPECT_GT(uses, (length < 64 * KiB) ? 1500 : 2000);
         return first;
     };
 

@@ -34,7 +34,7 @@ static ucs_config_field_t uct_mm_iface_common_table[] = {
 
     {"FIFO_ELEM_SIZE", "2176",
      "The longest record in a ring, with its 8-byte header. A longer message goes into a block,\n"
-     "and so does one of over 512 bytes while the ring is crowded.",
+     "and so does one of over 512 bytes while the ring is crowded, or late in a burst.",
      offsetof(uct_mm_iface_config_t, fifo_elem_size), UCS_CONFIG_TYPE_MEMUNITS},
 
     {"FIFO_RELEASE_FACTOR", "0.25",

@@ -25,7 +25,7 @@
 #define UCT_MM_RUN_RECORDS 2
 
 /* Past so many, a long record goes into a block: a receiver that keeps up takes the ring's lines
- * away as they are written. A shorter run fits the ring, and many peers' would crowd the pool. */
+ * away as they are written. Short runs from many peers would crowd the pool. */
 #define UCT_MM_LONG_RUN_RECORDS 8
 
 /* An endpoint that writes under one in so many of its interface's lines keeps to one page. */
