@@ -319,12 +319,18 @@ const char *ibv_event_type_str(enum ibv_event_type event)
     return (event == IBV_EVENT_PORT_ERR) ? "port error" : "port active";
 }
 
+/* Constants, as a real library's are: Weft keeps the pointer, and another thread reads it. */
 const char *ibv_wc_status_str(enum ibv_wc_status status)
 {
-    static __thread char text[32];
-
-    snprintf(text, sizeof(text), "completion status %d", status);
-    return text;
+    switch (status) {
+    case IBV_WC_RETRY_EXC_ERR:
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+        return "out of retries";
+    case IBV_WC_WR_FLUSH_ERR:
+        return "flushed";
+    default:
+        return "a request was refused";
+    }
 }
 
 enum ibv_fork_status ibv_is_fork_initialized(void)
