@@ -151,6 +151,7 @@ TEST_P(killed_peer, ends_every_kind_of_waiting_operation_in_each_mode)
 
 TEST_P(killed_peer, ends_a_matched_receive_even_with_no_endpoint_to_it)
 {
+    configure("HELPER", "n"); /* The sender's might finish the message before the kill. */
     for (const char *threshold : {"64k", "inf"}) {
         configure("RNDV_THRESH", threshold);
         for (bool posted_first : {false, true}) {
@@ -186,6 +187,9 @@ TEST_P(killed_peer, ends_a_matched_receive_even_with_no_endpoint_to_it)
             }
             ASSERT_TRUE(within_two_seconds([&] { return recv.done(); }));
             EXPECT_TRUE((was_waiting == (recv.status != UCS_OK)) || (posted_first && uses_verbs()));
+            if (recv.status == UCS_OK) {
+                EXPECT_BYTES(noise(2 * LARGE), recv.received());
+            }
             EXPECT_LE(take_log().size(), 2u);
         }
     }
