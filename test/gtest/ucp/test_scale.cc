@@ -57,7 +57,9 @@ TEST_P(scale, a_lagging_receiver_holds_only_its_budget_and_loses_nothing)
     /* The wanted message behind the flood. */
     transfer(ep, *receiver, 8);
     size_t left = std::count_if(sends.begin(), sends.end(), [](op &send) { return send.done(); });
-    EXPECT_LE(left * size, (1 + std::exp2(now() - start)) * MiB); /* It doubles each second. */
+    /* The budget doubles each second, and each time lets up to 4 MiB of queued sends loose. */
+    double seconds = now() - start;
+    EXPECT_LE(left * size, ((seconds < 1) ? 1 + std::exp2(seconds) : 5 * std::exp2(seconds)) * MiB);
 
     for (op &send : sends) {
         ASSERT_TRUE(same_bytes(send.data, op().recv(*receiver, size, 1).received()));

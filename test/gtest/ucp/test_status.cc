@@ -385,6 +385,7 @@ TEST_P(status_tool, shows_each_rail_of_a_peer)
             }
             return count == 2;
         })) << result;
+        west.kill(SIGSTOP); /* or it would fail when the other is killed */
     });
 
     if (!has_run) {
