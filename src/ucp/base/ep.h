@@ -138,6 +138,7 @@ typedef enum {
     UCP_TRANSFER_HELPING,  /* only the sender's half of a split is left */
     UCP_TRANSFER_PUSHED,   /* the peer is to push an offer that this side could read */
     UCP_TRANSFER_ASKED,    /* the same for a get */
+    UCP_TRANSFER_WRITING,  /* the peer is to write all of an offer that this side could read */
     UCP_TRANSFER_ORPHANED, /* its endpoint is dead, but the peer may still write into its buffer */
     UCP_TRANSFER_WAITING   /* this side can do nothing for it */
 } ucp_transfer_state_t;

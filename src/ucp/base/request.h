@@ -72,6 +72,7 @@ typedef enum {
 typedef struct {
     ucs_time_t start; /* 0 unless a tuner is timing the payload */
     uint8_t choice;   /* which one; see xfer/choice.c */
+    uint8_t way;      /* by its number there, which a takeover does not change */
 } ucp_timing_t;
 
 /* A request that receives a payload from where it lies at the peer; see xfer/transfer.c. */

@@ -13,7 +13,7 @@
 #include <assert.h>
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 6
+#define UCP_WIRE_VERSION 7
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
@@ -35,7 +35,7 @@ typedef enum {
     UCP_MSG_PUSH,       /* ucp_push_hdr_t */
     UCP_MSG_DATA,       /* ucp_data_hdr_t, bytes */
     UCP_MSG_WRITE,      /* ucp_write_hdr_t */
-    UCP_MSG_WRITTEN,    /* ucp_reply_hdr_t */
+    UCP_MSG_WRITTEN,    /* ucp_reply_hdr_t; if that was all of an offer, no UCP_MSG_DONE follows */
     UCP_MSG_DONE,       /* ucp_reply_hdr_t: ends a request that waited for this side */
     UCP_MSG_PUT,        /* ucp_rma_hdr_t, bytes */
     UCP_MSG_GET,        /* ucp_get_hdr_t */
@@ -180,11 +180,11 @@ typedef struct UCS_S_PACKED {
     uint64_t heard : 8;     /* counts these and tagged offers that its sender has received */
 } ucp_tag_first_hdr_t;
 
-/* How a receiver would have payloads sent. Each has a bit for each size class. */
+/* How a receiver would have payloads sent, by size class. */
 typedef struct {
-    uint16_t offered; /* those that would be eager */
-    uint16_t copied;  /* those that it could map, which would be offered */
-    uint16_t evicted; /* those that it maps in an exchange, and evicts as it reads */
+    uint16_t offered;  /* a bit each: those that would be eager */
+    uint16_t copied;   /* a bit each: those that it could map, which would be offered */
+    uint32_t exchange; /* two bits each: the way of those that it maps in an exchange */
 } ucp_advice_t;
 
 /* Cancels a tagged message that nothing has matched. Success is UCP_MSG_DONE with that status. */
@@ -305,7 +305,7 @@ static_assert(sizeof(ucp_tag_first_hdr_t) == 32 && sizeof(ucp_recall_hdr_t) == 1
 static_assert(sizeof(ucp_am_hdr_t) == sizeof(uint64_t), "it is the header word of am_short");
 static_assert(sizeof(ucp_offer_hdr_t) == 24 && sizeof(ucp_push_hdr_t) == 33 &&
                   sizeof(ucp_write_hdr_t) == 48 && sizeof(ucp_offer_note_t) == 10 &&
-                  sizeof(ucp_share_hdr_t) == 27,
+                  sizeof(ucp_share_hdr_t) == 27 && sizeof(ucp_advice_t) == 8,
               "transfers");
 static_assert(sizeof(ucp_rma_hdr_t) == 24 && sizeof(ucp_get_hdr_t) == 40 &&
                   sizeof(ucp_atomic_hdr_t) == 42,

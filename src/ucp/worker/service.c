@@ -43,10 +43,8 @@ static unsigned ucp_service_silence(ucp_ep_t *ep)
     }
 
     ucs_time_t silence = ucp_silence_measure(ep, &is_late);
-    if (is_late) {
-        ucp_read_take_over_writes(ep, silence);
-    }
 
+    ucp_read_take_over_writes(ep, silence);
     ucp_transfer_run_backlog(ep); /* a read that it waited for may have been refused */
 
     bool has_read = ucp_read_take_over_offer(ep, silence);

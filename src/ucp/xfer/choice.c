@@ -35,25 +35,28 @@ typedef enum {
 } ucp_choice_t;
 
 /*
- * One copy by a mapping is tried first. It can still lose: it leaves the lines of a buffer in the
- * other side's cache, from where a program that uses the buffer again has to take them back.
- * Evicting them as they are read spares it that, but then every read comes from memory.
+ * A read by a mapping is tried first. It leaves the source's lines in the receiver's cache, from
+ * where a program that fills the buffer again has to take them back. A write by the sender spares
+ * it that, at the price of a round trip. So does evicting the lines as they are read, but then
+ * every read comes from memory.
  */
 static const struct {
     uint8_t flags;
     uint8_t num_ways;
     ucp_way_t ways[UCP_TUNER_MAX_WAYS];
 } ucp_choices[UCP_CHOICE_LAST] = {
-    [UCP_CHOICE_PLAIN]          = {UCP_TUNER_WARMS_UP | UCP_TUNER_COUNTS_GAPS,
-                                   2,
-                                   {UCP_WAY_COPY, UCP_WAY_SPLIT}},
-    [UCP_CHOICE_PLAIN_EXCHANGE] = {UCP_TUNER_WARMS_UP | UCP_TUNER_COUNTS_GAPS,
-                                   2,
-                                   {UCP_WAY_COPY, UCP_WAY_PULL}},
-    [UCP_CHOICE_MAPPED] = {UCP_CHOICE_MAPPED_FLAGS, 3, {UCP_WAY_PULL, UCP_WAY_SPLIT, UCP_WAY_COPY}},
+    [UCP_CHOICE_PLAIN]           = {UCP_TUNER_WARMS_UP | UCP_TUNER_COUNTS_GAPS,
+                                    2,
+                                    {UCP_WAY_COPY, UCP_WAY_SPLIT}},
+    [UCP_CHOICE_PLAIN_EXCHANGE]  = {UCP_TUNER_WARMS_UP | UCP_TUNER_COUNTS_GAPS,
+                                    2,
+                                    {UCP_WAY_COPY, UCP_WAY_PULL}},
+    [UCP_CHOICE_MAPPED]          = {UCP_CHOICE_MAPPED_FLAGS,
+                                    4,
+                                    {UCP_WAY_PULL, UCP_WAY_WRITE, UCP_WAY_SPLIT, UCP_WAY_COPY}},
     [UCP_CHOICE_MAPPED_EXCHANGE] = {UCP_CHOICE_MAPPED_FLAGS,
-                                    3,
-                                    {UCP_WAY_PULL, UCP_WAY_EVICT, UCP_WAY_COPY}},
+                                    4,
+                                    {UCP_WAY_PULL, UCP_WAY_WRITE, UCP_WAY_EVICT, UCP_WAY_COPY}},
     [UCP_CHOICE_WRITABLE]        = {UCP_CHOICE_MAPPED_FLAGS, 2, {UCP_WAY_WRITE, UCP_WAY_COPY}},
     [UCP_CHOICE_PUTS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_WRITE}},
     [UCP_CHOICE_GETS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_SPLIT}},
@@ -136,8 +139,7 @@ void ucp_choice_advise(ucp_ep_t *ep)
 
     const ucp_tuner_t *exchange = ep->xfer.tuners->of[UCP_CHOICE_MAPPED_EXCHANGE];
     ucp_advice_t advice         = {ucp_choice_can_split(ep) ? ucp_choice_classes(ep, false) : 0,
-                           ucp_choice_classes(ep, true),
-                           (exchange != NULL) ? exchange->in_second_way : 0};
+                           ucp_choice_classes(ep, true), (exchange != NULL) ? exchange->ways : 0};
     if (memcmp(&advice, &ep->xfer.advice_given, sizeof(advice)) != 0) {
         ep->xfer.advice_given = advice;
         ucp_send_control(ep, UCP_MSG_ADVICE, &advice, sizeof(advice), NULL);
@@ -176,7 +178,7 @@ static unsigned ucp_choice_advised_way(const ucp_ep_t *ep, ucp_choice_t choice, 
     if (ucp_choice_has_class(ucp_choice_classes(ep, is_mapped), length)) {
         return ucp_choices[choice].num_ways - 1;
     }
-    return is_mapped && ucp_choice_has_class(ep->xfer.advice_taken.evicted, length);
+    return is_mapped ? ucp_tuner_way_in(ep->xfer.advice_taken.exchange, length) : 0;
 }
 
 /* Counts a message that begins, and says in which way it is to come. */
@@ -194,23 +196,20 @@ static ucp_way_t ucp_choice_begin(ucp_ep_t *ep, ucp_choice_t choice, size_t leng
         timing->start = ucp_tuner_begin(tuner, length);
         way           = ucp_tuner_way(tuner, length);
     }
+    timing->way = way;
     ucp_choice_advise(ep);
     return ucp_choices[choice].ways[way];
 }
 
-static void ucp_choice_record(const ucp_request_t *req, const ucp_timing_t *timing, ucp_way_t way,
-                              ucs_time_t end)
+static void ucp_choice_record(const ucp_request_t *req, const ucp_timing_t *timing, ucs_time_t end)
 {
     ucp_ep_t *ep = req->ep;
-    bool is_pure =
-        (way != UCP_WAY_COPY) ? !ucp_xfer_has(ep, UCP_TRANSFER_PUSHED) : !ucp_read_is_busy(ep);
+    bool is_pure = (ucp_choices[timing->choice].ways[timing->way] != UCP_WAY_COPY)
+                       ? !ucp_xfer_has(ep, UCP_TRANSFER_PUSHED)
+                       : !ucp_read_is_busy(ep);
 
-    for (unsigned i = 0; i < ucp_choices[timing->choice].num_ways; i++) {
-        if (ucp_choices[timing->choice].ways[i] == way) {
-            ucp_tuner_record(ep->xfer.tuners->of[timing->choice], req->cursor.length, i, is_pure,
-                             timing->start, end);
-        }
-    }
+    ucp_tuner_record(ep->xfer.tuners->of[timing->choice], req->cursor.length, timing->way, is_pure,
+                     timing->start, end);
     ucp_choice_advise(ep);
 }
 
@@ -247,7 +246,7 @@ ucp_way_t ucp_choice_begin_writable(ucp_request_t *req)
 
 void ucp_choice_end_offer(const ucp_request_t *req)
 {
-    ucp_choice_record(req, &req->transfer.timing, req->transfer.plan.way, ucs_get_time());
+    ucp_choice_record(req, &req->transfer.timing, ucs_get_time());
 }
 
 /* The sender had copied the first piece before the clock started, so its share is added. */
@@ -258,7 +257,7 @@ static void ucp_choice_finish_eager(uct_completion_t *comp)
     ucs_time_t end       = ucs_get_time();
 
     timing->start -= (end - timing->start) * req->timed_eager.first_piece / req->cursor.length;
-    ucp_choice_record(req, timing, UCP_WAY_COPY, end);
+    ucp_choice_record(req, timing, end);
     ucp_request_finish(comp);
 }
 
@@ -269,9 +268,12 @@ void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece,
         return;
     }
 
-    ucp_choice_begin(ep, ucp_choice_for_messages(ep, is_mapped), req->cursor.length,
-                     &req->timed_eager.timing);
+    ucp_choice_t choice = ucp_choice_for_messages(ep, is_mapped);
+
+    ucp_choice_begin(ep, choice, req->cursor.length, &req->timed_eager.timing);
     if (req->timed_eager.timing.start != 0) {
+        /* It is copied, whatever the tuner would like by now. */
+        req->timed_eager.timing.way  = is_mapped ? ucp_choices[choice].num_ways - 1 : 0;
         req->ep                      = ep;
         req->timed_eager.first_piece = first_piece;
         req->comp.func               = ucp_choice_finish_eager;

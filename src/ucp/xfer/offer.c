@@ -178,7 +178,14 @@ void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned 
         ucp_link_protocol_error(ep, "a request for bytes that were not offered");
         return;
     }
-    ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset);
+
+    /* Once all is written the receiver will read nothing, so the send need not wait to hear so. */
+    bool is_all = hdr.length == req->cursor.length;
+    if ((ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset, is_all ? req : NULL) ==
+         UCS_OK) &&
+        is_all) {
+        ucp_reply_end(req, UCS_OK);
+    }
 }
 
 void ucp_offer_on_done(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)

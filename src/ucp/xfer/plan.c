@@ -40,8 +40,12 @@ static ucp_mover_t ucp_plan_main_mover(const ucp_plan_t *plan)
         [UCP_WAY_COPY] = UCP_MOVER_PUSH, [UCP_WAY_SPLIT] = UCP_MOVER_READ,
         [UCP_WAY_PULL] = UCP_MOVER_READ, [UCP_WAY_EVICT] = UCP_MOVER_READ,
         [UCP_WAY_RDMA] = UCP_MOVER_RDMA, [UCP_WAY_WRITE] = UCP_MOVER_WRITE};
+    ucp_mover_t mover = movers[plan->way];
 
-    return ucp_plan_may_use(plan, movers[plan->way]) ? movers[plan->way] : UCP_MOVER_PUSH;
+    if ((mover == UCP_MOVER_WRITE) && !ucp_plan_may_use(plan, mover)) {
+        mover = UCP_MOVER_READ;
+    }
+    return ucp_plan_may_use(plan, mover) ? mover : UCP_MOVER_PUSH;
 }
 
 ucp_move_t ucp_plan_next(const ucp_plan_t *plan, size_t piece)
@@ -156,7 +160,7 @@ ucp_plan_role_t ucp_plan_role(const ucp_plan_t *plan)
     ucp_range_t next = ucp_plan_next_read(plan, SIZE_MAX);
 
     if (ucp_plan_main_mover(plan) == UCP_MOVER_WRITE) {
-        return UCP_PLAN_WAITS;
+        return ucp_plan_may_use(plan, UCP_MOVER_READ) ? UCP_PLAN_COULD_TAKE_BACK : UCP_PLAN_WAITS;
     }
     if (ucp_plan_main_mover(plan) != UCP_MOVER_READ) {
         return (ucp_range_length(next) > 0) ? UCP_PLAN_COULD_READ : UCP_PLAN_WAITS;

@@ -61,9 +61,10 @@ bool ucp_plan_is_done(const ucp_plan_t *plan);
 
 /* What the receiver can do for a transfer that is not done. */
 typedef enum {
-    UCP_PLAN_READS,      /* this side has bytes to read */
-    UCP_PLAN_HELPS,      /* it may read or take back what was left for the sender to write */
-    UCP_PLAN_COULD_READ, /* it could read what the sender is to push */
+    UCP_PLAN_READS,           /* this side has bytes to read */
+    UCP_PLAN_HELPS,           /* it may read or take back what was left for the sender to write */
+    UCP_PLAN_COULD_READ,      /* it could read what the sender is to push */
+    UCP_PLAN_COULD_TAKE_BACK, /* it could read what the sender is to write */
     UCP_PLAN_WAITS
 } ucp_plan_role_t;
 

@@ -16,7 +16,7 @@
 #define UCP_READ_TAKEOVER_NS    10000
 #define UCP_READ_TAKEOVER_PIECE (128 * UCS_KBYTE)
 
-/* By then a sender's helper would have woken up and written a piece. */
+/* For a read by the copy lane: by then a sender's helper would have written a piece. */
 #define UCP_READ_WRITE_TAKEOVER_NS 2000000
 
 /* Reads may never stop coming, so a half that nobody writes has a turn after so many. */
@@ -174,18 +174,15 @@ bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence)
 
 void ucp_read_take_over_writes(ucp_ep_t *ep, ucs_time_t silence)
 {
-    ucp_request_t *req;
+    while (ucp_xfer_has(ep, UCP_TRANSFER_WRITING)) {
+        ucp_request_t *req = ucp_request_first(&ep->xfer.transfers[UCP_TRANSFER_WRITING]);
 
-    if ((silence < UCP_READ_WRITE_TAKEOVER_NS) || (ep->xfer.copy_lane == NULL)) {
-        return;
-    }
-    ucs_list_for_each (req, &ep->link.waiting, wait_link) {
-        /* The new way starts no mover and ends no request, so the list stays as it is. */
-        if ((req->wait == UCP_WAIT_TRANSFER) && (req->transfer.plan.way == UCP_WAY_WRITE) &&
-            (req->transfer.plan.usable & UCS_BIT(UCP_MOVER_READ))) {
-            req->transfer.timing.start = 0;
-            ucp_transfer_run(req, UCP_WAY_PULL);
+        if (!ucp_read_is_possible(req) ||
+            (silence <
+             ((req->transfer.share != 0) ? UCP_READ_TAKEOVER_NS : UCP_READ_WRITE_TAKEOVER_NS))) {
+            return;
         }
+        ucp_transfer_run(req, UCP_WAY_PULL);
     }
 }
 

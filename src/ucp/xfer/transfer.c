@@ -86,6 +86,10 @@ static void ucp_transfer_file(ucp_request_t *req)
                                         ? UCP_TRANSFER_PUSHED
                                         : UCP_TRANSFER_ASKED);
         break;
+    case UCP_PLAN_COULD_TAKE_BACK:
+        ucp_transfer_set_state(req, UCP_TRANSFER_WRITING);
+        ucp_silence_watch(req->ep);
+        break;
     default:
         ucp_transfer_set_state(req, UCP_TRANSFER_WAITING);
     }
@@ -180,7 +184,7 @@ static bool ucp_transfer_choose_mapped(ucp_request_t *req, ucp_way_t *way_p)
                          (req->cursor.kind == UCP_DT_CONTIG) ? req->cursor.length : 0);
     }
 
-    /* A write is taken over only late, so a sender that computes leaves it to its helper. */
+    /* This write is taken over only late, so a sender that computes leaves it to its helper. */
     if ((write == 0) || !config->helper || (config->rndv_scheme == UCP_RNDV_SCHEME_GET_ZCOPY)) {
         return false;
     }

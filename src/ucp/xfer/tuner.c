@@ -11,6 +11,10 @@
 #define UCP_TUNER_MAX_SAMPLES 16
 #define UCP_TUNER_PHASE_BYTES UCS_MBYTE
 
+/* A way that costs so many times the best before it gets only the fewest samples. */
+#define UCP_TUNER_LOST            2.0F
+#define UCP_TUNER_LOST_AMONG_MANY 1.2F
+
 /* With gaps, the peer's change of way shows too, a message later; and each sample says more. */
 #define UCP_TUNER_GAP_WARM_UP     3
 #define UCP_TUNER_GAP_MAX_SAMPLES 8
@@ -70,8 +74,8 @@ static void ucp_tuner_set_way(ucp_tuner_t *tuner, unsigned class_index, unsigned
     tuner->classes[class_index].way = way;
     tuner->in_last_way &= ~(1U << class_index);
     tuner->in_last_way |= (way + 1 == tuner->num_ways) << class_index;
-    tuner->in_second_way &= ~(1U << class_index);
-    tuner->in_second_way |= (way == 1) << class_index;
+    tuner->ways &= ~(3U << (2 * class_index));
+    tuner->ways |= way << (2 * class_index);
 }
 
 ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)
@@ -85,22 +89,34 @@ ucs_time_t ucp_tuner_begin(ucp_tuner_t *tuner, size_t length)
     return (class->run_left == 0) ? ucs_get_time() : 0;
 }
 
+static unsigned ucp_tuner_best(const ucp_tuner_class_t *class, unsigned num_tried)
+{
+    unsigned best = 0;
+
+    for (unsigned way = 1; way < num_tried; way++) {
+        best = (class->costs[way] < class->costs[best]) ? way : best;
+    }
+    return best;
+}
+
 static void ucp_tuner_decide(ucp_tuner_t *tuner, size_t length, unsigned num_tried)
 {
     unsigned index           = ucp_tuner_class(length);
     ucp_tuner_class_t *class = &tuner->classes[index];
-    unsigned best = 0, worst = 0;
+    unsigned best = ucp_tuner_best(class, num_tried), worst = 0;
 
     for (unsigned way = 0; way < num_tried; way++) {
-        best  = (class->costs[way] < class->costs[best]) ? way : best;
         worst = (class->costs[way] > class->costs[worst]) ? way : worst;
     }
 
     size_t run   = ucs_max(UCP_TUNER_RUN_BYTES / length, (size_t)UCP_TUNER_MIN_RUN);
     float dearer = ucs_max(2 * (class->costs[worst] / class->costs[best] - 1), 1.0F);
 
-    class->streak = (best == class->winner) ? ucs_min(class->streak + 1, UCP_TUNER_MAX_STREAK) : 0;
-    class->winner = best;
+    /* A trial of many ways is too long to be repeated soon, whichever wins it first. */
+    bool stands = (best == class->winner) || (!class->has_decided && (tuner->num_ways > 2));
+
+    class->streak   = stands ? ucs_min(class->streak + 1, UCP_TUNER_MAX_STREAK) : 0;
+    class->winner   = best;
     class->run_left = run << (2 * class->streak);
     if (class->streak > 0) {
         class->run_left *= (unsigned)ucs_min(dearer, 8.0F);
@@ -136,7 +152,8 @@ void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, unsigned way, bool is_p
     class->costs[way] = (float)class->time / (float)class->bytes;
 
     unsigned count = class->samples - warm_up;
-    bool is_lost   = (way > 0) && (class->costs[way] > 2 * class->costs[0]);
+    float lost_at  = (tuner->num_ways > 2) ? UCP_TUNER_LOST_AMONG_MANY : UCP_TUNER_LOST;
+    bool is_lost   = class->costs[way] > lost_at * class->costs[ucp_tuner_best(class, way)];
     if ((count < UCP_TUNER_MIN_SAMPLES) ||
         ((count < max_samples) && (class->bytes < UCP_TUNER_PHASE_BYTES) && !is_lost)) {
         return;
@@ -148,7 +165,7 @@ void ucp_tuner_record(ucp_tuner_t *tuner, size_t length, unsigned way, bool is_p
 
     bool skips_last = (tuner->flags & UCP_TUNER_WARMS_UP_LAST) && !class->has_decided &&
                       (length >= UCP_TUNER_DEAR_LENGTH) &&
-                      (ucs_min(class->costs[0], class->costs[way]) < UCP_TUNER_CACHED_NS);
+                      (class->costs[ucp_tuner_best(class, way + 1)] < UCP_TUNER_CACHED_NS);
     if (way + 1 + skips_last < tuner->num_ways) {
         ucp_tuner_set_way(tuner, ucp_tuner_class(length), way + 1);
     } else {

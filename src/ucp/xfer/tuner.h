@@ -21,7 +21,7 @@
 #include <stdint.h>
 
 #define UCP_TUNER_CLASSES  12 /* lengths by powers of two; the last takes all above */
-#define UCP_TUNER_MAX_WAYS 3
+#define UCP_TUNER_MAX_WAYS 4
 
 /* Copied before each trial: shared pages that are new, or have left the caches, are slow. */
 #define UCP_TUNER_COLD_BYTES (3 * UCS_MBYTE)
@@ -53,8 +53,8 @@ enum {
 typedef struct {
     uint8_t num_ways;
     uint8_t flags;
-    uint16_t in_last_way; /* a bit for each class, in these two */
-    uint16_t in_second_way;
+    uint16_t in_last_way; /* a bit for each class */
+    uint32_t ways;        /* two bits for each */
     ucs_time_t last_end;
     ucp_tuner_class_t classes[UCP_TUNER_CLASSES];
 } ucp_tuner_t;
@@ -75,6 +75,12 @@ static inline unsigned ucp_tuner_class(size_t length)
     unsigned index = 63 - __builtin_clzl(length / UCP_TIMED_MIN_LENGTH);
 
     return (index < UCP_TUNER_CLASSES) ? index : UCP_TUNER_CLASSES - 1;
+}
+
+/* The way of a length among a tuner's ways, which may be a peer's. */
+static inline unsigned ucp_tuner_way_in(uint32_t ways, size_t length)
+{
+    return (ways >> (2 * ucp_tuner_class(length))) % UCP_TUNER_MAX_WAYS;
 }
 
 static inline unsigned ucp_tuner_way(const ucp_tuner_t *tuner, size_t length)

@@ -131,8 +131,12 @@ ucp_msg_revoker_t ucp_push_revoke_get;
 ucp_msg_handler_t ucp_write_on_written;
 ucp_msg_revoker_t ucp_write_revoke;
 
-/* The sender's part: writes the piece at source, and answers. */
-void ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
+/*
+ * The sender's part: writes the piece at source, and answers with the status that it returns. If
+ * the answer has to wait, so does parent (unless NULL).
+ */
+ucs_status_t ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source,
+                                 ucp_request_t *parent);
 
 /* read.c. Reads a piece of one transfer, or takes back a write to read next. */
 unsigned ucp_read_service(ucp_ep_t *ep);
@@ -143,7 +147,7 @@ void ucp_read_note_write(ucp_ep_t *ep);
 /* Reads what a peer that has been silent for so long was to push. Returns whether it did. */
 bool ucp_read_take_over_offer(ucp_ep_t *ep, ucs_time_t silence);
 
-/* The same for what it was to write into a mapped buffer, if its helper has not come either. */
+/* Begins to read what it was to write into a mapped buffer. */
 void ucp_read_take_over_writes(ucp_ep_t *ep, ucs_time_t silence);
 
 /* Reads the gets that the peer has begun to answer. */

@@ -141,6 +141,68 @@ TEST_P(mapped, a_sender_that_computes_holds_nothing_up)
     }
 }
 
+TEST_P(mapped, no_way_that_is_tried_needs_the_sender_or_its_helper)
+{
+    configure("HELPER", "n");
+    connect_fully();
+    region from(*sender, 3 * MiB, region::ALLOCATED), to(*receiver, 3 * MiB, region::ALLOCATED);
+
+    for (size_t size : {size_t(100000), 2 * MiB + 1}) {
+        for (int i = 0; i < 45; ++i) {
+            pattern_fill(from.base, size, i);
+            void *send = ucp_tag_send_nbx(ep, from.base, size, 1, &plain);
+            {
+                absence computing(*sender);
+                EXPECT_OK(wait_for(
+                    ucp_tag_recv_nbx(receiver->worker, to.base, size, 1, FULL_TAG, &plain)));
+            }
+            EXPECT_TRUE(pattern_check(to.base, size, i));
+
+            /* A request to write that was taken back must not be carried out late. */
+            pattern_fill(to.base, size, 99);
+            EXPECT_OK(wait_for(send));
+            EXPECT_TRUE(pattern_check(to.base, size, 99));
+        }
+    }
+}
+
+TEST_P(mapped, a_sender_that_has_written_it_all_may_leave_at_once)
+{
+    constexpr size_t size = 100000;
+
+    configure("HELPER", "n");
+    connect_fully();
+    region from(*sender, size, region::ALLOCATED), to(*receiver, size, region::ALLOCATED);
+    void *send, *recv;
+
+    /* The first way to be tried has the receiver read at once, and the second the sender write. */
+    for (;; ++seed) {
+        ASSERT_LT(seed, 20u);
+        pattern_fill(from.base, size, seed);
+        recv          = ucp_tag_recv_nbx(receiver->worker, to.base, size, 1, FULL_TAG, &plain);
+        send          = ucp_tag_send_nbx(ep, from.base, size, 1, &plain);
+        size_t before = receiver->used("rndv-mapped");
+        {
+            absence computing(*sender);
+            REQUIRE(progress_until([&] { return receiver->used("rndv-mapped") > before; }));
+        }
+        if (!pattern_check(to.base, 8, seed)) {
+            break;
+        }
+        EXPECT_OK(wait_for(send));
+        EXPECT_OK(wait_for(recv));
+    }
+    {
+        absence computing(*receiver);
+        EXPECT_OK(wait_for(send));
+        pattern_fill(from.base, size, 99);
+        sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE);
+    }
+    EXPECT_OK(wait_for(recv));
+    EXPECT_TRUE(pattern_check(to.base, size, seed));
+    take_log();
+}
+
 TEST_P(mapped, scattered_and_short_receives_work)
 {
     connect_fully();

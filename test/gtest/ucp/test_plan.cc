@@ -18,7 +18,7 @@ public:
                                   UCS_BIT(UCP_MOVER_READ) | UCS_BIT(UCP_MOVER_WRITE)};
         usable                 = kinds[roll.below(4)];
         ucp_plan_init(&plan, landed.size(), usable);
-        ucp_plan_set_way(&plan, ucp_way_t(roll.below(5)));
+        ucp_plan_set_way(&plan, ucp_way_t(roll.below(UCP_WAY_WRITE + 1)));
     }
 
     void run(bool is_abandoned)
@@ -192,19 +192,20 @@ TEST(tuner, may_count_the_work_between_messages_but_not_a_long_computation)
     EXPECT_GT(share_split_with_gaps(10000000, 40000000), 0.9);
 }
 
-TEST(tuner, finds_the_best_of_three_ways)
+TEST(tuner, finds_the_best_of_four_ways)
 {
-    for (unsigned best = 0; best < 3; ++best) {
+    for (unsigned best = 0; best < 4; ++best) {
         ucp_tuner_t tuner = {};
         int hits          = 0;
 
-        ucp_tuner_init(&tuner, 3, UCP_TUNER_COUNTS_GAPS);
+        ucp_tuner_init(&tuner, 4, UCP_TUNER_COUNTS_GAPS);
         for (int i = 0; i < 10000; ++i) {
             bool is_timed = ucp_tuner_begin(&tuner, MiB) != 0;
             unsigned way  = ucp_tuner_way(&tuner, MiB);
 
-            EXPECT_EQ(way == 2, tuner.in_last_way != 0);
-            EXPECT_EQ(way == 1, tuner.in_second_way != 0);
+            EXPECT_EQ(way == 3, tuner.in_last_way != 0);
+            EXPECT_EQ(way, ucp_tuner_way_in(tuner.ways, MiB));
+            EXPECT_EQ(0u, ucp_tuner_way_in(tuner.ways, 2 * MiB));
             if (is_timed) {
                 ucp_tuner_record(&tuner, MiB, way, true, tuner.last_end,
                                  tuner.last_end + ((way == best) ? 10000 : 20000));
@@ -213,6 +214,37 @@ TEST(tuner, finds_the_best_of_three_ways)
         }
         EXPECT_GT(hits, 9500);
     }
+}
+
+TEST(tuner, keeps_a_trial_of_many_ways_short_and_rare)
+{
+    /* The second way wins. Returns the messages in the third, and those between the two trials. */
+    auto first_trial = [](ucs_time_t third_cost) {
+        const ucs_time_t costs[] = {30000, 10000, third_cost};
+        ucp_tuner_t tuner        = {};
+        int in_third = 0, untimed = 0;
+
+        ucp_tuner_init(&tuner, 3, UCP_TUNER_COUNTS_GAPS);
+        for (int i = 0; i < 10000; ++i) {
+            bool is_timed = ucp_tuner_begin(&tuner, 64 * KiB) != 0;
+            unsigned way  = ucp_tuner_way(&tuner, 64 * KiB);
+
+            if (is_timed && untimed > 0) {
+                break;
+            }
+            if (is_timed) {
+                ucp_tuner_record(&tuner, 64 * KiB, way, true, tuner.last_end,
+                                 tuner.last_end + costs[way]);
+            }
+            in_third += way == 2;
+            untimed += !is_timed;
+        }
+        return std::pair(in_third, untimed);
+    };
+
+    EXPECT_EQ(3 + 8, first_trial(11900).first);
+    EXPECT_EQ(3 + 4, first_trial(12100).first);
+    EXPECT_GT(first_trial(12100).second, 500);
 }
 
 TEST(tuner, warms_the_last_way_up_and_puts_that_off_while_the_first_is_very_fast)
