@@ -80,6 +80,13 @@ static void ucp_rma_finish(uct_completion_t *comp)
     ucp_request_finish(comp);
 }
 
+static void ucp_rma_enlist(ucp_ep_t *ep, ucp_request_t *req)
+{
+    ucp_rma_note(ep, req->rma.kind);
+    req->comp.func = ucp_rma_finish;
+    ucs_list_add_tail(&ep->rma.issued, &req->rma.link);
+}
+
 static void ucp_rma_issue(ucp_ep_t *ep, ucp_request_t *req)
 {
     if (ucp_flush_is_flush(req)) {
@@ -94,9 +101,7 @@ static void ucp_rma_issue(ucp_ep_t *ep, ucp_request_t *req)
         return;
     }
 
-    ucp_rma_note(ep, req->rma.kind);
-    req->comp.func = ucp_rma_finish;
-    ucs_list_add_tail(&ep->rma.issued, &req->rma.link);
+    ucp_rma_enlist(ep, req);
     ucp_send_enqueue(ep, req, req->step, UCP_QUEUE_SENDS);
     if (!ucs_list_is_empty(&ep->rma.issued)) {
         ucp_silence_watch(ep);
@@ -150,7 +155,7 @@ void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned k
     ucp_rma_admit(ep, req, step, kind);
 }
 
-void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind)
+static void ucp_rma_count_get(ucp_ep_t *ep, ucp_request_t *req)
 {
     uint64_t start = req->rma.address;
     uint64_t end   = start + req->cursor.length;
@@ -159,7 +164,22 @@ void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsign
     ep->rma.gets_start = is_first ? start : ucs_min(start, ep->rma.gets_start);
     ep->rma.gets_end   = is_first ? end : ucs_max(end, ep->rma.gets_end);
     req->rma.is_get    = true;
+}
+
+UCS_F_NOINLINE void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step,
+                                      unsigned kind)
+{
+    ucp_rma_count_get(ep, req);
     ucp_rma_admit(ep, req, step, kind);
+}
+
+void ucp_rma_note_asked(ucp_ep_t *ep, ucp_request_t *req)
+{
+    req->rma.kind = UCP_RMA_READS;
+    ucp_rma_count_get(ep, req);
+    ucp_rma_enlist(ep, req);
+    ucp_silence_watch(ep);
+    ucp_request_unref(req, UCS_OK);
 }
 
 /* The user may destroy the key while the operation is delayed. */

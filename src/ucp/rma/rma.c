@@ -107,6 +107,18 @@ ucs_status_t ucp_put_emulated_step(ucp_request_t *req)
     return ucp_put_piece_step(req);
 }
 
+static UCS_F_ALWAYS_INLINE ucs_status_t ucp_get_ask(ucp_request_t *req)
+{
+    ucp_get_hdr_t hdr   = {req->rma.region, req->rma.address, req->id, 0, req->cursor.length};
+    ucs_status_t status = ucp_send_message(req->ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL, 0);
+
+    if (status == UCS_OK) {
+        ucp_transfer_expect_push(req);
+        req->worker->protocols[UCP_PROTO_RMA_EMULATED]++;
+    }
+    return status;
+}
+
 static ucs_status_t ucp_get_ask_step(ucp_request_t *req)
 {
     ucp_ep_t *ep = req->ep;
@@ -119,14 +131,7 @@ static ucs_status_t ucp_get_ask_step(ucp_request_t *req)
         ucp_transfer_run(req, is_shared ? UCP_WAY_SPLIT : UCP_WAY_PULL);
         return UCS_OK;
     }
-
-    ucp_get_hdr_t hdr   = {req->rma.region, req->rma.address, req->id, 0, req->cursor.length};
-    ucs_status_t status = ucp_send_message(ep, UCP_MSG_GET, &hdr, sizeof(hdr), NULL, 0);
-    if (status == UCS_OK) {
-        ucp_transfer_expect_push(req);
-        req->worker->protocols[UCP_PROTO_RMA_EMULATED]++;
-    }
-    return status;
+    return ucp_get_ask(req);
 }
 
 ucs_status_t ucp_get_emulated_step(ucp_request_t *req)
@@ -169,6 +174,48 @@ static UCS_F_ALWAYS_INLINE bool ucp_put_short(ucp_ep_t *ep, const void *buffer, 
     ucp_rma_note_write(ep);
     ep->worker->protocols[UCP_PROTO_RMA_EMULATED]++;
     return true;
+}
+
+/* Whether a get can only go by messages, and has nothing to wait for. */
+static UCS_F_ALWAYS_INLINE bool ucp_get_is_simple(const ucp_ep_t *ep, size_t length,
+                                                  const ucp_rkey_t *rkey)
+{
+    if ((rkey->mapped != NULL) || (rkey->cards != NULL) || (ep->rma.fenced != 0) ||
+        ep->rma.goes_direct || ep->rma.defers_gets ||
+        (sizeof(ucp_get_hdr_t) >= ep->link.fast_limit)) {
+        return false;
+    }
+
+    const ucp_proto_row_t *row = ucp_protocol_for(ep->link.iface, UCP_OP_GET, length);
+    return (row->proto == UCP_PROTO_RMA_EMULATED) && !row->is_timed;
+}
+
+/* Such a get skips the queue and the choice of a way, which are much of its cost. */
+static __attribute__((flatten)) ucs_status_ptr_t ucp_get_simply(ucp_ep_t *ep, void *buffer,
+                                                                size_t count, uint64_t address,
+                                                                const ucp_rkey_t *rkey,
+                                                                const ucp_request_param_t *param)
+{
+    ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_OTHER, UCP_DT_RECV);
+
+    if (UCS_PTR_IS_ERR(req)) {
+        return req;
+    }
+    req->rma.address      = address;
+    req->rma.region       = rkey->region;
+    req->rma.witness      = rkey->witness;
+    req->rma.wants_direct = false;
+
+    ucs_status_t status =
+        ucp_transfer_open(req, UCP_ORIGIN_REGION, rkey->region, address, rkey->witness);
+    if (ucs_unlikely(status != UCS_OK)) {
+        ucp_request_unref(req, status);
+    } else if (ucs_likely(ucp_get_ask(req) == UCS_OK)) {
+        ucp_rma_note_asked(ep, req);
+    } else {
+        ucp_rma_start_get(ep, req, ucp_get_ask_step, UCP_RMA_READS);
+    }
+    return ucp_request_return(req, param);
 }
 
 static UCS_F_ALWAYS_INLINE bool ucp_get_is_timed(const ucp_rkey_t *rkey, size_t length)
@@ -279,6 +326,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_rma_held(ucp_ep_t *ep, void *buf
     if (is_plain && (rkey->mapped != NULL) && !ucp_rma_must_wait(ep, 0) &&
         (ucp_ep_status(ep) == UCS_OK) && ((direction == UCP_DT_SEND) || !ep->rma.defers_gets)) {
         ucp_rma_copy_mapped(ep, buffer, length, address, rkey, direction);
+    } else if (is_plain && (direction == UCP_DT_RECV) && ucp_get_is_simple(ep, length, rkey)) {
+        return ucp_get_simply(ep, buffer, count, address, rkey, param);
     } else if (!is_plain || (rkey->mapped != NULL) || (direction != UCP_DT_SEND) ||
                !ucp_put_short(ep, buffer, length, address, rkey)) {
         return ucp_rma_request(ep, buffer, count, address, rkey, param, direction);

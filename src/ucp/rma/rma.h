@@ -89,7 +89,11 @@ void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned k
 /* The same for a get. */
 void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind);
 
-/* The same for an operation on mapped memory, whose one step finds the key in the request. */
+/* Instead of that, for an emulated get that has been asked for already. */
+void ucp_rma_note_asked(ucp_ep_t *ep, ucp_request_t *req);
+
+/* The same as the first for an operation on mapped memory, whose one step finds the key in the
+ * request. */
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
 void ucp_rma_start_mapped_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
 

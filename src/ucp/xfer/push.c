@@ -26,7 +26,8 @@ ucs_status_t ucp_push_start(ucp_request_t *req, ucp_range_t range)
 }
 
 /* The request for which pushed bytes are, if they fit it. */
-static ucp_request_t *ucp_push_lookup(const ucp_ep_t *ep, const ucp_data_hdr_t *hdr, size_t length)
+static UCS_F_ALWAYS_INLINE ucp_request_t *ucp_push_lookup(const ucp_ep_t *ep,
+                                                          const ucp_data_hdr_t *hdr, size_t length)
 {
     ucp_request_t *req = ucp_reply_find(ep, (hdr->recv_id != 0) ? hdr->recv_id : ep->xfer.prompt_id,
                                         UCP_WAIT_TRANSFER);
@@ -57,7 +58,9 @@ void ucp_push_on_data(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
         ucp_request_unpack(req, (const char *)data + sizeof(hdr) + (range.start - hdr.offset),
                            ucp_range_length(range));
     }
-    if (!ucp_plan_has(&req->transfer.plan, UCP_MOVER_PUSH)) {
+    if (ucp_range_length(range) == req->cursor.length) {
+        ucp_transfer_end(req, UCS_OK);
+    } else if (!ucp_plan_has(&req->transfer.plan, UCP_MOVER_PUSH)) {
         ucp_transfer_advance(req);
     }
 }

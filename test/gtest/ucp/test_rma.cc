@@ -93,6 +93,27 @@ TEST_P(rma, put_and_get_move_every_size_and_nothing_more)
     });
 }
 
+TEST_P(rma, more_small_gets_than_a_lane_holds_all_read_before_a_later_put)
+{
+    configure("HELPER", "n");
+    connect();
+    region memory(*receiver, 4096, region::HEAP);
+    window far(ep, memory.describe());
+    const bytes before = noise(4096);
+    std::deque<op> gets;
+
+    memory.write(0, before);
+    EXPECT_BYTES(before, op().get(ep, 4096, far.base, far.rkey).received());
+    for (size_t i = 0; i < 5000; ++i) {
+        gets.emplace_back().get(ep, 1 + i % 600, far.base + i % 3000, far.rkey);
+    }
+    EXPECT_OK(op().put(ep, noise(4096, 1), far.base, far.rkey).wait());
+    EXPECT_OK(op().flush(ep).wait());
+    for (size_t i = 0; i < gets.size(); ++i) {
+        ASSERT_TRUE(same_bytes(before.substr(i % 3000, 1 + i % 600), gets[i].received()));
+    }
+}
+
 TEST_P(rma, the_protocol_follows_the_memory_and_the_zcopy_threshold)
 {
     if (!on(ON_CMA | ON_POSIX | ON_SYSV)) {
