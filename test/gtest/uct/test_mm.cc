@@ -115,6 +115,40 @@ TEST_P(mm, every_split_of_a_short_message_is_copied_exactly)
     }
 }
 
+TEST_P(mm, any_number_of_buffers_is_joined_exactly)
+{
+    mm_node node(GetParam());
+    uct_ep_h ep               = node.connect(node.address());
+    std::vector<uint8_t> data = pattern(700, 7);
+    std::mt19937 random(3);
+    size_t length_seen;
+
+    node.handler = [&](void *message, size_t length, unsigned) {
+        EXPECT_TRUE(pattern_check(message, length_seen = length, 7));
+        memset(message, 0, length);
+        return UCS_OK;
+    };
+    for (size_t length = 0; length <= data.size(); ++length) {
+        for (size_t count = (length > 0); count <= 4; ++count) {
+            for (size_t most : {30, 60, 700}) {
+                uct_iov_t iov[4];
+                size_t at = 0;
+
+                for (size_t i = 0; i < count; ++i) {
+                    size_t part =
+                        (i + 1 < count) ? std::min(random() % most, length - at) : length - at;
+
+                    iov[i] = {data.data() + at, part, nullptr, 0, 1};
+                    at += part;
+                }
+                ASSERT_EQ(UCS_OK, uct_ep_am_short_iov(ep, mm_node::plain_id, iov, count));
+                ASSERT_EQ(1u, node.progress());
+                ASSERT_EQ(length, length_seen);
+            }
+        }
+    }
+}
+
 TEST_P(mm, copies_past_the_cache_keep_every_byte_and_spare_their_neighbours)
 {
     scoped_env nontemporal("UCX_MM_NONTEMPORAL", "y");

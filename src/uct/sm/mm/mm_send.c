@@ -475,9 +475,9 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_mm_ep_send_pair(uct_mm_ep_t *ep, uin
 {
     size_t total = header_length + length;
 
-    if ((header_length <= UCT_MM_LINE_DATA) && (total > UCT_MM_LINE_DATA) &&
-        uct_mm_ep_is_open(ep, id) && uct_mm_ep_prefers_ring(ep, total) &&
-        uct_mm_ep_knows_of_room(ep, uct_mm_lines(total))) {
+    ucs_assert(header_length <= UCT_MM_LINE_DATA);
+    if ((total > UCT_MM_LINE_DATA) && uct_mm_ep_is_open(ep, id) &&
+        uct_mm_ep_prefers_ring(ep, total) && uct_mm_ep_knows_of_room(ep, uct_mm_lines(total))) {
         return uct_mm_ep_send_lines(ep, id, header, header_length, payload, length);
     }
 
@@ -501,6 +501,39 @@ static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_iov_pair(uct_mm_ep_t *ep, uint
                                uct_iov_length(&iov[1]));
 }
 
+/*
+ * Joins the leading buffers into a header, or else all of a short message, so that its first line
+ * can be written last.
+ */
+static UCS_F_NOINLINE ucs_status_t uct_mm_ep_send_joined(uct_mm_ep_t *ep, uint8_t id,
+                                                         const uct_iov_t *iov, size_t iovcnt)
+{
+    char joined[UCT_MM_SHORT_LENGTH];
+
+    if (iovcnt == 0) {
+        return uct_mm_ep_send(ep, id, iov, iovcnt);
+    }
+
+    const char *payload  = iov[iovcnt - 1].buffer;
+    size_t length        = uct_iov_length(&iov[iovcnt - 1]);
+    size_t header_length = uct_iov_total_length(iov, iovcnt - 1);
+    size_t total         = header_length + length;
+
+    if (header_length <= UCT_MM_LINE_DATA) {
+        uct_mm_gather(joined, iov, iovcnt - 1, false);
+    } else if (total <= sizeof(joined)) {
+        uct_mm_gather(joined, iov, iovcnt, false);
+        payload       = joined;
+        length        = total;
+        header_length = 0;
+    } else {
+        return uct_mm_ep_send(ep, id, iov, iovcnt);
+    }
+    return uct_mm_ep_can_send_line(ep, id, total)
+               ? uct_mm_ep_send_line(ep, id, joined, header_length, payload, length)
+               : uct_mm_ep_send_pair(ep, id, joined, header_length, payload, length);
+}
+
 ucs_status_t uct_mm_ep_am_short(uct_ep_h tl_ep, uint8_t id, uint64_t header, const void *payload,
                                 unsigned length)
 {
@@ -519,8 +552,8 @@ ucs_status_t uct_mm_ep_am_short_iov(uct_ep_h tl_ep, uint8_t id, const uct_iov_t 
     if ((iovcnt == 1) && uct_mm_ep_can_send_line(ep, id, uct_iov_length(iov))) {
         return uct_mm_ep_send_line(ep, id, NULL, 0, iov->buffer, uct_iov_length(iov));
     }
-    if (iovcnt != 2) {
-        return uct_mm_ep_send(ep, id, iov, iovcnt);
+    if ((iovcnt != 2) || ucs_unlikely(uct_iov_length(iov) > UCT_MM_LINE_DATA)) {
+        return uct_mm_ep_send_joined(ep, id, iov, iovcnt);
     }
 
     size_t header_length = uct_iov_length(&iov[0]), length = uct_iov_length(&iov[1]);
