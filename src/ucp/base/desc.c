@@ -17,7 +17,7 @@ static ucp_recv_desc_t **ucp_desc_free_list(ucp_desc_cache_t *cache, size_t capa
 }
 
 /* The size is a peer's word, and the kernel might promise more than it has. */
-static void *ucp_desc_allocate(size_t header, size_t size)
+static UCS_F_NOINLINE void *ucp_desc_allocate(size_t header, size_t size)
 {
     bool is_plausible =
         (size <= UCS_GBYTE) || (size / sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES));

@@ -236,7 +236,8 @@ static ucs_status_t ucp_request_set_piece_aside(ucp_request_t *req, const void *
     return UCS_OK;
 }
 
-void ucp_request_unpack_scattered(ucp_request_t *req, const void *data, size_t length)
+UCS_F_NOINLINE void ucp_request_unpack_scattered(ucp_request_t *req, const void *data,
+                                                 size_t length)
 {
     if (ucp_worker_is_on_helper(req->worker) && (req->cursor.kind == UCP_DT_GENERIC)) {
         ucp_request_set_error(req, ucp_request_set_piece_aside(req, data, length));

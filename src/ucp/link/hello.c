@@ -56,7 +56,7 @@ static ucs_status_t ucp_hello_step(ucp_request_t *req)
     return ucp_send_message(ep, UCP_MSG_HELLO, &hdr, sizeof(hdr), address, length);
 }
 
-void ucp_link_greet(ucp_ep_t *ep)
+UCS_F_NOINLINE void ucp_link_greet(ucp_ep_t *ep)
 {
     ucp_request_t *req = ucp_request_get_internal(ep->worker);
 

@@ -308,7 +308,7 @@ void ucp_link_protocol_error(ucp_ep_t *ep, const char *what)
     ucp_link_lose_input(ep, UCS_ERR_IO_ERROR);
 }
 
-void ucp_link_out_of_memory(ucp_ep_t *ep, size_t length)
+UCS_F_NOINLINE void ucp_link_out_of_memory(ucp_ep_t *ep, size_t length)
 {
     if (!ep->link.has_gap) {
         ucs_error("cannot keep an incoming message of %zu bytes: out of memory; the endpoint to "

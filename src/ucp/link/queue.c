@@ -308,8 +308,9 @@ static void ucp_send_control_finish(uct_completion_t *comp)
     }
 }
 
-void ucp_send_enqueue_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
-                              ucp_request_t *parent, ucp_queue_t queue)
+UCS_F_NOINLINE void ucp_send_enqueue_message(ucp_ep_t *ep, ucp_msg_id_t id, const void *data,
+                                             size_t length, ucp_request_t *parent,
+                                             ucp_queue_t queue)
 {
     if (ucp_ep_status(ep) != UCS_OK) {
         return;

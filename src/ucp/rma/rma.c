@@ -191,10 +191,9 @@ static UCS_F_ALWAYS_INLINE bool ucp_get_is_simple(const ucp_ep_t *ep, size_t len
 }
 
 /* Such a get skips the queue and the choice of a way, which are much of its cost. */
-static __attribute__((flatten)) ucs_status_ptr_t ucp_get_simply(ucp_ep_t *ep, void *buffer,
-                                                                size_t count, uint64_t address,
-                                                                const ucp_rkey_t *rkey,
-                                                                const ucp_request_param_t *param)
+static UCS_F_FLATTEN ucs_status_ptr_t ucp_get_simply(ucp_ep_t *ep, void *buffer, size_t count,
+                                                     uint64_t address, const ucp_rkey_t *rkey,
+                                                     const ucp_request_param_t *param)
 {
     ucp_request_t *req = ucp_send_prepare(ep, buffer, count, param, UCP_REQUEST_OTHER, UCP_DT_RECV);
 

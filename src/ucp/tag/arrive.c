@@ -23,7 +23,8 @@ static UCS_F_ALWAYS_INLINE ucp_request_t *ucp_tag_match(ucp_worker_tag_t *tags, 
                    ucp_tag_matches(tag, req->posted.tag, req->posted.mask))) {
         ucs_list_del(&req->link);
         ucp_request_set_stage(req, UCP_STAGE_ACTIVE);
-    } else if ((req = ucp_tag_posted_search(tags, tag)) == NULL) {
+    } else if (((tags->num_indexed == 0) && ucs_list_is_empty(&tags->posted)) ||
+               ((req = ucp_tag_posted_search(tags, tag)) == NULL)) {
         return NULL;
     }
     req->info.sender_tag = tag;
@@ -31,7 +32,7 @@ static UCS_F_ALWAYS_INLINE ucp_request_t *ucp_tag_match(ucp_worker_tag_t *tags, 
 }
 
 /* Leaves an error in a message's place, so that its receive neither hangs nor takes a later one. */
-static void ucp_tag_lose(ucp_ep_t *ep, ucp_tag_t tag)
+static UCS_F_NOINLINE void ucp_tag_lose(ucp_ep_t *ep, ucp_tag_t tag)
 {
     if (ep->worker->driver == UCP_DRIVER_DESTRUCTOR) {
         return;
@@ -65,8 +66,8 @@ static ucp_recv_desc_t *ucp_tag_keep_or_lose(ucp_worker_t *worker, ucp_ep_t *ep,
     return desc;
 }
 
-static UCS_F_NOINLINE void ucp_tag_place_whole(ucp_iface_t *iface, ucp_request_t *req,
-                                               const void *data, size_t length)
+static UCS_F_FLATTEN UCS_F_NOINLINE void ucp_tag_place_whole(ucp_iface_t *iface, ucp_request_t *req,
+                                                             const void *data, size_t length)
 {
     const char *payload = (const char *)data + sizeof(ucp_tag_t);
 

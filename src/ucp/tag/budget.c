@@ -47,7 +47,7 @@ static size_t ucp_tag_cost(const ucp_recv_desc_t *desc)
     return sizeof(*desc) + desc->capacity + (desc->owns_data ? desc->length : 0);
 }
 
-static void ucp_tag_set_pause(ucp_ep_t *ep, bool pause)
+static UCS_F_NOINLINE void ucp_tag_set_pause(ucp_ep_t *ep, bool pause)
 {
     uint8_t flag = pause;
 

@@ -136,7 +136,8 @@ static ucp_tag_index_t *ucp_tag_unexpected_index(ucp_worker_tag_t *tags, ucp_tag
     return index;
 }
 
-ucp_recv_desc_t *ucp_tag_unexpected_find(ucp_worker_tag_t *tags, ucp_tag_t tag, ucp_tag_t mask)
+UCS_F_NOINLINE ucp_recv_desc_t *ucp_tag_unexpected_search(ucp_worker_tag_t *tags, ucp_tag_t tag,
+                                                          ucp_tag_t mask)
 {
     ucp_recv_desc_t *desc;
     ucp_tag_index_t *index;

@@ -15,12 +15,25 @@ ucp_request_t *ucp_tag_posted_search(ucp_worker_tag_t *tags, ucp_tag_t tag);
 void ucp_tag_posted_remove(ucp_worker_tag_t *tags, ucp_request_t *req);
 
 /* The oldest message that such a receive would take, or NULL. */
-ucp_recv_desc_t *ucp_tag_unexpected_find(ucp_worker_tag_t *tags, ucp_tag_t tag, ucp_tag_t mask);
+ucp_recv_desc_t *ucp_tag_unexpected_search(ucp_worker_tag_t *tags, ucp_tag_t tag, ucp_tag_t mask);
 void ucp_tag_unexpected_remove(ucp_worker_tag_t *tags, ucp_recv_desc_t *desc);
 
 static inline bool ucp_tag_matches(ucp_tag_t sent, ucp_tag_t wanted, ucp_tag_t mask)
 {
     return ((sent ^ wanted) & mask) == 0;
+}
+
+/* The search, with no call for an empty queue or a match at its front. */
+static UCS_F_ALWAYS_INLINE ucp_recv_desc_t *ucp_tag_unexpected_find(ucp_worker_tag_t *tags,
+                                                                    ucp_tag_t tag, ucp_tag_t mask)
+{
+    if (ucs_list_is_empty(&tags->unexpected)) {
+        return NULL;
+    }
+
+    ucp_recv_desc_t *oldest = ucs_list_head(&tags->unexpected, ucp_recv_desc_t, link);
+    return ucp_tag_matches(oldest->tag, tag, mask) ? oldest
+                                                   : ucp_tag_unexpected_search(tags, tag, mask);
 }
 
 #endif

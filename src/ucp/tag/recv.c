@@ -53,9 +53,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_ptr_t ucp_tag_recv(ucp_worker_t *worker, v
                                                          const ucp_request_param_t *param)
 {
     ucp_worker_tag_t *tags = &worker->tag;
-    ucp_recv_desc_t *desc =
-        ucs_list_is_empty(&tags->unexpected) ? NULL : ucp_tag_unexpected_find(tags, tag, mask);
-    ucp_request_t *req = ucp_tag_recv_prepare(worker, buffer, count, desc, param);
+    ucp_recv_desc_t *desc  = ucp_tag_unexpected_find(tags, tag, mask);
+    ucp_request_t *req     = ucp_tag_recv_prepare(worker, buffer, count, desc, param);
 
     if (ucs_unlikely(UCS_PTR_IS_ERR(req))) {
         return req;

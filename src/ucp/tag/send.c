@@ -258,10 +258,9 @@ static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_slowly(ucp_ep_t *ep, const v
     return result;
 }
 
-static UCS_F_NOINLINE ucs_status_ptr_t ucp_tag_send_detour(ucp_ep_t *ep, const void *buffer,
-                                                           size_t count, ucp_tag_t tag,
-                                                           const ucp_request_param_t *param,
-                                                           ucp_worker_t *worker)
+static UCS_F_FLATTEN UCS_F_NOINLINE ucs_status_ptr_t
+ucp_tag_send_detour(ucp_ep_t *ep, const void *buffer, size_t count, ucp_tag_t tag,
+                    const ucp_request_param_t *param, ucp_worker_t *worker)
 {
     if (!ucp_ep_detour(ep, worker)) {
         return UCS_STATUS_PTR(UCP_TOMBSTONE_STATUS);

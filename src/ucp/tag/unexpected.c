@@ -68,14 +68,14 @@ void ucp_tag_purge(ucp_ep_t *ep)
     ucp_tag_untie_all(ep->worker, &ep->tag.recallable);
 }
 
-void ucp_tag_take(ucp_worker_t *worker, ucp_recv_desc_t *desc)
+UCS_F_FLATTEN void ucp_tag_take(ucp_worker_t *worker, ucp_recv_desc_t *desc)
 {
     ucp_tag_unexpected_remove(&worker->tag, desc);
     ucp_tag_budget_refund(worker, desc);
     ucp_tag_untie(worker, desc);
 }
 
-void ucp_tag_deliver(ucp_request_t *req, ucp_recv_desc_t *desc)
+UCS_F_FLATTEN void ucp_tag_deliver(ucp_request_t *req, ucp_recv_desc_t *desc)
 {
     ucp_worker_t *worker = req->worker;
     ucs_status_t status  = desc->status;

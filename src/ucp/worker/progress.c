@@ -131,7 +131,7 @@ static unsigned ucp_progress_do_chores(ucp_worker_t *worker)
     return count;
 }
 
-static UCS_F_NOINLINE unsigned ucp_progress_detour(ucp_worker_t *worker)
+static UCS_F_FLATTEN UCS_F_NOINLINE unsigned ucp_progress_detour(ucp_worker_t *worker)
 {
     if (!ucp_lock_detour_to_poll(worker)) {
         return 0;

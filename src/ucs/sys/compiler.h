@@ -12,6 +12,9 @@
 
 #define UCS_CACHE_LINE 64
 
+/** For a hot path through many small functions: inlines all that it calls, but UCS_F_NOINLINE. */
+#define UCS_F_FLATTEN __attribute__((flatten))
+
 /** Call once per turn of a spin loop. */
 static inline void ucs_cpu_relax(void)
 {
