@@ -52,7 +52,8 @@ typedef struct uct_mm_source {
     uct_mm_slot_t *slot;
     uct_mm_peer_t *peer; /**< NULL while its owner is not watched. */
     uct_mm_source_state_t state;
-    unsigned expected; /**< Bytes past the first line to fetch while polling. */
+    uint16_t expected;  /**< Bytes past the first line to fetch while polling. */
+    uint16_t last_rest; /**< What that will be after the next record. */
 } uct_mm_source_t;
 
 typedef struct uct_mm_iface {

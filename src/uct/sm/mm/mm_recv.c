@@ -15,8 +15,11 @@
 #define UCT_MM_STREAM_RECORDS 3
 #define UCT_MM_STREAM_LINES   4
 
-/* Polling also fetches the rest of a record like the last, which then comes with its header and not
- * after it. Beyond this length, that takes lines away from a sender that is still writing them. */
+/*
+ * Polling also fetches the rest of a record like the last but one, which then comes with its header
+ * and not after it. That suits one length, and also two in turn, as of data and a barrier. Beyond
+ * this length, it takes lines away from a sender that is still writing them.
+ */
 #define UCT_MM_EXPECT_MAX (7 * UCT_MM_LINE)
 
 /* A polled ring that is silent for this many calls starts to leave. It is polled for as many again,
@@ -237,7 +240,8 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
     uint64_t fetched = 0;
 
     source->last_poll = iface->polls;
-    source->expected  = 0;
+    source->expected  = source->last_rest;
+    source->last_rest = 0;
     while (ucs_likely(!(record & UCT_MM_RECORD_FLAGS))) {
         size_t length = uct_mm_record_length(record);
 
@@ -249,7 +253,7 @@ static UCS_F_NOINLINE unsigned uct_mm_source_poll(uct_mm_iface_t *iface, uct_mm_
                 size_t rest = length - UCT_MM_LINE_DATA;
 
                 uct_mm_prefetch(source->line + 1, rest);
-                source->expected = (rest <= UCT_MM_EXPECT_MAX) ? rest : 0;
+                source->last_rest = (rest <= UCT_MM_EXPECT_MAX) ? rest : 0;
             }
         }
         if (count >= UCT_MM_STREAM_RECORDS) {
