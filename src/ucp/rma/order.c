@@ -82,6 +82,7 @@ static void ucp_rma_finish(uct_completion_t *comp)
 
 static void ucp_rma_enlist(ucp_ep_t *ep, ucp_request_t *req)
 {
+    ucs_assert(!ucp_flush_is_flush(req));
     ucp_rma_note(ep, req->rma.kind);
     req->comp.func = ucp_rma_finish;
     ucs_list_add_tail(&ep->rma.issued, &req->rma.link);
@@ -173,8 +174,9 @@ UCS_F_NOINLINE void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step
     ucp_rma_admit(ep, req, step, kind);
 }
 
-void ucp_rma_note_asked(ucp_ep_t *ep, ucp_request_t *req)
+void ucp_rma_note_asked(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step)
 {
+    req->step     = step; /* a flush is known by its step, and this may have been one */
     req->rma.kind = UCP_RMA_READS;
     ucp_rma_count_get(ep, req);
     ucp_rma_enlist(ep, req);

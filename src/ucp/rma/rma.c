@@ -210,7 +210,7 @@ static UCS_F_FLATTEN ucs_status_ptr_t ucp_get_simply(ucp_ep_t *ep, void *buffer,
     if (ucs_unlikely(status != UCS_OK)) {
         ucp_request_unref(req, status);
     } else if (ucs_likely(ucp_get_ask(req) == UCS_OK)) {
-        ucp_rma_note_asked(ep, req);
+        ucp_rma_note_asked(ep, req, ucp_get_ask_step);
     } else {
         ucp_rma_start_get(ep, req, ucp_get_ask_step, UCP_RMA_READS);
     }

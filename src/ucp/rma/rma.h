@@ -89,13 +89,12 @@ void ucp_rma_start(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned k
 /* The same for a get. */
 void ucp_rma_start_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, unsigned kind);
 
-/* Instead of that, for an emulated get that has been asked for already. */
-void ucp_rma_note_asked(ucp_ep_t *ep, ucp_request_t *req);
-
-/* The same as the first for an operation on mapped memory, whose one step finds the key in the
- * request. */
+/* The same for an operation on mapped memory, whose one step finds the key in the request. */
 void ucp_rma_start_mapped(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
 void ucp_rma_start_mapped_get(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_rkey_t *rkey);
+
+/* Takes on an emulated get whose step has been taken already, and drops a reference. */
+void ucp_rma_note_asked(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step);
 
 /* From now on, the endpoint's gets return a request, and run in the next progress call. */
 void ucp_rma_defer_gets(ucp_ep_t *ep);

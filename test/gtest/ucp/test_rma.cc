@@ -114,6 +114,28 @@ TEST_P(rma, more_small_gets_than_a_lane_holds_all_read_before_a_later_put)
     }
 }
 
+TEST_P(rma, gets_between_flushes_end_with_their_data)
+{
+    on_each_kind(4096, [&](region &memory, window &far) {
+        for (uint64_t round = 0; round < 20; ++round) {
+            const bytes content = noise(200, round);
+            op first, second;
+
+            EXPECT_OK(op().put(ep, content, far.base, far.rkey).wait());
+            EXPECT_OK(op().flush(ep).wait());
+            EXPECT_BYTES(content, op().get(ep, 200, far.base, far.rkey).received());
+            EXPECT_OK(op().put(ep, content, far.base, far.rkey).wait());
+            EXPECT_OK(op().flush(ep).wait());
+
+            /* They reuse the requests of the flushes. */
+            first.get(ep, 100, far.base, far.rkey);
+            second.get(ep, 100, far.base + 100, far.rkey);
+            EXPECT_BYTES(content.substr(0, 100), first.received());
+            EXPECT_BYTES(content.substr(100), second.received());
+        }
+    });
+}
+
 TEST_P(rma, the_protocol_follows_the_memory_and_the_zcopy_threshold)
 {
     if (!on(ON_CMA | ON_POSIX | ON_SYSV)) {
