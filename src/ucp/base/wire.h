@@ -35,7 +35,7 @@ typedef enum {
     UCP_MSG_PUSH,       /* ucp_push_hdr_t */
     UCP_MSG_DATA,       /* ucp_data_hdr_t, bytes */
     UCP_MSG_WRITE,      /* ucp_write_hdr_t */
-    UCP_MSG_WRITTEN,    /* ucp_reply_hdr_t; if that was all of an offer, no UCP_MSG_DONE follows */
+    UCP_MSG_WRITTEN,    /* ucp_reply_hdr_t */
     UCP_MSG_DONE,       /* ucp_reply_hdr_t: ends a request that waited for this side */
     UCP_MSG_PUT,        /* ucp_rma_hdr_t, bytes */
     UCP_MSG_GET,        /* ucp_get_hdr_t */

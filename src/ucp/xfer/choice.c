@@ -6,9 +6,9 @@
  * instead. Such an offer is fetched at once if it has no receive, and never keeps its sender
  * waiting for one.
  *
- * When messages cross, both processors are busy and a split gains nothing: an exchange weighs two
- * copies against one read. A side that changed its way alone would carry the other's work as well
- * as its own, and always lose. So one side times both, and the other follows its advice.
+ * When messages cross, both processors are busy and a split gains nothing, so an exchange tries
+ * none. A side that changed its way alone would carry the other's work as well as its own, and
+ * always lose. So one side times both, and the other follows its advice.
  */
 #include <ucp/xfer/tuner.h>
 #include <ucp/xfer/xfer.h>
@@ -37,8 +37,8 @@ typedef enum {
 /*
  * A read by a mapping is tried first. It leaves the source's lines in the receiver's cache, from
  * where a program that fills the buffer again has to take them back. A write by the sender spares
- * it that, at the price of a round trip. So does evicting the lines as they are read, but then
- * every read comes from memory.
+ * it that, at the price of a round trip. Evicting the lines as they are read spares it too, but
+ * then every read comes from memory.
  */
 static const struct {
     uint8_t flags;

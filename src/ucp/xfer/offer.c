@@ -180,10 +180,8 @@ void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned 
     }
 
     /* Once all is written the receiver will read nothing, so the send need not wait to hear so. */
-    bool is_all = hdr.length == req->cursor.length;
-    if ((ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset, is_all ? req : NULL) ==
-         UCS_OK) &&
-        is_all) {
+    if (ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset) &&
+        (hdr.length == req->cursor.length)) {
         ucp_reply_end(req, UCS_OK);
     }
 }

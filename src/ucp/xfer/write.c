@@ -44,8 +44,7 @@ static void ucp_write_mapped(char *to, const void *from, size_t length)
     ucs_copy(to, from, length);
 }
 
-ucs_status_t ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source,
-                                 ucp_request_t *parent)
+bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
 {
     ucp_reply_hdr_t reply = {hdr->recv_id, UCS_ERR_UNSUPPORTED};
     void *mapped          = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
@@ -62,8 +61,8 @@ ucs_status_t ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void 
                 UCS_ERR_INVALID_ADDR; /* only these bytes are out of the kernel's reach */
         }
     }
-    ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), parent);
-    return reply.status;
+    return ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL) &&
+           (reply.status == UCS_OK);
 }
 
 /* The request that has asked for a write under this id, or NULL. */
@@ -106,9 +105,6 @@ void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigne
 
     ucp_range_t range = req->transfer.plan.missing[UCP_MOVER_WRITE];
     if (hdr.status == UCS_OK) {
-        if (ucp_range_length(range) == req->cursor.length) {
-            req->transfer.address = 0; /* its sender has ended the offer */
-        }
         ucp_plan_land(&req->transfer.plan, UCP_MOVER_WRITE, &range);
     } else {
         req->ep->xfer.peer_cannot_write |= hdr.status != UCS_ERR_INVALID_ADDR;

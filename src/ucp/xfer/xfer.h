@@ -131,12 +131,8 @@ ucp_msg_revoker_t ucp_push_revoke_get;
 ucp_msg_handler_t ucp_write_on_written;
 ucp_msg_revoker_t ucp_write_revoke;
 
-/*
- * The sender's part: writes the piece at source, and answers with the status that it returns. If
- * the answer has to wait, so does parent (unless NULL).
- */
-ucs_status_t ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source,
-                                 ucp_request_t *parent);
+/* The sender's part: writes the piece at source, and answers. True if a yes is in the lane. */
+bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
 
 /* read.c. Reads a piece of one transfer, or takes back a write to read next. */
 unsigned ucp_read_service(ucp_ep_t *ep);

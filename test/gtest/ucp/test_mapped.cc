@@ -9,7 +9,7 @@
 
 namespace
 {
-constexpr size_t least = 8 * KiB, slots = 32;
+constexpr size_t least = 8 * KiB, slots = 32, written = 100000;
 const ucp_request_param_t plain = {};
 
 struct mapped : ucp_test {
@@ -28,6 +28,31 @@ struct mapped : ucp_test {
         EXPECT_TRUE(pattern_check(to, size, seed));
         EXPECT_EQ('g', to[size]);
         return receiver->used("rndv-mapped") > before;
+    }
+
+    /*
+     * The first way to be tried has the receiver read at once, and the second the sender write.
+     * Returns the send and the receive of the first such message, whose sender has not yet polled.
+     */
+    std::pair<void *, void *> ask_for_write(char *from, char *to)
+    {
+        for (int i = 0;; ++i) {
+            size_t before = receiver->used("rndv-mapped");
+
+            REQUIRE(i < 20);
+            pattern_fill(from, written, ++seed);
+            void *recv = ucp_tag_recv_nbx(receiver->worker, to, written, 1, FULL_TAG, &plain);
+            void *send = ucp_tag_send_nbx(ep, from, written, 1, &plain);
+            {
+                absence computing(*sender);
+                REQUIRE(progress_until([&] { return receiver->used("rndv-mapped") > before; }));
+            }
+            if (!pattern_check(to, 8, seed)) {
+                return {send, recv};
+            }
+            EXPECT_OK(wait_for(send));
+            EXPECT_OK(wait_for(recv));
+        }
     }
 
     /* A share is announced only on a lane that is open. */
@@ -157,50 +182,73 @@ TEST_P(mapped, no_way_that_is_tried_needs_the_sender_or_its_helper)
                     ucp_tag_recv_nbx(receiver->worker, to.base, size, 1, FULL_TAG, &plain)));
             }
             EXPECT_TRUE(pattern_check(to.base, size, i));
-
-            /* A request to write that was taken back must not be carried out late. */
-            pattern_fill(to.base, size, 99);
             EXPECT_OK(wait_for(send));
-            EXPECT_TRUE(pattern_check(to.base, size, 99));
         }
     }
 }
 
 TEST_P(mapped, a_sender_that_has_written_it_all_may_leave_at_once)
 {
-    constexpr size_t size = 100000;
-
     configure("HELPER", "n");
     connect_fully();
-    region from(*sender, size, region::ALLOCATED), to(*receiver, size, region::ALLOCATED);
-    void *send, *recv;
-
-    /* The first way to be tried has the receiver read at once, and the second the sender write. */
-    for (;; ++seed) {
-        ASSERT_LT(seed, 20u);
-        pattern_fill(from.base, size, seed);
-        recv          = ucp_tag_recv_nbx(receiver->worker, to.base, size, 1, FULL_TAG, &plain);
-        send          = ucp_tag_send_nbx(ep, from.base, size, 1, &plain);
-        size_t before = receiver->used("rndv-mapped");
-        {
-            absence computing(*sender);
-            REQUIRE(progress_until([&] { return receiver->used("rndv-mapped") > before; }));
-        }
-        if (!pattern_check(to.base, 8, seed)) {
-            break;
-        }
-        EXPECT_OK(wait_for(send));
-        EXPECT_OK(wait_for(recv));
-    }
+    region from(*sender, written, region::ALLOCATED), to(*receiver, written, region::ALLOCATED);
+    auto [send, recv] = ask_for_write(from.base, to.base);
     {
         absence computing(*receiver);
         EXPECT_OK(wait_for(send));
-        pattern_fill(from.base, size, 99);
+        pattern_fill(from.base, written, 99);
         sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE);
     }
     EXPECT_OK(wait_for(recv));
-    EXPECT_TRUE(pattern_check(to.base, size, seed));
+    EXPECT_TRUE(pattern_check(to.base, written, seed));
     take_log();
+}
+
+TEST_P(mapped, a_send_is_not_finished_while_the_news_of_its_write_waits_for_room)
+{
+    configure("HELPER", "n");
+    for (bool leaves : {false, true}) {
+        connect_fully();
+        {
+            region from(*sender, written, region::ALLOCATED),
+                to(*receiver, written, region::ALLOCATED);
+            auto [send, recv] = ask_for_write(from.base, to.base);
+            std::deque<op> fillers;
+            {
+                absence computing(*receiver);
+                while (fillers.emplace_back().send(ep, "filler", 2).done()) {
+                    ASSERT_LT(fillers.size(), 100000u);
+                }
+                REQUIRE(
+                    progress_until([&] { return bool(pattern_check(to.base, written, seed)); }));
+                EXPECT_EQ(UCS_INPROGRESS, ucp_request_check_status(send));
+                if (leaves) {
+                    sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE);
+                }
+            }
+            EXPECT_EQ(leaves, wait_for(send) != UCS_OK);
+            EXPECT_EQ(leaves, wait_for(recv) != UCS_OK);
+            fillers.back().wait();
+        }
+        disconnect();
+        take_log();
+    }
+}
+
+TEST_P(mapped, a_write_that_its_sender_does_not_begin_is_taken_back)
+{
+    configure("HELPER", "n");
+    connect_fully();
+    region from(*sender, written, region::ALLOCATED), to(*receiver, written, region::ALLOCATED);
+    auto [send, recv] = ask_for_write(from.base, to.base);
+    {
+        absence computing(*sender);
+        EXPECT_OK(wait_for(recv));
+    }
+    EXPECT_TRUE(pattern_check(to.base, written, seed));
+    pattern_fill(to.base, written, 99);
+    EXPECT_OK(wait_for(send));
+    EXPECT_TRUE(pattern_check(to.base, written, 99));
 }
 
 TEST_P(mapped, scattered_and_short_receives_work)
