@@ -1,7 +1,7 @@
 /*
  * test_rma.cc - put, get, atomics, fence and flush, on heap memory and on allocated memory.
  */
-#include "ucp_test.h"
+#include "ucp_scene.h"
 
 #include <cstring>
 
@@ -114,24 +114,32 @@ TEST_P(rma, more_small_gets_than_a_lane_holds_all_read_before_a_later_put)
     }
 }
 
-TEST_P(rma, gets_between_flushes_end_with_their_data)
+TEST_P(rma, gets_that_reuse_the_requests_of_flushes_end_with_their_data)
 {
-    on_each_kind(4096, [&](region &memory, window &far) {
+    on_each_kind(4096, [&](region &, window &far) {
         for (uint64_t round = 0; round < 20; ++round) {
-            const bytes content = noise(200, round);
-            op first, second;
+            const bytes content = noise(400, round);
+            std::deque<op> ops;
 
             EXPECT_OK(op().put(ep, content, far.base, far.rkey).wait());
-            EXPECT_OK(op().flush(ep).wait());
-            EXPECT_BYTES(content, op().get(ep, 200, far.base, far.rkey).received());
-            EXPECT_OK(op().put(ep, content, far.base, far.rkey).wait());
-            EXPECT_OK(op().flush(ep).wait());
+            for (size_t i = 0; i <= round % 4; ++i) {
+                ops.emplace_back().flush(ep);
+            }
+            wait_all(ops);
+            ops.clear();
 
-            /* They reuse the requests of the flushes. */
-            first.get(ep, 100, far.base, far.rkey);
-            second.get(ep, 100, far.base + 100, far.rkey);
-            EXPECT_BYTES(content.substr(0, 100), first.received());
-            EXPECT_BYTES(content.substr(100), second.received());
+            for (size_t i = 0; i < 4; ++i) {
+                ops.emplace_back().get(ep, 100, far.base + 100 * i, far.rkey);
+            }
+            {
+                absence computing(*receiver); /* so that the gets are not all answered at once */
+                ops.emplace_back().flush(ep);
+                progress();
+            }
+            for (size_t i = 0; i < 4; ++i) {
+                EXPECT_BYTES(content.substr(100 * i, 100), ops[i].received());
+            }
+            wait_all(ops);
         }
     });
 }
