@@ -55,6 +55,18 @@ struct mapped : ucp_test {
         }
     }
 
+    /* Connects with no helper, and runs a check at that point. */
+    void when_asked_to_write(
+        const std::function<void(char *from, char *to, void *send, void *recv)> &check)
+    {
+        configure("HELPER", "n");
+        connect_fully();
+        region from(*sender, written, region::ALLOCATED), to(*receiver, written, region::ALLOCATED);
+        auto [send, recv] = ask_for_write(from.base, to.base);
+
+        check(from.base, to.base, send, recv);
+    }
+
     /* A share is announced only on a lane that is open. */
     void connect_fully()
     {
@@ -189,38 +201,30 @@ TEST_P(mapped, no_way_that_is_tried_needs_the_sender_or_its_helper)
 
 TEST_P(mapped, a_sender_that_has_written_it_all_may_leave_at_once)
 {
-    configure("HELPER", "n");
-    connect_fully();
-    region from(*sender, written, region::ALLOCATED), to(*receiver, written, region::ALLOCATED);
-    auto [send, recv] = ask_for_write(from.base, to.base);
-    {
-        absence computing(*receiver);
-        EXPECT_OK(wait_for(send));
-        pattern_fill(from.base, written, 99);
-        sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE);
-    }
-    EXPECT_OK(wait_for(recv));
-    EXPECT_TRUE(pattern_check(to.base, written, seed));
+    when_asked_to_write([&](char *from, char *to, void *send, void *recv) {
+        {
+            absence computing(*receiver);
+            EXPECT_OK(wait_for(send));
+            pattern_fill(from, written, 99);
+            sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE);
+        }
+        EXPECT_OK(wait_for(recv));
+        EXPECT_TRUE(pattern_check(to, written, seed));
+    });
     take_log();
 }
 
 TEST_P(mapped, a_send_is_not_finished_while_the_news_of_its_write_waits_for_room)
 {
-    configure("HELPER", "n");
     for (bool leaves : {false, true}) {
-        connect_fully();
-        {
-            region from(*sender, written, region::ALLOCATED),
-                to(*receiver, written, region::ALLOCATED);
-            auto [send, recv] = ask_for_write(from.base, to.base);
+        when_asked_to_write([&](char *, char *to, void *send, void *recv) {
             std::deque<op> fillers;
             {
                 absence computing(*receiver);
                 while (fillers.emplace_back().send(ep, "filler", 2).done()) {
                     ASSERT_LT(fillers.size(), 100000u);
                 }
-                REQUIRE(
-                    progress_until([&] { return bool(pattern_check(to.base, written, seed)); }));
+                REQUIRE(progress_until([&] { return bool(pattern_check(to, written, seed)); }));
                 EXPECT_EQ(UCS_INPROGRESS, ucp_request_check_status(send));
                 if (leaves) {
                     sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE);
@@ -229,7 +233,7 @@ TEST_P(mapped, a_send_is_not_finished_while_the_news_of_its_write_waits_for_room
             EXPECT_EQ(leaves, wait_for(send) != UCS_OK);
             EXPECT_EQ(leaves, wait_for(recv) != UCS_OK);
             fillers.back().wait();
-        }
+        });
         disconnect();
         take_log();
     }
@@ -237,18 +241,16 @@ TEST_P(mapped, a_send_is_not_finished_while_the_news_of_its_write_waits_for_room
 
 TEST_P(mapped, a_write_that_its_sender_does_not_begin_is_taken_back)
 {
-    configure("HELPER", "n");
-    connect_fully();
-    region from(*sender, written, region::ALLOCATED), to(*receiver, written, region::ALLOCATED);
-    auto [send, recv] = ask_for_write(from.base, to.base);
-    {
-        absence computing(*sender);
-        EXPECT_OK(wait_for(recv));
-    }
-    EXPECT_TRUE(pattern_check(to.base, written, seed));
-    pattern_fill(to.base, written, 99);
-    EXPECT_OK(wait_for(send));
-    EXPECT_TRUE(pattern_check(to.base, written, 99));
+    when_asked_to_write([&](char *, char *to, void *send, void *recv) {
+        {
+            absence computing(*sender);
+            EXPECT_OK(wait_for(recv));
+        }
+        EXPECT_TRUE(pattern_check(to, written, seed));
+        pattern_fill(to, written, 99);
+        EXPECT_OK(wait_for(send));
+        EXPECT_TRUE(pattern_check(to, written, 99));
+    });
 }
 
 TEST_P(mapped, scattered_and_short_receives_work)
