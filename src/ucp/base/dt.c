@@ -157,6 +157,36 @@ size_t ucp_dt_list(ucp_dt_cursor_t *cursor, size_t length, uct_iov_t *iov, size_
     return (length == 0) ? count : 0;
 }
 
+ucp_dt_iov_t ucp_dt_next_run(const ucp_dt_cursor_t *cursor)
+{
+    size_t remaining = ucp_dt_remaining(cursor);
+
+    ucs_assert((cursor->kind <= UCP_DT_IOV) && (remaining > 0));
+    if (cursor->kind == UCP_DT_CONTIG) {
+        return (ucp_dt_iov_t){ucp_dt_position(cursor), remaining};
+    }
+
+    const ucp_dt_iov_t *entry = cursor->iov.entry;
+    size_t offset             = cursor->iov.offset;
+    for (; offset == entry->length; entry++) {
+        offset = 0;
+    }
+    return (ucp_dt_iov_t){(char *)entry->buffer + offset,
+                          ucs_min(entry->length - offset, remaining)};
+}
+
+void ucp_dt_skip(ucp_dt_cursor_t *cursor, size_t length)
+{
+    ucs_assert((cursor->kind <= UCP_DT_IOV) && (length <= ucp_dt_remaining(cursor)));
+    cursor->offset += length;
+    if (cursor->kind == UCP_DT_IOV) {
+        for (cursor->iov.offset += length; cursor->iov.offset > cursor->iov.entry->length;
+             cursor->iov.entry++) {
+            cursor->iov.offset -= cursor->iov.entry->length;
+        }
+    }
+}
+
 /* Asks again only while all that is left would fit, so the room always holds a whole element. */
 static size_t ucp_dt_pack_generic(ucp_dt_cursor_t *cursor, char *dest, size_t length)
 {

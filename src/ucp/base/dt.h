@@ -70,6 +70,12 @@ size_t ucp_dt_pack(ucp_dt_cursor_t *cursor, void *dest, size_t max);
  */
 size_t ucp_dt_list(ucp_dt_cursor_t *cursor, size_t length, uct_iov_t *iov, size_t max_iov);
 
+/* Where a contiguous or iov cursor with bytes left stands, and how many of them lie together. */
+ucp_dt_iov_t ucp_dt_next_run(const ucp_dt_cursor_t *cursor);
+
+/* Passes bytes of such a cursor that someone else has moved. */
+void ucp_dt_skip(ucp_dt_cursor_t *cursor, size_t length);
+
 static inline bool ucp_dt_is_contig(ucp_datatype_t datatype)
 {
     return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG;

@@ -55,6 +55,7 @@ typedef struct {
     bool has_one_link;  /* to its peer, and so gets no rails */
     bool is_stale;      /* the head of a queue may no longer need that room */
     bool is_backlogged; /* a queue has something in it */
+    bool is_parked;     /* the oldest send waits for the peer's answer, and the others for it */
     bool is_throttled;  /* the peer wants no more eager payloads */
     bool has_unflushed; /* the user has sent since the last flush */
     bool has_gap;       /* a message from the peer was lost, so later ones cannot be trusted */
@@ -194,6 +195,7 @@ typedef struct {
     ucs_list_link_t receives;
     ucs_list_link_t data; /* descriptors; empty unless there is no receive */
     size_t bytes;
+    bool is_filling;      /* an offer is being received, and no other bytes come meanwhile */
     ucs_list_link_t link; /* in the worker's readable list */
 } ucp_ep_stream_t;
 

@@ -78,15 +78,16 @@ typedef struct {
 /* A request that receives a payload from where it lies at the peer; see xfer/transfer.c. */
 typedef struct {
     ucp_plan_t plan;
-    uint8_t origin;   /* ucp_origin_t */
-    uint8_t state;    /* ucp_transfer_state_t */
-    bool is_running;  /* and counted by its endpoint */
-    bool is_prompt;   /* its offer is being handled right now, so a head start may follow */
-    uint64_t id;      /* the request's, which an orphan is still known by */
-    uint64_t source;  /* the id of the offer, or of the region */
-    uint64_t address; /* of the payload; 0 if it cannot be read there */
-    uint64_t witness; /* the region's */
-    uint64_t share;   /* the peer's that holds the payload and is mapped, or 0 */
+    uint8_t origin;    /* ucp_origin_t */
+    uint8_t state;     /* ucp_transfer_state_t */
+    bool is_running;   /* and counted by its endpoint */
+    bool is_prompt;    /* its offer is being handled right now, so a head start may follow */
+    bool is_scattered; /* its offer said so */
+    uint64_t id;       /* the request's, which an orphan is still known by */
+    uint64_t source;   /* the id of the offer, or of the region */
+    uint64_t address;  /* of the payload; 0 if it cannot be read there */
+    uint64_t witness;  /* the region's */
+    uint64_t share;    /* the peer's that holds the payload and is mapped, or 0 */
     ucp_timing_t timing;
     ucp_request_t *reader; /* prepared for UCP_MOVER_RDMA */
 } ucp_transfer_t;
@@ -99,6 +100,7 @@ typedef struct {
     bool is_local;    /* and counted by its endpoint */
     bool is_hurried;  /* likewise */
     bool is_outside;  /* the sender's circle */
+    bool awaits_done; /* even once it has written all */
     uint8_t num_keys;
     uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
     ucs_list_link_t owed_link;
@@ -208,6 +210,7 @@ struct ucp_request {
         ucp_am_hdr_t am_hdr; /* of a message being assembled */
         struct {
             size_t element;
+            size_t incoming; /* the length of the offer that is filling it, or 0 */
             bool wait_all;
         } stream;
         struct {

@@ -13,42 +13,42 @@
 #include <assert.h>
 #include <stdint.h>
 
-#define UCP_WIRE_VERSION 7
+#define UCP_WIRE_VERSION 8
 
 /* Transport message ids, each with what follows it. */
 typedef enum {
-    UCP_MSG_HELLO,      /* ucp_hello_hdr_t, worker address, a ucp_process_name_t if it fits */
-    UCP_MSG_BYE,        /* a zero: the sender waits for nothing and will start nothing */
-    UCP_MSG_P2P,        /* ucp_p2p_hdr_t; it travels on no lane, and follows no hello */
-    UCP_MSG_TAG,        /* tag, the whole payload */
-    UCP_MSG_TAG_FIRST,  /* ucp_tag_first_hdr_t, the start of the payload */
-    UCP_MSG_TAG_OFFER,  /* tag, ucp_offer_hdr_t */
-    UCP_MSG_TAG_HELD,   /* the same, for a payload that the receiver asked not to be sent */
-    UCP_MSG_TAG_RECALL, /* ucp_recall_hdr_t */
-    UCP_MSG_TAG_FETCH,  /* the id of an offer to take with no receive; 0 for all that are held */
-    UCP_MSG_AM,         /* ucp_am_hdr_t, the whole body: the user's header, then the payload */
-    UCP_MSG_AM_FIRST,   /* ucp_am_first_hdr_t, the start of the body */
-    UCP_MSG_MORE,       /* the next bytes of what the last _FIRST message began */
-    UCP_MSG_STREAM,     /* bytes */
-    UCP_MSG_THROTTLE,   /* one byte: 1 to hold tagged payloads back, 0 to send them again */
-    UCP_MSG_ADVICE,     /* ucp_advice_t */
-    UCP_MSG_PUSH,       /* ucp_push_hdr_t */
-    UCP_MSG_DATA,       /* ucp_data_hdr_t, bytes */
-    UCP_MSG_WRITE,      /* ucp_write_hdr_t */
-    UCP_MSG_WRITTEN,    /* ucp_reply_hdr_t */
-    UCP_MSG_DONE,       /* ucp_reply_hdr_t: ends a request that waited for this side */
-    UCP_MSG_PUT,        /* ucp_rma_hdr_t, bytes */
-    UCP_MSG_GET,        /* ucp_get_hdr_t */
-    UCP_MSG_GET_WRITE,  /* ucp_write_hdr_t, with a region for send_id and an address for offset */
-    UCP_MSG_ATOMIC,     /* ucp_atomic_hdr_t */
-    UCP_MSG_RMA_FAILED, /* a status byte: a put or posted atomic was refused */
-    UCP_MSG_PING,       /* a 64-bit count, to be echoed */
-    UCP_MSG_PONG,       /* that count: everything sent before the ping has taken effect */
-    UCP_MSG_RAIL,       /* one byte: UCP_RAIL_ASK; in answer, 0 or the rail that has joined */
-    UCP_MSG_JOIN,       /* ucp_join_hdr_t */
-    UCP_MSG_TURN,       /* one byte: the rail that has the next message, or 0 for the lane */
-    UCP_MSG_SHARE,      /* ucp_share_hdr_t, a key as UCT packs it */
-    UCP_MSG_MOVE,       /* ucp_move_hdr_t; after that, ucp_replay_hdr_t and bytes */
+    UCP_MSG_HELLO,        /* ucp_hello_hdr_t, worker address, a ucp_process_name_t if it fits */
+    UCP_MSG_BYE,          /* a zero: the sender waits for nothing and will start nothing */
+    UCP_MSG_P2P,          /* ucp_p2p_hdr_t; it travels on no lane, and follows no hello */
+    UCP_MSG_TAG,          /* tag, the whole payload */
+    UCP_MSG_TAG_FIRST,    /* ucp_tag_first_hdr_t, the start of the payload */
+    UCP_MSG_TAG_OFFER,    /* tag, ucp_offer_hdr_t */
+    UCP_MSG_TAG_RECALL,   /* ucp_recall_hdr_t */
+    UCP_MSG_TAG_FETCH,    /* the id of an offer to take with no receive; 0 for all that are held */
+    UCP_MSG_AM,           /* ucp_am_hdr_t, the whole body: the user's header, then the payload */
+    UCP_MSG_AM_FIRST,     /* ucp_am_first_hdr_t, the start of the body */
+    UCP_MSG_MORE,         /* the next bytes of what the last _FIRST message began */
+    UCP_MSG_STREAM,       /* bytes */
+    UCP_MSG_STREAM_OFFER, /* ucp_offer_hdr_t: the next bytes; UCS_ERR_NO_RESOURCE declines it */
+    UCP_MSG_THROTTLE,     /* one byte: 1 to hold tagged payloads back, 0 to send them again */
+    UCP_MSG_ADVICE,       /* ucp_advice_t */
+    UCP_MSG_PUSH,         /* ucp_push_hdr_t */
+    UCP_MSG_DATA,         /* ucp_data_hdr_t, bytes */
+    UCP_MSG_WRITE,        /* ucp_write_hdr_t */
+    UCP_MSG_WRITTEN,      /* ucp_reply_hdr_t */
+    UCP_MSG_DONE,         /* ucp_reply_hdr_t: ends a request that waited for this side */
+    UCP_MSG_PUT,          /* ucp_rma_hdr_t, bytes */
+    UCP_MSG_GET,          /* ucp_get_hdr_t */
+    UCP_MSG_GET_WRITE,    /* ucp_write_hdr_t, with a region for send_id and an address for offset */
+    UCP_MSG_ATOMIC,       /* ucp_atomic_hdr_t */
+    UCP_MSG_RMA_FAILED,   /* a status byte: a put or posted atomic was refused */
+    UCP_MSG_PING,         /* a 64-bit count, to be echoed */
+    UCP_MSG_PONG,         /* that count: everything sent before the ping has taken effect */
+    UCP_MSG_RAIL,         /* one byte: UCP_RAIL_ASK; in answer, 0 or the rail that has joined */
+    UCP_MSG_JOIN,         /* ucp_join_hdr_t */
+    UCP_MSG_TURN,         /* one byte: the rail that has the next message, or 0 for the lane */
+    UCP_MSG_SHARE,        /* ucp_share_hdr_t, a key as UCT packs it */
+    UCP_MSG_MOVE,         /* ucp_move_hdr_t; after that, ucp_replay_hdr_t and bytes */
     UCP_MSG_LAST
 } ucp_msg_id_t;
 
@@ -198,9 +198,11 @@ typedef struct UCS_S_PACKED {
  * the index of its memory domain in one byte, and then as UCT packs it. */
 typedef struct UCS_S_PACKED {
     uint64_t send_id;
-    uint64_t length : 63;
-    uint64_t is_outside : 1; /* the receiver is outside the sender's circle; see xfer/circle.h */
-    uint64_t address;        /* if not 0, the payload may be read here until UCP_MSG_DONE is sent */
+    uint64_t length : 61;
+    uint64_t is_held : 1;      /* it stands for an eager message, which was not to be sent yet */
+    uint64_t is_scattered : 1; /* it has no address, but may be written by a mapping, in order */
+    uint64_t is_outside : 1;   /* the receiver is outside the sender's circle; see xfer/circle.h */
+    uint64_t address; /* if not 0, the payload may be read here until UCP_MSG_DONE is sent */
 } ucp_offer_hdr_t;
 
 #define UCP_OFFER_NOTE 0xff

@@ -88,6 +88,7 @@ typedef struct {
     ucs_time_t last_look;   /* at a silence */
     unsigned num_scheduled;
     unsigned num_backlogged;     /* endpoints with something queued */
+    unsigned num_parked;         /* those whose oldest send waits for an answer */
     unsigned num_gaps;           /* endpoints that have lost input */
     unsigned num_remote;         /* endpoints with a network lane */
     ucs_list_link_t scheduled;   /* endpoints that want service */

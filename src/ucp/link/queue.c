@@ -18,6 +18,9 @@ static ucp_request_t *ucp_send_head(const ucp_ep_t *ep, ucp_queue_t queue)
 {
     ucp_request_t *req;
 
+    if (ep->link.is_parked && (queue == UCP_QUEUE_SENDS)) {
+        return NULL;
+    }
     ucs_list_for_each (req, &ep->link.queues[queue], link) {
         if (!ucp_worker_is_on_helper(ep->worker) || !ucp_dt_is_generic(&req->cursor)) {
             return req;
@@ -104,6 +107,12 @@ static ucs_status_t ucp_send_run(ucp_ep_t *ep)
     return UCS_OK;
 }
 
+static bool ucp_send_is_only_parked(const ucp_ep_t *ep)
+{
+    return ep->link.is_parked && !ucp_link_is_queued(ep, UCP_QUEUE_CONTROL) &&
+           !ucp_link_is_queued(ep, UCP_QUEUE_PUSHES);
+}
+
 /*
  * Sees to it that what a run has left goes on. Returns true if the lane is to call back for that.
  *
@@ -122,6 +131,9 @@ static bool ucp_send_follow_up(ucp_ep_t *ep, ucs_status_t status)
     }
 
     ucp_watchdog_need(ep->worker);
+    if (ucp_send_is_only_parked(ep)) {
+        return false;
+    }
     if (status != UCS_ERR_NO_RESOURCE) {
         ucp_schedule(ep, UCP_WORK_SEND);
     } else if (ucp_link_has_unsent(ep) || (ep->worker->link.num_backlogged > 1)) {
@@ -193,6 +205,16 @@ void ucp_send_retry(ucp_ep_t *ep)
     ep->link.is_stale = true;
 }
 
+void ucp_send_set_parked(ucp_ep_t *ep, bool is_parked)
+{
+    ucs_assert(ep->link.is_parked != is_parked);
+    ep->link.is_parked = is_parked;
+    ep->worker->link.num_parked += is_parked ? 1 : -1;
+    if (!is_parked && (ucp_ep_status(ep) == UCS_OK)) {
+        ucp_send_retry(ep);
+    }
+}
+
 unsigned ucp_send_service(ucp_ep_t *ep)
 {
     uint64_t before = ep->link.num_steps;
@@ -210,7 +232,8 @@ unsigned ucp_send_service(ucp_ep_t *ep)
 
 bool ucp_send_needs_user(const ucp_ep_t *ep)
 {
-    bool needs_user = ucp_worker_is_on_helper(ep->worker) && ep->link.is_backlogged;
+    bool needs_user = ucp_worker_is_on_helper(ep->worker) && ep->link.is_backlogged &&
+                      !ucp_send_is_only_parked(ep);
 
     for (ucp_queue_t queue = 0; needs_user && (queue < UCP_QUEUE_LAST); queue++) {
         needs_user = ucp_send_head(ep, queue) == NULL;
@@ -271,7 +294,7 @@ void ucp_send_enqueue(ucp_ep_t *ep, ucp_request_t *req, ucp_step_t step, ucp_que
     if (ucp_send_is_next(ep, queue)) {
         do {
             status = ucp_send_step(ep, req, queue);
-        } while ((status == UCS_INPROGRESS) && ucp_send_is_next(ep, queue));
+        } while ((status == UCS_INPROGRESS) && ucp_send_is_next(ep, queue) && !ep->link.is_parked);
 
         if (ucs_likely(status == UCS_OK)) {
             ucp_request_unref(req, UCS_OK);

@@ -60,6 +60,9 @@ bool ucp_send_needs_user(const ucp_ep_t *ep);
 /* Has the next service run the queues even if the lane is full, since their heads have changed. */
 void ucp_send_retry(ucp_ep_t *ep);
 
+/* Keeps the user's sends from taking any step, the one that calls this included; or lets them. */
+void ucp_send_set_parked(ucp_ep_t *ep, bool is_parked);
+
 /* Cancels the call that the lane would make when it has room. */
 void ucp_send_stop_waiting(ucp_ep_t *ep);
 

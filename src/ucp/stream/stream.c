@@ -3,7 +3,7 @@
  */
 #include <ucp/stream/stream.h>
 
-#include <ucp/link/send.h>
+#include <ucp/xfer/xfer.h>
 
 void ucp_stream_init_worker(ucp_worker_t *worker)
 {
@@ -30,11 +30,6 @@ static UCS_F_ALWAYS_INLINE ucp_worker_t *ucp_stream_enter(ucp_ep_t *ep)
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     }
     return worker;
-}
-
-static ucs_status_t ucp_stream_send_step(ucp_request_t *req)
-{
-    return (req->cursor.length > 0) ? ucp_send_piece(req, UCP_MSG_STREAM, NULL, 0) : UCS_OK;
 }
 
 ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
@@ -83,11 +78,13 @@ static size_t ucp_stream_wanted(const ucp_request_t *req, size_t available)
     return (!req->stream.wait_all && (whole > 0)) ? whole - req->cursor.offset : length;
 }
 
+/* Whether it is, or will be once the offer that is filling it has come. */
 static bool ucp_stream_is_satisfied(const ucp_request_t *req)
 {
-    return (ucp_dt_remaining(&req->cursor) == 0) ||
-           (!req->stream.wait_all && (req->cursor.offset > 0) &&
-            ((req->cursor.offset % req->stream.element) == 0));
+    size_t length = req->cursor.offset + req->stream.incoming;
+
+    return (length == req->cursor.length) ||
+           (!req->stream.wait_all && (length > 0) && ((length % req->stream.element) == 0));
 }
 
 static void ucp_stream_recv_end(ucp_request_t *req, ucs_status_t status)
@@ -100,7 +97,9 @@ static void ucp_stream_recv_end(ucp_request_t *req, ucs_status_t status)
 
 void ucp_stream_recv_cancel(ucp_request_t *req)
 {
-    ucp_stream_recv_end(req, UCS_ERR_CANCELED);
+    if (!ucp_stream_is_satisfied(req)) {
+        ucp_stream_recv_end(req, UCS_ERR_CANCELED);
+    }
 }
 
 void ucp_stream_fail(ucp_ep_t *ep, ucs_status_t status)
@@ -132,10 +131,82 @@ void ucp_stream_drop_data(ucp_ep_t *ep)
     ucp_stream_update_readable(ep);
 }
 
+static bool ucp_stream_expects_more(ucp_ep_t *ep)
+{
+    if (ucs_unlikely(ep->stream.is_filling)) {
+        ucp_link_protocol_error(ep, "stream data inside an offer");
+    }
+    return !ep->stream.is_filling;
+}
+
+static void ucp_stream_on_filled(uct_completion_t *comp)
+{
+    ucp_request_t *filler = ucp_request_of_comp(comp);
+    ucp_request_t *req    = filler->parent;
+    ucp_ep_t *ep          = filler->ep;
+    ucs_status_t status   = comp->status;
+
+    ucp_request_complete(filler, status);
+    ep->stream.is_filling = false;
+    if (ep->link.life.state == UCP_EP_DRAINING) {
+        ucp_schedule(ep, UCP_WORK_LIFE);
+    }
+
+    req->cursor.offset += (status == UCS_OK) ? req->stream.incoming : 0;
+    req->stream.incoming = 0;
+    req->info.length     = req->cursor.offset;
+    if ((req->stage == UCP_STAGE_POSTED) && ((status != UCS_OK) || ucp_stream_is_satisfied(req))) {
+        ucp_stream_recv_end(req, status);
+    }
+    ucp_request_unref(req, status);
+}
+
+/* The oldest receive, if it would take so many bytes into one piece of memory. */
+static ucp_request_t *ucp_stream_taker(const ucp_ep_t *ep, size_t length)
+{
+    if (ucs_list_is_empty(&ep->stream.receives)) {
+        return NULL;
+    }
+
+    ucp_request_t *req = ucp_request_first(&ep->stream.receives);
+    return ((req->cursor.kind == UCP_DT_CONTIG) && (ucp_stream_wanted(req, length) == length))
+               ? req
+               : NULL;
+}
+
+void ucp_stream_on_offer(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
+{
+    const ucp_offer_hdr_t *offer = data;
+    size_t size                  = ucs_min(length, UCP_OFFER_MAX);
+
+    if (!ucp_stream_expects_more(ep)) {
+        return;
+    }
+    ucp_choice_note_offer(ep, offer, size);
+
+    ucp_request_t *req    = ucp_stream_taker(ep, offer->length);
+    ucp_request_t *filler = (req != NULL) ? ucp_request_get_internal(ep->worker) : NULL;
+    if (filler == NULL) {
+        ucp_send_done(ep, offer->send_id, UCS_ERR_NO_RESOURCE, NULL);
+        return;
+    }
+
+    ep->stream.is_filling = true;
+    req->stream.incoming  = offer->length;
+    filler->parent        = req;
+    filler->comp.func     = ucp_stream_on_filled;
+    ucp_request_ref(req);
+    ucp_dt_open_contig(&filler->cursor, ucp_dt_position(&req->cursor), offer->length);
+    ucp_transfer_accept(filler, ep, offer, size, false);
+}
+
 void ucp_stream_on_bytes(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     const char *bytes = data;
 
+    if (!ucp_stream_expects_more(ep)) {
+        return;
+    }
     while ((length > 0) && !ucs_list_is_empty(&ep->stream.receives)) {
         ucp_request_t *req = ucp_request_first(&ep->stream.receives);
         size_t taken       = ucp_stream_wanted(req, length);
@@ -198,6 +269,7 @@ static ucs_status_ptr_t ucp_stream_recv(ucp_ep_t *ep, void *buffer, size_t count
     }
     req->stream.element =
         ucp_dt_is_contig(datatype) ? ucs_max(ucp_dt_contig_length(datatype, 1), 1UL) : 1;
+    req->stream.incoming = 0;
     req->stream.wait_all = UCP_OP_PARAM(param, FLAGS, flags, 0) & UCP_STREAM_RECV_FLAG_WAITALL;
 
     size_t least = req->stream.wait_all ? req->cursor.length
@@ -215,6 +287,9 @@ static ucs_status_ptr_t ucp_stream_recv(ucp_ep_t *ep, void *buffer, size_t count
         ucp_stream_recv_end(req, UCS_OK);
     } else if (ucp_ep_is_dead(ep)) {
         ucp_stream_recv_end(req, ucp_ep_status(ep));
+    } else if ((req->cursor.kind == UCP_DT_CONTIG) &&
+               (req->cursor.length > UCP_STREAM_MAX_UNOFFERED)) {
+        ucp_share_expose(ep, req->cursor.buffer, req->cursor.length); /* which invites offers */
     }
     return ucp_request_return(req, param);
 }

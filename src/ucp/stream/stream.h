@@ -6,10 +6,16 @@
 
 #include <ucp/base/ep.h>
 
+/* Shared memory has room for no more, so a longer send waits for its receiver in any case. */
+#define UCP_STREAM_MAX_UNOFFERED (512 * UCS_KBYTE)
+
 void ucp_stream_init_worker(ucp_worker_t *worker);
 void ucp_stream_init(ucp_ep_t *ep);
 
-ucp_msg_handler_t ucp_stream_on_bytes;
+/* send.c. The first step of a send that no fast path took. */
+ucs_status_t ucp_stream_send_step(ucp_request_t *req);
+
+ucp_msg_handler_t ucp_stream_on_bytes, ucp_stream_on_offer;
 void ucp_stream_recv_cancel(ucp_request_t *req);
 
 /* Ends the posted receives. Bytes that have arrived can still be read. */

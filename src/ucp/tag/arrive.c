@@ -181,15 +181,15 @@ void ucp_tag_on_first(ucp_ep_t *ep, const void *data, size_t length, unsigned fl
     ucp_assemble_start(ep, req, hdr + 1, length - sizeof(*hdr));
 }
 
-static void ucp_tag_take_offer(ucp_ep_t *ep, const void *data, size_t length, bool is_held)
+void ucp_tag_on_offer(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     const ucp_offer_hdr_t *offer = UCS_PTR_BYTE_OFFSET(data, sizeof(ucp_tag_t));
     size_t size                  = ucs_min(length - sizeof(ucp_tag_t), UCP_OFFER_MAX);
     ucp_tag_t tag                = ucp_tag_of_message(data);
     ucp_request_t *req           = ucp_tag_match(&ep->worker->tag, tag);
+    bool is_held                 = offer->is_held;
 
-    const ucp_offer_note_t *note = ucp_offer_note(offer, size);
-    ucp_choice_note_heard(ep, (note != NULL) ? note->heard : ep->xfer.num_told);
+    ucp_choice_note_offer(ep, offer, size);
     ucp_transfer_forget_head_start(ep);
     if (req != NULL) {
         ucp_transfer_accept(req, ep, offer, size, true);
@@ -215,14 +215,4 @@ static void ucp_tag_take_offer(ucp_ep_t *ep, const void *data, size_t length, bo
         }
     }
     ucp_tag_tie_to_sender(ep, desc);
-}
-
-void ucp_tag_on_offer(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
-{
-    ucp_tag_take_offer(ep, data, length, false);
-}
-
-void ucp_tag_on_held(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
-{
-    ucp_tag_take_offer(ep, data, length, true);
 }

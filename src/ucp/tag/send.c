@@ -6,14 +6,16 @@
 #include <ucp/xfer/circle.h>
 #include <ucp/xfer/xfer.h>
 
-static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
+static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, bool is_held)
 {
     char offer[UCP_OFFER_MAX];
     size_t size;
 
     ucs_status_t status = ucp_offer_pack(req, offer, &size);
     if (status == UCS_OK) {
-        status = ucp_send_message(req->ep, id, &req->tag.tag, sizeof(ucp_tag_t), offer, size);
+        ((ucp_offer_hdr_t *)offer)->is_held = is_held;
+        status = ucp_send_message(req->ep, UCP_MSG_TAG_OFFER, &req->tag.tag, sizeof(ucp_tag_t),
+                                  offer, size);
     }
     if (status == UCS_OK) {
         ucp_choice_note_told(req->ep);
@@ -23,7 +25,7 @@ static ucs_status_t ucp_tag_send_offer(ucp_request_t *req, ucp_msg_id_t id)
 
 static ucs_status_t ucp_tag_send_rndv(ucp_request_t *req)
 {
-    ucs_status_t status = ucp_tag_send_offer(req, UCP_MSG_TAG_OFFER);
+    ucs_status_t status = ucp_tag_send_offer(req, false);
 
     if (status == UCS_OK) {
         ucp_offer_send_head_start(req);
@@ -33,7 +35,7 @@ static ucs_status_t ucp_tag_send_rndv(ucp_request_t *req)
 
 static ucs_status_t ucp_tag_send_held(ucp_request_t *req)
 {
-    ucs_status_t status = ucp_tag_send_offer(req, UCP_MSG_TAG_HELD);
+    ucs_status_t status = ucp_tag_send_offer(req, true);
 
     if (status == UCS_OK) {
         ucp_offer_owe(req);

@@ -91,7 +91,8 @@ static bool ucp_helper_arm(ucp_helper_t *helper)
             is_armed &= ucp_iface_arm(iface, events) == UCS_OK;
         }
     }
-    return is_armed;
+    /* It polls for a parked send's answer: arming for messages would cost every sender a fence. */
+    return is_armed && (worker->link.num_parked == 0);
 }
 
 bool ucp_helper_progress(ucp_worker_t *worker)

@@ -27,7 +27,8 @@ typedef enum {
     UCP_CHOICE_PLAIN_EXCHANGE,
     UCP_CHOICE_MAPPED, /* this side can map the sender's buffer */
     UCP_CHOICE_MAPPED_EXCHANGE,
-    UCP_CHOICE_WRITABLE, /* only the sender can map the other's */
+    UCP_CHOICE_WRITABLE,  /* only the sender can map the other's */
+    UCP_CHOICE_SCATTERED, /* the same, because its own is an iov */
     UCP_CHOICE_PUTS,
     UCP_CHOICE_GETS,
     UCP_CHOICE_HEAP_GETS,
@@ -58,6 +59,7 @@ static const struct {
                                     4,
                                     {UCP_WAY_PULL, UCP_WAY_WRITE, UCP_WAY_EVICT, UCP_WAY_COPY}},
     [UCP_CHOICE_WRITABLE]        = {UCP_CHOICE_MAPPED_FLAGS, 2, {UCP_WAY_WRITE, UCP_WAY_COPY}},
+    [UCP_CHOICE_SCATTERED]       = {UCP_CHOICE_MAPPED_FLAGS, 2, {UCP_WAY_FILL, UCP_WAY_COPY}},
     [UCP_CHOICE_PUTS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_WRITE}},
     [UCP_CHOICE_GETS]            = {UCP_TUNER_WARMS_UP, 2, {UCP_WAY_COPY, UCP_WAY_SPLIT}},
     [UCP_CHOICE_HEAP_GETS]       = {UCP_TUNER_COUNTS_GAPS, 2, {UCP_WAY_PULL, UCP_WAY_EVICT}}};
@@ -190,7 +192,7 @@ static ucp_way_t ucp_choice_begin(ucp_ep_t *ep, ucp_choice_t choice, size_t leng
 
     timing->choice = choice;
     timing->start  = 0;
-    if (ucp_choice_follows(ep) && (choice != UCP_CHOICE_WRITABLE)) {
+    if (ucp_choice_follows(ep) && (choice <= UCP_CHOICE_MAPPED_EXCHANGE)) {
         way = ucp_choice_advised_way(ep, choice, length);
     } else if ((tuner != NULL) && !ucp_choice_is_early(ep->xfer.tuners, choice, length)) {
         timing->start = ucp_tuner_begin(tuner, length);
@@ -242,6 +244,12 @@ ucp_way_t ucp_choice_begin_writable(ucp_request_t *req)
                ? ucp_choice_begin_offer(req)
                : ucp_choice_begin(req->ep, UCP_CHOICE_WRITABLE, req->cursor.length,
                                   &req->transfer.timing);
+}
+
+ucp_way_t ucp_choice_begin_scattered(ucp_request_t *req)
+{
+    return ucp_choice_begin(req->ep, UCP_CHOICE_SCATTERED, req->cursor.length,
+                            &req->transfer.timing);
 }
 
 void ucp_choice_end_offer(const ucp_request_t *req)

@@ -60,13 +60,22 @@ static ucs_status_t ucp_offer_open(ucp_request_t *req)
     return ucp_reply_expect(req, UCP_WAIT_OFFER);
 }
 
+static bool ucp_offer_is_scattered(const ucp_request_t *req)
+{
+    return (req->cursor.kind == UCP_DT_IOV) && req->ep->link.iface->is_shm &&
+           (req->worker->context->config.rndv_scheme != UCP_RNDV_SCHEME_AM);
+}
+
 ucs_status_t ucp_offer_pack(ucp_request_t *req, void *offer, size_t *size_p)
 {
     ucp_offer_hdr_t *hdr = offer;
     ucs_status_t status  = (req->id == 0) ? ucp_offer_open(req) : UCS_OK;
 
-    *hdr =
-        (ucp_offer_hdr_t){req->id, req->cursor.length, req->offer.is_outside, req->offer.address};
+    *hdr    = (ucp_offer_hdr_t){.send_id      = req->id,
+                                .length       = req->cursor.length,
+                                .is_scattered = ucp_offer_is_scattered(req),
+                                .is_outside   = req->offer.is_outside,
+                                .address      = req->offer.address};
     *size_p = sizeof(*hdr);
     if ((status == UCS_OK) && (req->offer.num_keys != 0)) {
         status = ucp_rdma_pack_keys(req, offer, size_p);
@@ -144,9 +153,10 @@ void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned f
 
     bool is_exposed = req->offer.address != 0;
     size_t offset   = hdr.is_prompt ? req->cursor.offset : hdr.offset;
+    size_t written  = ucp_offer_is_scattered(req) ? req->cursor.offset : 0;
     if ((req->stage == UCP_STAGE_PUSHING) || (offset >= hdr.end) ||
         (hdr.end > req->cursor.length) ||
-        (!is_exposed && ((hdr.offset != 0) || (hdr.end != req->cursor.length)))) {
+        (!is_exposed && ((hdr.offset != written) || (hdr.end != req->cursor.length)))) {
         ucp_link_protocol_error(ep, "a request for bytes that were not offered");
         return;
     }
@@ -173,15 +183,22 @@ void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned 
     if (req == NULL) {
         return;
     }
-    if ((req->offer.address == 0) ||
+
+    bool is_scattered = ucp_offer_is_scattered(req);
+    if ((is_scattered ? (hdr.offset != req->cursor.offset) : (req->offer.address == 0)) ||
         !ucp_range_contains(0, req->cursor.length, hdr.offset, hdr.length)) {
         ucp_link_protocol_error(ep, "a request for bytes that were not offered");
         return;
     }
 
-    /* Once all is written the receiver will read nothing, so the send need not wait to hear so. */
-    if (ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset) &&
-        (hdr.length == req->cursor.length)) {
+    bool has_written_all =
+        is_scattered
+            ? (ucp_write_pack(ep, &hdr, &req->cursor) && (ucp_dt_remaining(&req->cursor) == 0))
+            : (ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset) &&
+               (hdr.length == req->cursor.length));
+
+    /* The receiver will then read nothing, so the send need not wait to hear so. */
+    if (has_written_all && !req->offer.awaits_done) {
         ucp_reply_end(req, UCS_OK);
     }
 }

@@ -1,9 +1,9 @@
 /*
  * plan.c - see plan.h.
  *
- * Reads and pushes take from the front of the unassigned bytes, and writes from their back. So
- * those bytes are always one range, and a buffer that must be filled in order is, as long as its
- * plan has no writes.
+ * Reads, pushes and the writes of UCP_WAY_FILL take from the front of the unassigned bytes, and
+ * other writes from their back. So those bytes are always one range, and a buffer that must be
+ * filled in order is, as long as its plan has no writes from the back.
  */
 #include <ucp/xfer/plan.h>
 
@@ -39,7 +39,8 @@ static ucp_mover_t ucp_plan_main_mover(const ucp_plan_t *plan)
     static const ucp_mover_t movers[] = {
         [UCP_WAY_COPY] = UCP_MOVER_PUSH, [UCP_WAY_SPLIT] = UCP_MOVER_READ,
         [UCP_WAY_PULL] = UCP_MOVER_READ, [UCP_WAY_EVICT] = UCP_MOVER_READ,
-        [UCP_WAY_RDMA] = UCP_MOVER_RDMA, [UCP_WAY_WRITE] = UCP_MOVER_WRITE};
+        [UCP_WAY_RDMA] = UCP_MOVER_RDMA, [UCP_WAY_WRITE] = UCP_MOVER_WRITE,
+        [UCP_WAY_FILL] = UCP_MOVER_WRITE};
     ucp_mover_t mover = movers[plan->way];
 
     if ((mover == UCP_MOVER_WRITE) && !ucp_plan_may_use(plan, mover)) {
@@ -59,7 +60,10 @@ ucp_move_t ucp_plan_next(const ucp_plan_t *plan, size_t piece)
         return (ucp_move_t){.mover = UCP_MOVER_NONE};
     }
     if (chief == UCP_MOVER_WRITE) {
-        return (ucp_move_t){chief, {free.end - ucs_min(ucp_range_length(free), piece), free.end}};
+        size_t length = ucs_min(ucp_range_length(free), piece);
+        size_t start  = (plan->way == UCP_WAY_FILL) ? free.start : free.end - length;
+
+        return (ucp_move_t){chief, {start, start + length}};
     }
     if (chief != UCP_MOVER_READ) {
         return (ucp_move_t){chief, free};
@@ -77,9 +81,14 @@ void ucp_plan_start(ucp_plan_t *plan, ucp_move_t move)
     ucp_range_t *free = &plan->missing[UCP_MOVER_NONE];
 
     ucs_assert((move.mover != UCP_MOVER_NONE) && !ucp_plan_has(plan, move.mover));
-    ucs_assert((move.range.start >= free->start) && (move.range.end == free->end));
+    ucs_assert((move.range.start >= free->start) && (move.range.end <= free->end));
     plan->missing[move.mover] = move.range;
-    free->end                 = move.range.start;
+    if (move.range.end == free->end) {
+        free->end = move.range.start;
+    } else {
+        ucs_assert(move.range.start == free->start);
+        free->start = move.range.end;
+    }
 }
 
 /* Whose bytes a read takes: this side's own first, and then those of a peer that is to push. */
@@ -125,8 +134,8 @@ void ucp_plan_give_back(ucp_plan_t *plan, ucp_mover_t mover)
         return;
     }
     if (ucp_plan_has(plan, UCP_MOVER_NONE)) {
-        ucs_assert(free->end == range.start);
-        free->end = range.end;
+        ucs_assert((free->end == range.start) || (free->start == range.end));
+        *free = (ucp_range_t){ucs_min(free->start, range.start), ucs_max(free->end, range.end)};
     } else {
         *free = range;
     }

@@ -16,7 +16,8 @@ typedef enum {
     UCP_WAY_PULL,  /* the receiver reads it all */
     UCP_WAY_EVICT, /* the same by a mapping, and it leaves none of the source in a cache */
     UCP_WAY_RDMA,
-    UCP_WAY_WRITE /* the sender writes it all */
+    UCP_WAY_WRITE, /* the sender writes it all */
+    UCP_WAY_FILL   /* the same from the front, so that either side may be scattered */
 } ucp_way_t;
 
 typedef struct {

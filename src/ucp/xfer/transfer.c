@@ -56,6 +56,7 @@ ucs_status_t ucp_transfer_open(ucp_request_t *req, ucp_origin_t origin, uint64_t
     transfer->state        = UCP_TRANSFER_WAITING;
     transfer->is_running   = false;
     transfer->is_prompt    = false;
+    transfer->is_scattered = false;
     transfer->source       = source;
     transfer->address      = address;
     transfer->witness      = witness;
@@ -101,6 +102,13 @@ void ucp_transfer_expect_push(ucp_request_t *req)
     ucp_transfer_file(req);
 }
 
+static size_t ucp_transfer_write_size(const ucp_request_t *req)
+{
+    return ucs_min(ucp_xfer_piece(req->ep), (req->transfer.plan.way == UCP_WAY_FILL)
+                                                ? ucp_dt_next_run(&req->cursor).length
+                                                : SIZE_MAX);
+}
+
 void ucp_transfer_advance(ucp_request_t *req)
 {
     ucp_plan_t *plan = &req->transfer.plan;
@@ -110,7 +118,7 @@ void ucp_transfer_advance(ucp_request_t *req)
         ucp_transfer_end(req, UCS_OK);
         return;
     }
-    while ((move = ucp_plan_next(plan, ucp_xfer_piece(req->ep))).mover != UCP_MOVER_NONE) {
+    while ((move = ucp_plan_next(plan, ucp_transfer_write_size(req))).mover != UCP_MOVER_NONE) {
         ucp_plan_start(plan, move);
         if (ucp_movers[move.mover](req, move.range) == UCS_OK) {
             break;
@@ -152,6 +160,26 @@ static bool ucp_transfer_is_writable(const ucp_request_t *req)
     return (req->transfer.address != 0) && (req->cursor.kind == UCP_DT_CONTIG) &&
            (ep->link.source != NULL) && !ep->link.silence.is_absent && !ep->xfer.is_outside &&
            ucp_share_holds(ep, req->cursor.buffer, req->cursor.length);
+}
+
+/* Returns false if the sender cannot map where the payload begins. */
+static bool ucp_transfer_choose_scattered(ucp_request_t *req, ucp_way_t *way_p)
+{
+    ucp_rndv_scheme_t scheme = req->worker->context->config.rndv_scheme;
+
+    if (ucp_dt_is_generic(&req->cursor) || (req->ep->link.source == NULL) ||
+        (scheme == UCP_RNDV_SCHEME_GET_ZCOPY)) {
+        return false;
+    }
+
+    ucp_dt_iov_t run = ucp_dt_next_run(&req->cursor);
+    if (!ucp_share_holds(req->ep, run.buffer, run.length)) {
+        return false;
+    }
+    ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_WRITE));
+    ucp_silence_watch(req->ep);
+    *way_p = (scheme == UCP_RNDV_SCHEME_AUTO) ? ucp_choice_begin_scattered(req) : UCP_WAY_FILL;
+    return true;
 }
 
 /* Returns false if neither side can map the other's buffer. */
@@ -219,12 +247,14 @@ static ucp_way_t ucp_transfer_choose_way(ucp_request_t *req)
 static void ucp_transfer_run_offer(ucp_request_t *req)
 {
     static const ucp_proto_t protocols[] = {
-        [UCP_WAY_COPY] = UCP_PROTO_RNDV_COPY, [UCP_WAY_SPLIT] = UCP_PROTO_RNDV_SPLIT,
-        [UCP_WAY_PULL] = UCP_PROTO_RNDV_PULL, [UCP_WAY_EVICT] = UCP_PROTO_RNDV_MAPPED,
-        [UCP_WAY_RDMA] = UCP_PROTO_RNDV_PULL, [UCP_WAY_WRITE] = UCP_PROTO_RNDV_MAPPED};
+        [UCP_WAY_COPY] = UCP_PROTO_RNDV_COPY,  [UCP_WAY_SPLIT] = UCP_PROTO_RNDV_SPLIT,
+        [UCP_WAY_PULL] = UCP_PROTO_RNDV_PULL,  [UCP_WAY_EVICT] = UCP_PROTO_RNDV_MAPPED,
+        [UCP_WAY_RDMA] = UCP_PROTO_RNDV_PULL,  [UCP_WAY_WRITE] = UCP_PROTO_RNDV_MAPPED,
+        [UCP_WAY_FILL] = UCP_PROTO_RNDV_MAPPED};
     ucp_way_t way;
 
-    if (!ucp_transfer_choose_mapped(req, &way)) {
+    if (req->transfer.is_scattered ? !ucp_transfer_choose_scattered(req, &way)
+                                   : !ucp_transfer_choose_mapped(req, &way)) {
         way = ucp_transfer_choose_way(req);
     }
 
@@ -279,6 +309,7 @@ static ucs_status_t ucp_transfer_take_offer(ucp_request_t *req, const ucp_offer_
 
     const ucp_offer_note_t *note = ucp_offer_note(offer, size);
     req->transfer.share          = ((note != NULL) && (offer->address != 0)) ? note->share : 0;
+    req->transfer.is_scattered   = offer->is_scattered && (offer->address == 0);
     if ((note == NULL) && (size > sizeof(*offer)) &&
         ucp_rdma_prepare(req, (const uint8_t *)(offer + 1), size - sizeof(*offer))) {
         ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_RDMA));
@@ -319,7 +350,8 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
     /* A purge comes here too, and then there is nobody to tell and nothing to learn from. */
     if (ucp_ep_status(ep) != UCS_OK) {
         transfer->timing.start = 0;
-    } else if ((transfer->origin == UCP_ORIGIN_OFFER) && (transfer->address != 0)) {
+    } else if ((transfer->origin == UCP_ORIGIN_OFFER) &&
+               ((transfer->address != 0) || (transfer->plan.way == UCP_WAY_FILL))) {
         ucp_send_done(ep, transfer->source, status, req);
     }
 

@@ -17,52 +17,76 @@ ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
     const ucp_transfer_t *transfer = &req->transfer;
     ucp_ep_t *ep                   = req->ep;
     bool is_get                    = transfer->origin == UCP_ORIGIN_REGION;
-    uint64_t share                 = ucp_share_expose(ep, req->cursor.buffer, req->cursor.length);
-    ucp_write_hdr_t hdr            = {transfer->source,
-                                      req->id,
-                                      range.start + (is_get ? transfer->address : 0),
-                                      ucp_range_length(range),
-                                      (uintptr_t)req->cursor.buffer + range.start,
-                                      share};
+    bool fills                     = transfer->plan.way == UCP_WAY_FILL;
+    ucp_dt_iov_t run               = fills ? ucp_dt_next_run(&req->cursor)
+                                           : (ucp_dt_iov_t){req->cursor.buffer, req->cursor.length};
+    char *to                       = (char *)run.buffer + (fills ? 0 : range.start);
+    uint64_t share                 = ucp_share_expose(ep, run.buffer, run.length);
+    ucp_write_hdr_t hdr            = {
+                   transfer->source,        req->id,       range.start + (is_get ? transfer->address : 0),
+                   ucp_range_length(range), (uintptr_t)to, share};
 
     if ((sizeof(hdr) >= ep->link.control_limit) || (hdr.length == 0) ||
-        ((share == 0) && (ep->xfer.peer_cannot_write || (ep->xfer.copy_lane == NULL)))) {
+        ((share == 0) && (fills || ep->xfer.peer_cannot_write || (ep->xfer.copy_lane == NULL)))) {
         return UCS_ERR_NO_RESOURCE;
     }
-    ucs_valgrind_expect_write(req->cursor.buffer + range.start, hdr.length);
+    ucs_valgrind_expect_write(to, hdr.length);
     return ucp_send_short(ep, is_get ? UCP_MSG_GET_WRITE : UCP_MSG_WRITE, &hdr, sizeof(hdr), NULL,
                           0);
 }
 
 /* A read that faults maps the pages around it too, and a write only its own. */
-static void ucp_write_mapped(char *to, const void *from, size_t length)
+static void ucp_write_fault_in(const char *to, size_t length)
 {
     for (size_t at = 0; (length > UCP_WRITE_FAULT_AROUND) && (at < length);
          at += UCP_WRITE_FAULT_AROUND) {
-        (void)*(volatile char *)(to + at);
+        (void)*(const volatile char *)(to + at);
     }
-    ucs_copy(to, from, length);
+}
+
+/* Otherwise the peer's buffer may be in other use by now. */
+static bool ucp_write_is_still_wanted(const ucp_ep_t *ep)
+{
+    return (ucp_ep_status(ep) == UCS_OK) && ucp_copy_lane_peer_has_stayed(ep);
+}
+
+static bool ucp_write_answer(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucs_status_t status)
+{
+    ucp_reply_hdr_t reply = {hdr->recv_id, status};
+
+    return ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL) && (status == UCS_OK);
 }
 
 bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
 {
-    ucp_reply_hdr_t reply = {hdr->recv_id, UCS_ERR_UNSUPPORTED};
-    void *mapped          = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
+    void *mapped        = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
+    ucs_status_t status = UCS_ERR_UNSUPPORTED;
 
-    if ((ucp_ep_status(ep) != UCS_OK) || !ucp_copy_lane_peer_has_stayed(ep)) {
-        /* Its buffer may be in other use by now. */
+    if (!ucp_write_is_still_wanted(ep)) {
+        /* It is refused. */
     } else if (mapped != NULL) {
-        ucp_write_mapped(mapped, source, hdr->length);
-        reply.status = UCS_OK;
+        ucp_write_fault_in(mapped, hdr->length);
+        ucs_copy(mapped, source, hdr->length);
+        status = UCS_OK;
     } else if ((ep->xfer.copy_lane != NULL) && (hdr->length <= ucp_copy_lane_max(ep))) {
-        reply.status = ucp_copy_lane_copy(ep, source, hdr->length, hdr->address, UCP_DT_SEND);
-        if ((reply.status == UCS_ERR_UNSUPPORTED) && (ep->xfer.copy_lane != NULL)) {
-            reply.status =
-                UCS_ERR_INVALID_ADDR; /* only these bytes are out of the kernel's reach */
+        status = ucp_copy_lane_copy(ep, source, hdr->length, hdr->address, UCP_DT_SEND);
+        if ((status == UCS_ERR_UNSUPPORTED) && (ep->xfer.copy_lane != NULL)) {
+            status = UCS_ERR_INVALID_ADDR; /* only these bytes are out of the kernel's reach */
         }
     }
-    return ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL) &&
-           (reply.status == UCS_OK);
+    return ucp_write_answer(ep, hdr, status);
+}
+
+bool ucp_write_pack(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucp_dt_cursor_t *source)
+{
+    void *mapped = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
+
+    if ((mapped == NULL) || !ucp_write_is_still_wanted(ep)) {
+        return ucp_write_answer(ep, hdr, UCS_ERR_INVALID_ADDR);
+    }
+    ucp_write_fault_in(mapped, hdr->length);
+    ucp_dt_pack(source, mapped, hdr->length);
+    return ucp_write_answer(ep, hdr, UCS_OK);
 }
 
 /* The request that has asked for a write under this id, or NULL. */
@@ -106,6 +130,9 @@ void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigne
     ucp_range_t range = req->transfer.plan.missing[UCP_MOVER_WRITE];
     if (hdr.status == UCS_OK) {
         ucp_plan_land(&req->transfer.plan, UCP_MOVER_WRITE, &range);
+        if (req->transfer.plan.way == UCP_WAY_FILL) {
+            ucp_dt_skip(&req->cursor, ucp_range_length(range));
+        }
     } else {
         req->ep->xfer.peer_cannot_write |= hdr.status != UCS_ERR_INVALID_ADDR;
         ucp_write_give_back(req);

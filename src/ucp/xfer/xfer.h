@@ -41,6 +41,7 @@ static inline void ucp_offer_init(ucp_request_t *req)
     req->offer.is_local    = false;
     req->offer.is_hurried  = false;
     req->offer.is_outside  = false;
+    req->offer.awaits_done = false;
     req->offer.num_keys    = 0;
     req->offer.owed_serial = 0;
 }
@@ -133,6 +134,9 @@ ucp_msg_revoker_t ucp_write_revoke;
 
 /* The sender's part: writes the piece at source, and answers. True if a yes is in the lane. */
 bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
+
+/* The same for the next bytes of a scattered payload, which only a mapping can take. */
+bool ucp_write_pack(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucp_dt_cursor_t *source);
 
 /* read.c. Reads a piece of one transfer, or takes back a write to read next. */
 unsigned ucp_read_service(ucp_ep_t *ep);
@@ -228,15 +232,23 @@ ucp_way_t ucp_choice_begin_offer(ucp_request_t *req);
 /* The same if this side has mapped the sender's buffer, and if only the sender can map. */
 ucp_way_t ucp_choice_begin_mapped(ucp_request_t *req);
 ucp_way_t ucp_choice_begin_writable(ucp_request_t *req);
+ucp_way_t ucp_choice_begin_scattered(ucp_request_t *req);
 void ucp_choice_end_offer(const ucp_request_t *req);
 
-/* A tagged offer or a UCP_MSG_TAG_FIRST has left; or has come, with this count of its sender's. */
+/* A tag's or stream's offer or a UCP_MSG_TAG_FIRST has left; or has come, with the peer's count. */
 static inline void ucp_choice_note_told(ucp_ep_t *ep)
 {
     ep->xfer.num_told++;
 }
 
 void ucp_choice_note_heard(ucp_ep_t *ep, uint8_t heard);
+
+static inline void ucp_choice_note_offer(ucp_ep_t *ep, const ucp_offer_hdr_t *offer, size_t size)
+{
+    const ucp_offer_note_t *note = ucp_offer_note(offer, size);
+
+    ucp_choice_note_heard(ep, (note != NULL) ? note->heard : ep->xfer.num_told);
+}
 
 /* The same for an eager message that has found its receive; the end is reported by itself. */
 void ucp_choice_time_eager(ucp_ep_t *ep, ucp_request_t *req, size_t first_piece, bool is_mapped);

@@ -15,10 +15,12 @@ public:
         : roll(roll), landed(1 + roll.below(200)), piece(1 + roll.below(40))
     {
         const unsigned kinds[] = {0, UCS_BIT(UCP_MOVER_RDMA), UCS_BIT(UCP_MOVER_READ),
-                                  UCS_BIT(UCP_MOVER_READ) | UCS_BIT(UCP_MOVER_WRITE)};
-        usable                 = kinds[roll.below(4)];
+                                  UCS_BIT(UCP_MOVER_READ) | UCS_BIT(UCP_MOVER_WRITE),
+                                  UCS_BIT(UCP_MOVER_WRITE)};
+        usable                 = kinds[roll.below(5)];
+        fills                  = usable == UCS_BIT(UCP_MOVER_WRITE);
         ucp_plan_init(&plan, landed.size(), usable);
-        ucp_plan_set_way(&plan, ucp_way_t(roll.below(UCP_WAY_WRITE + 1)));
+        ucp_plan_set_way(&plan, fills ? UCP_WAY_FILL : ucp_way_t(roll.below(UCP_WAY_WRITE + 1)));
     }
 
     void run(bool is_abandoned)
@@ -68,8 +70,8 @@ private:
         for (size_t i = range.start; i < range.end; ++i) {
             ASSERT_TRUE(i >= sent.start && i < sent.end);
             ASSERT_EQ(0, landed.at(i)++);
-            /* A datatype that cannot seek is never given to a writer. */
-            ASSERT_TRUE((usable & UCS_BIT(UCP_MOVER_WRITE)) || i == 0 || landed[i - 1]);
+            /* A datatype that cannot seek is never written from the back. */
+            ASSERT_TRUE((!fills && (usable & UCS_BIT(UCP_MOVER_WRITE))) || i == 0 || landed[i - 1]);
         }
     }
 
@@ -101,6 +103,7 @@ private:
     std::vector<int> landed;
     size_t piece;
     unsigned usable;
+    bool fills;
     ucp_plan_t plan;
     ucp_range_t pushing = {}, writing = {}, card = {};
     bool was_asked = false;
