@@ -122,13 +122,18 @@ static void inject(uint8_t action, const uint8_t *data, size_t length)
 
 static ucs_status_ptr_t call(uint8_t action, size_t length)
 {
+    static const ucp_dt_iov_t entries[] = {{"a payload", 9}, {NULL, 0}, {" for a rendezvous", 17}};
+    static const ucp_request_param_t scattered = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                                  .datatype     = UCP_DATATYPE_IOV};
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = length & 1};
     ucp_ep_h ep               = run.ep;
     size_t received;
 
     switch ((ep == NULL) ? 0 : action % 11) {
     case 1:
-        return ucp_tag_send_nbx(ep, "a payload for a rendezvous", 26, length, &plain);
+        return (action & 16)
+                   ? ucp_tag_send_nbx(ep, entries, 3, length, &scattered)
+                   : ucp_tag_send_nbx(ep, "a payload for a rendezvous", 26, length, &plain);
     case 2:
         return ucp_tag_send_sync_nbx(ep, "sync", 4, length, &plain);
     case 3:
