@@ -100,7 +100,6 @@ typedef struct {
     bool is_local;    /* and counted by its endpoint */
     bool is_hurried;  /* likewise */
     bool is_outside;  /* the sender's circle */
-    bool awaits_done; /* even once it has written all */
     uint8_t num_keys;
     uint64_t owed_serial; /* not 0 while it is in its endpoint's owed list */
     ucs_list_link_t owed_link;
@@ -201,7 +200,7 @@ struct ucp_request {
             bool is_recalled; /* and counted by its endpoint */
             bool is_fetched;  /* likewise */
         } tag;
-        uint64_t sync_id; /* of the synchronous send that a receive is to answer */
+        uint64_t sync_id; /* of a synchronous send to be answered, or of an offer to be ended */
         struct {
             char *head; /* a ucp_am_hdr_t and the user's header, from malloc */
             size_t head_length;

@@ -126,19 +126,14 @@ static UCS_F_ALWAYS_INLINE ucs_status_t ucp_send_short(ucp_ep_t *ep, ucp_msg_id_
     return uct_ep_am_short_iov(ep->link.lane, id, iov, (length > 0) ? 2 : 1);
 }
 
-/*
- * Sends a message of the protocols' own, and returns whether the lane took it at once. If it has to
- * wait, so does parent (unless NULL).
- */
-static inline bool ucp_send_control(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
+/* Sends a message of the protocols' own. If it has to wait, so does parent (unless NULL). */
+static inline void ucp_send_control(ucp_ep_t *ep, ucp_msg_id_t id, const void *data, size_t length,
                                     ucp_request_t *parent)
 {
     if ((length >= ep->link.control_limit) ||
         (ucp_send_short(ep, id, data, length, NULL, 0) != UCS_OK)) {
         ucp_send_enqueue_message(ep, id, data, length, parent, UCP_QUEUE_CONTROL);
-        return false;
     }
-    return true;
 }
 
 /* Ends the peer's request id. */

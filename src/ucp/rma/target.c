@@ -150,7 +150,7 @@ void ucp_target_on_get_write(ucp_ep_t *ep, const void *data, size_t length, unsi
         ucp_target_refuse(ep, hdr.recv_id, hdr.offset);
         return;
     }
-    ucp_write_carry_out(ep, &hdr, ucp_target_pointer(hdr.offset));
+    ucp_write_answer(ep, &hdr, ucp_write_carry_out(ep, &hdr, ucp_target_pointer(hdr.offset)), NULL);
     ucp_target_unpin(ep);
 }
 

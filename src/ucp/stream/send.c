@@ -39,12 +39,8 @@ static ucs_status_t ucp_stream_send_offer(ucp_request_t *req)
     }
     ucp_offer_init(offer);
     offer->ep        = ep;
-    offer->id        = 0;
     offer->cursor    = req->cursor;
     offer->comp.func = ucp_offer_finish;
-    /* The peer's receive has the bytes only once that word has left, and no others may come before.
-     */
-    offer->offer.awaits_done = true;
 
     ucs_status_t status = ucp_offer_pack(offer, packed, &size);
     if (status == UCS_OK) {
@@ -71,8 +67,7 @@ static bool ucp_stream_is_offered(const ucp_request_t *req)
     const ucp_ep_t *ep = req->ep;
     size_t length      = req->cursor.length;
 
-    return (length > UCP_STREAM_MAX_UNOFFERED) && ep->link.iface->is_shm &&
-           !ucp_dt_is_generic(&req->cursor) &&
+    return ucp_stream_is_long(ep, length) && !ucp_dt_is_generic(&req->cursor) &&
            ucp_protocol_is_rndv(ucp_protocol_for(ep->link.iface, UCP_OP_SEND, length)) &&
            (ep->xfer.peer_has_shares || ((req->cursor.kind == UCP_DT_CONTIG) &&
                                          ucp_share_holds(ep, req->cursor.buffer, length)));

@@ -287,8 +287,7 @@ static ucs_status_ptr_t ucp_stream_recv(ucp_ep_t *ep, void *buffer, size_t count
         ucp_stream_recv_end(req, UCS_OK);
     } else if (ucp_ep_is_dead(ep)) {
         ucp_stream_recv_end(req, ucp_ep_status(ep));
-    } else if ((req->cursor.kind == UCP_DT_CONTIG) &&
-               (req->cursor.length > UCP_STREAM_MAX_UNOFFERED)) {
+    } else if ((req->cursor.kind == UCP_DT_CONTIG) && ucp_stream_is_long(ep, req->cursor.length)) {
         ucp_share_expose(ep, req->cursor.buffer, req->cursor.length); /* which invites offers */
     }
     return ucp_request_return(req, param);

@@ -6,8 +6,13 @@
 
 #include <ucp/base/ep.h>
 
-/* Shared memory has room for no more, so a longer send waits for its receiver in any case. */
-#define UCP_STREAM_MAX_UNOFFERED (512 * UCS_KBYTE)
+/* Whether a send is long enough to be offered: it would wait for its receiver in any case. */
+static inline bool ucp_stream_is_long(const ucp_ep_t *ep, size_t length)
+{
+    const ucp_iface_t *iface = ep->link.iface;
+
+    return (iface != NULL) && iface->is_shm && (length > uct_ext_iface(iface->uct)->max_unread);
+}
 
 void ucp_stream_init_worker(ucp_worker_t *worker);
 void ucp_stream_init(ucp_ep_t *ep);

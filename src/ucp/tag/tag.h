@@ -14,7 +14,7 @@ void ucp_tag_cleanup_worker(ucp_worker_t *worker);
 ucs_status_t ucp_tag_on_whole(void *arg, void *data, size_t length, unsigned flags);
 ucp_msg_handler_t ucp_tag_on_first, ucp_tag_on_offer;
 
-/* Any of those four, once its sender's input has a gap: the receive that it matches fails. */
+/* Any of those three, once its sender's input has a gap: the receive that it matches fails. */
 ucp_msg_handler_t ucp_tag_on_lost;
 
 /* recv.c */

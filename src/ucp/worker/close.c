@@ -107,8 +107,7 @@ static bool ucp_close_has_sent_eager(ucp_ep_t *ep, bool is_overdue)
     if (is_overdue) {
         ucp_flush_give_up(ep);
     }
-    if (ucp_link_has_unsent(ep) || !ucs_list_is_empty(&ep->rma.delayed) ||
-        (ep->stream.is_filling && !is_overdue)) {
+    if (ucp_link_has_unsent(ep) || !ucs_list_is_empty(&ep->rma.delayed) || ep->stream.is_filling) {
         return false;
     }
     ucp_offer_claim_owed(ep);

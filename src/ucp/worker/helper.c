@@ -84,15 +84,15 @@ static bool ucp_helper_arm(ucp_helper_t *helper)
         if (iface->is_net ? (is_backlogged || ucp_watchdog_expects_requests(worker))
                           : (is_backlogged && iface->is_shm)) {
             /* Arming clears the descriptor, which a sleeping user relies on too. */
-            unsigned events = UCT_EVENT_SEND_COMP |
-                              ((iface->is_net || ucp_signal_is_armed(worker)) ? UCT_EVENT_RECV : 0);
+            bool hears =
+                iface->is_net || (worker->link.num_parked > 0) || ucp_signal_is_armed(worker);
+            unsigned events = UCT_EVENT_SEND_COMP | (hears ? UCT_EVENT_RECV : 0);
 
             helper->armed |= UCS_BIT(i);
             is_armed &= ucp_iface_arm(iface, events) == UCS_OK;
         }
     }
-    /* It polls for a parked send's answer: arming for messages would cost every sender a fence. */
-    return is_armed && (worker->link.num_parked == 0);
+    return is_armed;
 }
 
 bool ucp_helper_progress(ucp_worker_t *worker)

@@ -192,7 +192,8 @@ static ucp_way_t ucp_choice_begin(ucp_ep_t *ep, ucp_choice_t choice, size_t leng
 
     timing->choice = choice;
     timing->start  = 0;
-    if (ucp_choice_follows(ep) && (choice <= UCP_CHOICE_MAPPED_EXCHANGE)) {
+    if (ucp_choice_follows(ep) && (choice != UCP_CHOICE_WRITABLE) &&
+        (choice != UCP_CHOICE_SCATTERED)) {
         way = ucp_choice_advised_way(ep, choice, length);
     } else if ((tuner != NULL) && !ucp_choice_is_early(ep->xfer.tuners, choice, length)) {
         timing->start = ucp_tuner_begin(tuner, length);

@@ -175,6 +175,34 @@ void ucp_offer_on_push(ucp_ep_t *ep, const void *data, size_t length, unsigned f
     }
 }
 
+static void ucp_offer_on_answer_left(uct_completion_t *comp)
+{
+    ucp_request_t *waiter = ucp_request_of_comp(comp);
+    ucp_request_t *req    = ucp_reply_find(waiter->ep, waiter->sync_id, UCP_WAIT_OFFER);
+    ucs_status_t status   = ucp_ep_status(waiter->ep);
+
+    ucp_request_complete(waiter, status);
+    if (req != NULL) {
+        ucp_reply_end(req, status);
+    }
+}
+
+/* The receiver will neither read nor reply, so the send ends once this answer is in the lane. */
+static void ucp_offer_answer_last(ucp_ep_t *ep, const ucp_write_hdr_t *hdr)
+{
+    ucp_request_t *waiter = ucp_request_get_internal(ep->worker);
+
+    if (waiter == NULL) {
+        ucp_link_fail(ep, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    waiter->ep        = ep;
+    waiter->sync_id   = hdr->send_id;
+    waiter->comp.func = ucp_offer_on_answer_left;
+    ucp_write_answer(ep, hdr, UCS_OK, waiter);
+    ucp_request_unref(waiter, UCS_OK);
+}
+
 void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned flags)
 {
     ucp_write_hdr_t hdr = *(const ucp_write_hdr_t *)data;
@@ -191,15 +219,23 @@ void ucp_offer_on_write(ucp_ep_t *ep, const void *data, size_t length, unsigned 
         return;
     }
 
-    bool has_written_all =
-        is_scattered
-            ? (ucp_write_pack(ep, &hdr, &req->cursor) && (ucp_dt_remaining(&req->cursor) == 0))
-            : (ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset) &&
-               (hdr.length == req->cursor.length));
+    ucs_status_t status = is_scattered
+                              ? ucp_write_pack(ep, &hdr, &req->cursor)
+                              : ucp_write_carry_out(ep, &hdr, req->cursor.buffer + hdr.offset);
+    bool is_all =
+        is_scattered ? (ucp_dt_remaining(&req->cursor) == 0) : (hdr.length == req->cursor.length);
+    if ((status == UCS_OK) && is_all) {
+        ucp_offer_answer_last(ep, &hdr);
+        return;
+    }
+    ucp_write_answer(ep, &hdr, status, NULL);
 
-    /* The receiver will then read nothing, so the send need not wait to hear so. */
-    if (has_written_all && !req->offer.awaits_done) {
-        ucp_reply_end(req, UCS_OK);
+    /* A push might have finished with no further call by the receiver, so its helper stands in. */
+    if (is_scattered) {
+        ucp_silence_end(req->ep);
+        if (!req->offer.is_hurried) {
+            ucp_offer_hurry(req);
+        }
     }
 }
 

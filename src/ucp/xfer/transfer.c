@@ -162,24 +162,24 @@ static bool ucp_transfer_is_writable(const ucp_request_t *req)
            ucp_share_holds(ep, req->cursor.buffer, req->cursor.length);
 }
 
-/* Returns false if the sender cannot map where the payload begins. */
-static bool ucp_transfer_choose_scattered(ucp_request_t *req, ucp_way_t *way_p)
+/* Each piece takes a request to write, so this side needs a helper that would go on making them. */
+static ucp_way_t ucp_transfer_choose_scattered(ucp_request_t *req)
 {
-    ucp_rndv_scheme_t scheme = req->worker->context->config.rndv_scheme;
+    const ucp_config_t *config = &req->worker->context->config;
 
-    if (ucp_dt_is_generic(&req->cursor) || (req->ep->link.source == NULL) ||
-        (scheme == UCP_RNDV_SCHEME_GET_ZCOPY)) {
-        return false;
+    if (ucp_dt_is_generic(&req->cursor) || !config->helper || (req->ep->link.source == NULL) ||
+        (config->rndv_scheme == UCP_RNDV_SCHEME_GET_ZCOPY)) {
+        return UCP_WAY_COPY;
     }
 
     ucp_dt_iov_t run = ucp_dt_next_run(&req->cursor);
     if (!ucp_share_holds(req->ep, run.buffer, run.length)) {
-        return false;
+        return UCP_WAY_COPY;
     }
     ucp_plan_init(&req->transfer.plan, req->cursor.length, UCS_BIT(UCP_MOVER_WRITE));
     ucp_silence_watch(req->ep);
-    *way_p = (scheme == UCP_RNDV_SCHEME_AUTO) ? ucp_choice_begin_scattered(req) : UCP_WAY_FILL;
-    return true;
+    return (config->rndv_scheme == UCP_RNDV_SCHEME_AUTO) ? ucp_choice_begin_scattered(req)
+                                                         : UCP_WAY_FILL;
 }
 
 /* Returns false if neither side can map the other's buffer. */
@@ -253,8 +253,9 @@ static void ucp_transfer_run_offer(ucp_request_t *req)
         [UCP_WAY_FILL] = UCP_PROTO_RNDV_MAPPED};
     ucp_way_t way;
 
-    if (req->transfer.is_scattered ? !ucp_transfer_choose_scattered(req, &way)
-                                   : !ucp_transfer_choose_mapped(req, &way)) {
+    if (req->transfer.is_scattered) {
+        way = ucp_transfer_choose_scattered(req);
+    } else if (!ucp_transfer_choose_mapped(req, &way)) {
         way = ucp_transfer_choose_way(req);
     }
 
@@ -350,8 +351,7 @@ void ucp_transfer_end(ucp_request_t *req, ucs_status_t status)
     /* A purge comes here too, and then there is nobody to tell and nothing to learn from. */
     if (ucp_ep_status(ep) != UCS_OK) {
         transfer->timing.start = 0;
-    } else if ((transfer->origin == UCP_ORIGIN_OFFER) &&
-               ((transfer->address != 0) || (transfer->plan.way == UCP_WAY_FILL))) {
+    } else if ((transfer->origin == UCP_ORIGIN_OFFER) && (transfer->address != 0)) {
         ucp_send_done(ep, transfer->source, status, req);
     }
 

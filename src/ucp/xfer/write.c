@@ -11,23 +11,39 @@
 
 #define UCP_WRITE_FAULT_AROUND (64 * UCS_KBYTE)
 
+/* The piece of the receiver's memory that holds a range. */
+static ucp_dt_iov_t ucp_write_run(const ucp_request_t *req, ucp_range_t range, size_t *offset_p)
+{
+    if (req->cursor.kind != UCP_DT_CONTIG) {
+        *offset_p = 0;
+        return ucp_dt_next_run(&req->cursor);
+    }
+    *offset_p = range.start;
+    return (ucp_dt_iov_t){req->cursor.buffer, req->cursor.length};
+}
+
 /* A request that cannot enter the lane at once could not be taken back from there. */
 ucs_status_t ucp_write_start(ucp_request_t *req, ucp_range_t range)
 {
     const ucp_transfer_t *transfer = &req->transfer;
     ucp_ep_t *ep                   = req->ep;
     bool is_get                    = transfer->origin == UCP_ORIGIN_REGION;
-    bool fills                     = transfer->plan.way == UCP_WAY_FILL;
-    ucp_dt_iov_t run               = fills ? ucp_dt_next_run(&req->cursor)
-                                           : (ucp_dt_iov_t){req->cursor.buffer, req->cursor.length};
-    char *to                       = (char *)run.buffer + (fills ? 0 : range.start);
-    uint64_t share                 = ucp_share_expose(ep, run.buffer, run.length);
-    ucp_write_hdr_t hdr            = {
-                   transfer->source,        req->id,       range.start + (is_get ? transfer->address : 0),
-                   ucp_range_length(range), (uintptr_t)to, share};
+    bool needs_share =
+        transfer->is_scattered || ep->xfer.peer_cannot_write || (ep->xfer.copy_lane == NULL);
+    size_t offset;
+
+    ucp_dt_iov_t run = ucp_write_run(req, range, &offset);
+    char *to         = (char *)run.buffer + offset;
+
+    ucp_write_hdr_t hdr = {.send_id = transfer->source,
+                           .recv_id = req->id,
+                           .offset  = range.start + (is_get ? transfer->address : 0),
+                           .length  = ucp_range_length(range),
+                           .address = (uintptr_t)to,
+                           .share   = ucp_share_expose(ep, run.buffer, run.length)};
 
     if ((sizeof(hdr) >= ep->link.control_limit) || (hdr.length == 0) ||
-        ((share == 0) && (fills || ep->xfer.peer_cannot_write || (ep->xfer.copy_lane == NULL)))) {
+        (needs_share && (hdr.share == 0))) {
         return UCS_ERR_NO_RESOURCE;
     }
     ucs_valgrind_expect_write(to, hdr.length);
@@ -50,14 +66,7 @@ static bool ucp_write_is_still_wanted(const ucp_ep_t *ep)
     return (ucp_ep_status(ep) == UCS_OK) && ucp_copy_lane_peer_has_stayed(ep);
 }
 
-static bool ucp_write_answer(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucs_status_t status)
-{
-    ucp_reply_hdr_t reply = {hdr->recv_id, status};
-
-    return ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), NULL) && (status == UCS_OK);
-}
-
-bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
+ucs_status_t ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
 {
     void *mapped        = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
     ucs_status_t status = UCS_ERR_UNSUPPORTED;
@@ -74,19 +83,19 @@ bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source)
             status = UCS_ERR_INVALID_ADDR; /* only these bytes are out of the kernel's reach */
         }
     }
-    return ucp_write_answer(ep, hdr, status);
+    return status;
 }
 
-bool ucp_write_pack(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucp_dt_cursor_t *source)
+ucs_status_t ucp_write_pack(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucp_dt_cursor_t *source)
 {
     void *mapped = ucp_share_map(ep, hdr->share, hdr->address, hdr->length);
 
     if ((mapped == NULL) || !ucp_write_is_still_wanted(ep)) {
-        return ucp_write_answer(ep, hdr, UCS_ERR_INVALID_ADDR);
+        return UCS_ERR_INVALID_ADDR;
     }
     ucp_write_fault_in(mapped, hdr->length);
     ucp_dt_pack(source, mapped, hdr->length);
-    return ucp_write_answer(ep, hdr, UCS_OK);
+    return UCS_OK;
 }
 
 /* The request that has asked for a write under this id, or NULL. */
@@ -132,6 +141,8 @@ void ucp_write_on_written(ucp_ep_t *ep, const void *data, size_t length, unsigne
         ucp_plan_land(&req->transfer.plan, UCP_MOVER_WRITE, &range);
         if (req->transfer.plan.way == UCP_WAY_FILL) {
             ucp_dt_skip(&req->cursor, ucp_range_length(range));
+        } else if (ucp_range_length(range) == req->cursor.length) {
+            req->transfer.address = 0; /* the sender has let go of it, and wants no answer */
         }
     } else {
         req->ep->xfer.peer_cannot_write |= hdr.status != UCS_ERR_INVALID_ADDR;

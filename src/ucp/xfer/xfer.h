@@ -41,7 +41,6 @@ static inline void ucp_offer_init(ucp_request_t *req)
     req->offer.is_local    = false;
     req->offer.is_hurried  = false;
     req->offer.is_outside  = false;
-    req->offer.awaits_done = false;
     req->offer.num_keys    = 0;
     req->offer.owed_serial = 0;
 }
@@ -132,11 +131,20 @@ ucp_msg_revoker_t ucp_push_revoke_get;
 ucp_msg_handler_t ucp_write_on_written;
 ucp_msg_revoker_t ucp_write_revoke;
 
-/* The sender's part: writes the piece at source, and answers. True if a yes is in the lane. */
-bool ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
+/* The sender's part: writes the piece at source, and returns what to answer. */
+ucs_status_t ucp_write_carry_out(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, void *source);
 
 /* The same for the next bytes of a scattered payload, which only a mapping can take. */
-bool ucp_write_pack(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucp_dt_cursor_t *source);
+ucs_status_t ucp_write_pack(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucp_dt_cursor_t *source);
+
+/* If the answer has to wait, so does parent (unless NULL). */
+static inline void ucp_write_answer(ucp_ep_t *ep, const ucp_write_hdr_t *hdr, ucs_status_t status,
+                                    ucp_request_t *parent)
+{
+    ucp_reply_hdr_t reply = {hdr->recv_id, status};
+
+    ucp_send_control(ep, UCP_MSG_WRITTEN, &reply, sizeof(reply), parent);
+}
 
 /* read.c. Reads a piece of one transfer, or takes back a write to read next. */
 unsigned ucp_read_service(ucp_ep_t *ep);

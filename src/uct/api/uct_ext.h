@@ -236,6 +236,8 @@ typedef struct uct_ext_iface {
     /** put_zcopy and get_zcopy up to this size end inside the call, if none is in progress. */
     size_t max_sync_zcopy;
     int nudge_fd; /**< Readable after a peer's uct_ep_nudge(); -1 if the transport has none. */
+    size_t
+        max_unread; /**< In shared memory: no more of a long payload fits while the peer is away. */
 } uct_ext_iface_t;
 
 static inline uct_ext_iface_t *uct_ext_iface(uct_iface_h iface)

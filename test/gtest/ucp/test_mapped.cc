@@ -221,9 +221,7 @@ TEST_P(mapped, a_send_is_not_finished_while_the_news_of_its_write_waits_for_room
             std::deque<op> fillers;
             {
                 absence computing(*receiver);
-                while (fillers.emplace_back().send(ep, "filler", 2).done()) {
-                    ASSERT_LT(fillers.size(), 100000u);
-                }
+                fill_ring(ep, fillers);
                 REQUIRE(progress_until([&] { return bool(pattern_check(to, written, seed)); }));
                 EXPECT_EQ(UCS_INPROGRESS, ucp_request_check_status(send));
                 if (leaves) {
@@ -237,6 +235,25 @@ TEST_P(mapped, a_send_is_not_finished_while_the_news_of_its_write_waits_for_room
         disconnect();
         take_log();
     }
+}
+
+TEST_P(mapped, a_receive_that_was_written_whole_needs_no_room_to_say_so)
+{
+    when_asked_to_write([&](char *, char *to, void *send, void *recv) {
+        ucp_ep_h back = receiver->connect(sender->address());
+        std::deque<op> fillers;
+        {
+            absence computing(*receiver);
+            EXPECT_OK(wait_for(send));
+        }
+        {
+            absence computing(*sender);
+            fill_ring(back, fillers);
+            EXPECT_OK(wait_for(recv));
+        }
+        EXPECT_TRUE(pattern_check(to, written, seed));
+        wait_all(fillers);
+    });
 }
 
 TEST_P(mapped, a_write_that_its_sender_does_not_begin_is_taken_back)

@@ -56,10 +56,10 @@ struct scatter {
 };
 
 struct mapped_iov : ucp_test {
-    void open(const char *scheme = "put_zcopy")
+    void open(const char *scheme = "put_zcopy", bool sender_is_aided = true)
     {
         configure("RNDV_SCHEME", scheme);
-        connect();
+        sender_is_aided ? connect() : connect_unaided_sender();
         transfer(ep, *receiver, 64 * KiB);
     }
 
@@ -160,8 +160,7 @@ TEST_P(mapped_iov, a_receive_that_is_too_short_is_left_alone)
 
 TEST_P(mapped_iov, a_sender_that_leaves_before_it_writes_fails_the_receive)
 {
-    configure("HELPER", "n");
-    open();
+    open("put_zcopy", false);
     region to(*receiver, MiB, region::ALLOCATED);
     scatter from(ordinary.data(), {9, 300000}), into(to.base, {100000, 300000});
     void *recv = into.recv(*receiver), *send = from.send(ep, noise(from.size));
@@ -173,4 +172,47 @@ TEST_P(mapped_iov, a_sender_that_leaves_before_it_writes_fails_the_receive)
     EXPECT_NE(UCS_OK, wait_for(send));
     EXPECT_NE(UCS_OK, wait_for(recv));
     take_log();
+}
+
+TEST_P(mapped_iov, a_matched_send_needs_no_receiver_that_polls)
+{
+    for (const char *helper : {"y", "n"}) {
+        configure("HELPER", helper);
+        open();
+        region to(*receiver, MiB, region::ALLOCATED);
+        scatter from(ordinary.data(), {9, 100000}), into(to.base, {30000, 30000, 50000});
+        void *send = from.send(ep, noise(from.size));
+
+        receiver->await_message(1);
+        void *recv = into.recv(*receiver);
+        {
+            absence computing(*receiver);
+            EXPECT_OK(wait_for(send));
+        }
+        EXPECT_OK(wait_for(recv));
+        EXPECT_BYTES(noise(from.size), into.read(from.size));
+    }
+}
+
+TEST_P(mapped_iov, a_finished_send_arrives_though_the_way_back_is_full)
+{
+    open("put_zcopy", false);
+    ucp_ep_h back = receiver->connect(sender->address());
+    region to(*receiver, MiB, region::ALLOCATED);
+    scatter from(ordinary.data(), {9, 100000}), into(to.base, {200000});
+    std::deque<op> fillers;
+    void *send = from.send(ep, noise(from.size));
+
+    receiver->await_message(1);
+    void *recv = into.recv(*receiver);
+    {
+        absence computing(*receiver);
+        EXPECT_OK(wait_for(send));
+    }
+    {
+        absence computing(*sender);
+        fill_ring(back, fillers);
+        EXPECT_OK(wait_for(recv));
+    }
+    wait_all(fillers);
 }

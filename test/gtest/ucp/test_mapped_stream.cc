@@ -8,14 +8,15 @@
 
 namespace
 {
-constexpr size_t unoffered      = 512 * KiB;
+constexpr size_t longer         = 600 * KiB; /* than the lane holds */
 const ucp_request_param_t plain = {};
 
 struct mapped_stream : ucp_test {
-    void open(const char *scheme = "put_zcopy", const node::options &options = {})
+    void open(const char *scheme = "put_zcopy", bool sender_is_aided = true,
+              const node::options &options = {})
     {
         configure("RNDV_SCHEME", scheme);
-        connect(options);
+        sender_is_aided ? connect(options) : connect_unaided_sender(options);
         back = receiver->connect(sender->address());
         transfer(ep, *receiver, 8);
         transfer(back, *sender, 8);
@@ -62,16 +63,26 @@ struct mapped_stream : ucp_test {
 UCP_INSTANTIATE(mapped_stream, ON_CMA | ON_POSIX);
 } // namespace
 
-TEST_P(mapped_stream, a_send_that_the_lane_could_not_hold_takes_one_copy)
+TEST_P(mapped_stream, only_a_send_that_the_lane_could_not_hold_is_offered)
 {
-    open();
-    for (size_t size : {unoffered, unoffered + 1}) {
-        op recv;
+    configure("HELPER", "n");
+    for (auto [segment, step] : {std::pair("33024", 4 * KiB), {"128k", 32 * KiB}}) {
+        configure("MM_SEG_SIZE", segment);
+        open();
+        for (size_t size = 500 * KiB; receiver->used("rndv-mapped") == 0; size += step) {
+            op ordinary, recv;
 
-        recv.flags(UCP_STREAM_RECV_FLAG_WAITALL).recv_stream(back, size);
-        EXPECT_OK(wait_for(give(size)));
-        EXPECT_BYTES(from->read(0, size), recv.received());
-        EXPECT_EQ(size - unoffered, receiver->used("rndv-mapped"));
+            ASSERT_LT(size, 3 * MiB);
+            bool has_fitted = ordinary.send_stream(ep, noise(size)).done();
+            op().flags(UCP_STREAM_RECV_FLAG_WAITALL).recv_stream(back, size).received();
+            EXPECT_OK(ordinary.wait());
+
+            recv.flags(UCP_STREAM_RECV_FLAG_WAITALL).recv_stream(back, size);
+            EXPECT_OK(wait_for(give(size)));
+            EXPECT_BYTES(from->read(0, size), recv.received());
+            EXPECT_FALSE(has_fitted && receiver->used("rndv-mapped") > 0) << size;
+        }
+        from.reset();
     }
 }
 
@@ -101,7 +112,7 @@ TEST_P(mapped_stream, bytes_keep_their_order_whichever_offers_are_taken)
         bytes got;
 
         for (int i = 0; i < 4; ++i) {
-            size_t size = roll.below(3) ? unoffered + roll.size() : roll.size();
+            size_t size = roll.below(3) ? longer + roll.size() : roll.size();
 
             sends.push_back(give(size, std::exchange(sent, sent + size)));
         }
@@ -164,9 +175,8 @@ TEST_P(mapped_stream, a_sender_can_sleep_until_its_offer_is_answered)
 {
     node::options options;
 
-    configure("HELPER", "n");
     options.context.features |= UCP_FEATURE_WAKEUP;
-    open("get_zcopy", options);
+    open("get_zcopy", false, options);
     op recv;
     pollfd event = {-1, POLLIN, 0};
 
@@ -187,9 +197,8 @@ TEST_P(mapped_stream, a_sender_can_sleep_until_its_offer_is_answered)
 
 TEST_P(mapped_stream, a_cancel_loses_none_of_an_offer_that_is_being_received)
 {
-    configure("HELPER", "n");
     for (uint32_t flags : {0, +UCP_STREAM_RECV_FLAG_WAITALL}) {
-        open();
+        open("put_zcopy", false);
         {
             region to(*receiver, 2 * MiB, region::ALLOCATED);
             op recv;
@@ -208,9 +217,8 @@ TEST_P(mapped_stream, a_cancel_loses_none_of_an_offer_that_is_being_received)
 
 TEST_P(mapped_stream, no_write_comes_after_a_close_of_either_side)
 {
-    configure("HELPER", "n");
     for (int way = 0; way < 3; ++way) {
-        open();
+        open("put_zcopy", false);
         {
             region to(*receiver, MiB, region::ALLOCATED);
             op recv;
@@ -228,4 +236,44 @@ TEST_P(mapped_stream, no_write_comes_after_a_close_of_either_side)
         disconnect();
         take_log();
     }
+}
+
+TEST_P(mapped_stream, a_flushing_close_waits_for_the_offer_that_is_being_received)
+{
+    open("put_zcopy", false);
+    region to(*receiver, MiB, region::ALLOCATED);
+    op recv, close;
+    void *send = stall(recv, to, MiB);
+    {
+        absence computing(*sender);
+        close.close(receiver->release(back));
+        EXPECT_FALSE(progress_until([&] { return close.done(); }, 1.3)); /* past its patience */
+    }
+    EXPECT_OK(close.wait());
+    EXPECT_EQ(UCS_ERR_CANCELED, recv.wait());
+    EXPECT_OK(wait_for(send));
+}
+
+TEST_P(mapped_stream, an_offer_that_ends_in_a_push_may_be_followed_at_once)
+{
+    open("put_zcopy", false);
+    region to(*receiver, 2 * MiB, region::ALLOCATED);
+    std::deque<op> fillers;
+    op recv, next;
+    void *send = stall(recv.flags(UCP_STREAM_RECV_FLAG_WAITALL), to, MiB + 4);
+
+    /* The second request to write finds no room, and so do the receiver's later messages. */
+    next.send_stream(ep, "next");
+    fill_ring(back, fillers);
+    for (int i = 0; !next.done(); ++i) {
+        ASSERT_LT(i, 1000000);
+        ucp_worker_progress(sender->worker);
+        fill_ring(back, fillers);
+        ucp_worker_progress(receiver->worker);
+        fill_ring(back, fillers);
+    }
+    EXPECT_OK(recv.wait());
+    EXPECT_BYTES(content + "next", to.read(0, MiB + 4));
+    EXPECT_OK(wait_for(send));
+    wait_all(fillers);
 }

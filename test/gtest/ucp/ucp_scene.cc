@@ -122,6 +122,13 @@ void fill_budget(ucp_ep_h ep, std::deque<op> &sends, ucp_tag_t tag)
     }
 }
 
+void fill_ring(ucp_ep_h ep, std::deque<op> &sends)
+{
+    while (sends.emplace_back().send(ep, "filler", FILLER_TAG).done()) {
+        REQUIRE(sends.size() < 100000);
+    }
+}
+
 void fill_lane(ucp_ep_h ep, std::deque<op> &sends)
 {
     const size_t batch = 200;

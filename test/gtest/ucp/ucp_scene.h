@@ -53,6 +53,8 @@ ucs_status_t wait_asleep(node &at, op &operation);
 void fill_budget(ucp_ep_h ep, std::deque<op> &sends, ucp_tag_t tag = FILLER_TAG);
 /** Send to a peer that is away and has no helper, until many sends wait for room in the lane. */
 void fill_lane(ucp_ep_h ep, std::deque<op> &sends);
+/** The same in shared memory, with short messages and no progress. */
+void fill_ring(ucp_ep_h ep, std::deque<op> &sends);
 
 /** The three ways to send bytes to a peer's program. */
 enum carrier {

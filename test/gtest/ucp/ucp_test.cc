@@ -447,6 +447,16 @@ void ucp_test::connect(const node::options &options)
     ep       = sender->connect(receiver->address());
 }
 
+void ucp_test::connect_unaided_sender(const node::options &options)
+{
+    disconnect();
+    configure("HELPER", "n");
+    sender = new node(options);
+    configure("HELPER", nullptr);
+    receiver = new node(options);
+    ep       = sender->connect(receiver->address());
+}
+
 void ucp_test::disconnect()
 {
     if (receiver != sender) {

@@ -268,6 +268,8 @@ protected:
     bool on(unsigned kinds) const;
     /** Make both nodes, which are one on "self", and @a ep between them. */
     void connect(const node::options &options = {});
+    /** The same with two nodes, of which only the receiver has a helper. */
+    void connect_unaided_sender(const node::options &options = {});
     /** Destroy them. */
     void disconnect();
 

@@ -351,6 +351,8 @@ static ucs_status_t uct_mm_iface_acquire(uct_mm_iface_t *iface, const uct_mm_ifa
 
     ucs_status_t status = uct_mm_iface_create_inbox(iface, config);
     if (status == UCS_OK) {
+        iface->base.super.max_unread =
+            UCT_MM_BLOCK_QUOTA * (size_t)iface->inbox.geometry.block_size;
         status = uct_mm_iface_announce(iface);
     }
     if (status == UCS_OK) {
