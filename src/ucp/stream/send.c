@@ -22,7 +22,9 @@ static void ucp_stream_on_answered(uct_completion_t *comp)
     ucs_status_t status  = is_declined ? UCS_OK : comp->status;
 
     ucp_offer_finish(comp);
-    req->cursor.offset = is_declined ? 0 : req->cursor.length;
+    if (!is_declined && (req->stage == UCP_STAGE_SENDING)) {
+        ucp_send_dequeue(req, UCS_OK); /* now, since the peer may leave before its next turn */
+    }
     ucp_send_set_parked(req->ep, false);
     ucp_request_unref(req, status);
 }
@@ -61,13 +63,17 @@ static ucs_status_t ucp_stream_send_offer(ucp_request_t *req)
     return status;
 }
 
-/* With no mapping on either side, an offer gains less than its round trip and its trials cost. */
+/*
+ * With no mapping on either side, an offer gains less than its round trip and its trials cost. With
+ * no helper, the peer's receive and close would wait for a sender that computes.
+ */
 static bool ucp_stream_is_offered(const ucp_request_t *req)
 {
     const ucp_ep_t *ep = req->ep;
     size_t length      = req->cursor.length;
 
-    return ucp_stream_is_long(ep, length) && !ucp_dt_is_generic(&req->cursor) &&
+    return ucp_stream_is_long(ep, length) && ep->worker->context->config.helper &&
+           !ucp_dt_is_generic(&req->cursor) &&
            ucp_protocol_is_rndv(ucp_protocol_for(ep->link.iface, UCP_OP_SEND, length)) &&
            (ep->xfer.peer_has_shares || ((req->cursor.kind == UCP_DT_CONTIG) &&
                                          ucp_share_holds(ep, req->cursor.buffer, length)));

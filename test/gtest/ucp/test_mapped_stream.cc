@@ -12,11 +12,10 @@ constexpr size_t longer         = 600 * KiB; /* than the lane holds */
 const ucp_request_param_t plain = {};
 
 struct mapped_stream : ucp_test {
-    void open(const char *scheme = "put_zcopy", bool sender_is_aided = true,
-              const node::options &options = {})
+    void open(const char *scheme = "put_zcopy", const node::options &options = {})
     {
         configure("RNDV_SCHEME", scheme);
-        sender_is_aided ? connect(options) : connect_unaided_sender(options);
+        connect(options);
         back = receiver->connect(sender->address());
         transfer(ep, *receiver, 8);
         transfer(back, *sender, 8);
@@ -35,22 +34,28 @@ struct mapped_stream : ucp_test {
         return ucp_stream_send_nbx(ep, from->base + offset, size, &plain);
     }
 
-    /* A receive into mapped memory, of which the sender has yet to write its part. */
-    void *stall(op &recv, region &to, size_t room)
+    /*
+     * Returns a send that a receive has accepted. Before the sender could write any of it,
+     * meanwhile runs in a callback of the sender's, which keeps its helper out.
+     */
+    void *stall(op &recv, region &to, size_t room, const std::function<void()> &meanwhile)
     {
-        recv.start(ucp_stream_recv_nbx(back, to.base, room, &recv.info.length, recv.for_length()));
-        {
-            absence computing(*receiver);
-            settle();
-        }
-
         ucp_request_param_t param = {};
-        param.op_attr_mask        = UCP_OP_ATTR_FIELD_DATATYPE;
-        param.datatype            = UCP_DATATYPE_IOV;
+        void *send                = nullptr;
+        op holder;
 
-        void *send = ucp_stream_send_nbx(ep, halves, 2, &param);
-        absence computing(*sender);
-        REQUIRE(progress_until([&] { return receiver->used("rndv-mapped") == 1; }));
+        param.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
+        param.datatype     = UCP_DATATYPE_IOV;
+        recv.start(ucp_stream_recv_nbx(back, to.base, room, &recv.info.length, recv.for_length()));
+        transfer(back, *sender, 8);
+        holder.recv(*sender, 1, 99).on_callback = [&] {
+            absence computing(*sender);
+
+            send = ucp_stream_send_nbx(ep, halves, 2, &param);
+            EXPECT_TRUE(progress_until([&] { return receiver->used("rndv-mapped") == 1; }));
+            meanwhile();
+        };
+        ucp_request_cancel(sender->worker, holder.request);
         return send;
     }
 
@@ -65,7 +70,6 @@ UCP_INSTANTIATE(mapped_stream, ON_CMA | ON_POSIX);
 
 TEST_P(mapped_stream, only_a_send_that_the_lane_could_not_hold_is_offered)
 {
-    configure("HELPER", "n");
     for (auto [segment, step] : {std::pair("33024", 4 * KiB), {"128k", 32 * KiB}}) {
         configure("MM_SEG_SIZE", segment);
         open();
@@ -176,7 +180,7 @@ TEST_P(mapped_stream, a_sender_can_sleep_until_its_offer_is_answered)
     node::options options;
 
     options.context.features |= UCP_FEATURE_WAKEUP;
-    open("get_zcopy", false, options);
+    open("get_zcopy", options);
     op recv;
     pollfd event = {-1, POLLIN, 0};
 
@@ -198,14 +202,15 @@ TEST_P(mapped_stream, a_sender_can_sleep_until_its_offer_is_answered)
 TEST_P(mapped_stream, a_cancel_loses_none_of_an_offer_that_is_being_received)
 {
     for (uint32_t flags : {0, +UCP_STREAM_RECV_FLAG_WAITALL}) {
-        open("put_zcopy", false);
+        open();
         {
             region to(*receiver, 2 * MiB, region::ALLOCATED);
             op recv;
-            void *send = stall(recv.flags(flags), to, 2 * MiB);
+            void *send = stall(recv.flags(flags), to, 2 * MiB, [&] {
+                ucp_request_cancel(receiver->worker, recv.request);
+                EXPECT_FALSE(recv.done());
+            });
 
-            ucp_request_cancel(receiver->worker, recv.request);
-            EXPECT_FALSE(recv.done());
             EXPECT_EQ(flags ? UCS_ERR_CANCELED : UCS_OK, recv.wait());
             EXPECT_BYTES(content, to.read(0, recv.info.length));
             EXPECT_OK(wait_for(send));
@@ -215,21 +220,21 @@ TEST_P(mapped_stream, a_cancel_loses_none_of_an_offer_that_is_being_received)
     }
 }
 
-TEST_P(mapped_stream, no_write_comes_after_a_close_of_either_side)
+TEST_P(mapped_stream, no_write_comes_after_a_forced_close_of_either_side)
 {
-    for (int way = 0; way < 3; ++way) {
-        open("put_zcopy", false);
+    for (bool sender_closes : {false, true}) {
+        open();
         {
             region to(*receiver, MiB, region::ALLOCATED);
             op recv;
-            void *send = stall(recv, to, MiB);
+            void *send = stall(recv, to, MiB, [&] {
+                (sender_closes ? sender : receiver)
+                    ->close(sender_closes ? ep : back, UCP_EP_CLOSE_FLAG_FORCE);
+                EXPECT_NE(UCS_OK, recv.wait());
+                to.write(0, noise(MiB, 7));
+            });
 
-            (way == 0) ? sender->close(ep, UCP_EP_CLOSE_FLAG_FORCE)
-                       : receiver->close(back, (way == 1) ? UCP_EP_CLOSE_FLAG_FORCE : 0);
-            EXPECT_TRUE(way == 0 || recv.done());
-            EXPECT_NE(UCS_OK, recv.wait());
-            to.write(0, noise(MiB, 7));
-            EXPECT_EQ(way == 2, wait_for(send) == UCS_OK);
+            EXPECT_NE(UCS_OK, wait_for(send));
             EXPECT_BYTES(noise(MiB, 7), to.read(0, MiB));
         }
         from.reset();
@@ -240,15 +245,14 @@ TEST_P(mapped_stream, no_write_comes_after_a_close_of_either_side)
 
 TEST_P(mapped_stream, a_flushing_close_waits_for_the_offer_that_is_being_received)
 {
-    open("put_zcopy", false);
+    open();
     region to(*receiver, MiB, region::ALLOCATED);
     op recv, close;
-    void *send = stall(recv, to, MiB);
-    {
-        absence computing(*sender);
+    void *send = stall(recv, to, MiB, [&] {
         close.close(receiver->release(back));
         EXPECT_FALSE(progress_until([&] { return close.done(); }, 1.3)); /* past its patience */
-    }
+    });
+
     EXPECT_OK(close.wait());
     EXPECT_EQ(UCS_ERR_CANCELED, recv.wait());
     EXPECT_OK(wait_for(send));
@@ -256,17 +260,17 @@ TEST_P(mapped_stream, a_flushing_close_waits_for_the_offer_that_is_being_receive
 
 TEST_P(mapped_stream, an_offer_that_ends_in_a_push_may_be_followed_at_once)
 {
-    open("put_zcopy", false);
+    open();
     region to(*receiver, 2 * MiB, region::ALLOCATED);
     std::deque<op> fillers;
     op recv, next;
-    void *send = stall(recv.flags(UCP_STREAM_RECV_FLAG_WAITALL), to, MiB + 4);
+    void *send = stall(recv.flags(UCP_STREAM_RECV_FLAG_WAITALL), to, MiB + 4, [&] {
+        next.send_stream(ep, "next");
+        fill_ring(back, fillers);
+    });
 
-    /* The second request to write finds no room, and so do the receiver's later messages. */
-    next.send_stream(ep, "next");
-    fill_ring(back, fillers);
-    for (int i = 0; !next.done(); ++i) {
-        ASSERT_LT(i, 1000000);
+    /* The second request to write finds no room, and nor do the receiver's later messages. */
+    for (double end = now() + default_deadline; !next.done() && now() < end;) {
         ucp_worker_progress(sender->worker);
         fill_ring(back, fillers);
         ucp_worker_progress(receiver->worker);
@@ -276,4 +280,33 @@ TEST_P(mapped_stream, an_offer_that_ends_in_a_push_may_be_followed_at_once)
     EXPECT_BYTES(content + "next", to.read(0, MiB + 4));
     EXPECT_OK(wait_for(send));
     wait_all(fillers);
+}
+
+TEST_P(mapped_stream, a_send_that_has_arrived_succeeds_though_its_receiver_leaves_at_once)
+{
+    open("get_zcopy");
+    op recv;
+
+    recv.recv_stream(back, MiB);
+    void *send = give(MiB);
+    {
+        absence computing(*sender);
+        EXPECT_BYTES(from->read(0, MiB), recv.received());
+        receiver->close(back, UCP_EP_CLOSE_FLAG_FORCE);
+    }
+    EXPECT_OK(wait_for(send));
+    settle();
+    take_log();
+}
+
+TEST_P(mapped_stream, a_sender_with_no_helper_makes_no_offer)
+{
+    configure("HELPER", "n");
+    open();
+    op recv;
+
+    recv.flags(UCP_STREAM_RECV_FLAG_WAITALL).recv_stream(back, MiB);
+    EXPECT_OK(wait_for(give(MiB)));
+    EXPECT_BYTES(from->read(0, MiB), recv.received());
+    EXPECT_EQ(0u, receiver->used("rndv-mapped"));
 }

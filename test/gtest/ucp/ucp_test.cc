@@ -447,13 +447,13 @@ void ucp_test::connect(const node::options &options)
     ep       = sender->connect(receiver->address());
 }
 
-void ucp_test::connect_unaided_sender(const node::options &options)
+void ucp_test::connect_unaided_sender()
 {
     disconnect();
     configure("HELPER", "n");
-    sender = new node(options);
+    sender = new node;
     configure("HELPER", nullptr);
-    receiver = new node(options);
+    receiver = new node;
     ep       = sender->connect(receiver->address());
 }
 

@@ -269,7 +269,7 @@ protected:
     /** Make both nodes, which are one on "self", and @a ep between them. */
     void connect(const node::options &options = {});
     /** The same with two nodes, of which only the receiver has a helper. */
-    void connect_unaided_sender(const node::options &options = {});
+    void connect_unaided_sender();
     /** Destroy them. */
     void disconnect();
 
